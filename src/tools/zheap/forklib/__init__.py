@@ -1,0 +1,1 @@
+"""The machinery behind the top-level Makefile; see doc/building.md."""

@@ -1,0 +1,159 @@
+"""Find or download the pinned PostgreSQL tarball, and verify it."""
+
+from __future__ import annotations
+
+import hashlib
+import http.client
+import os
+import re
+import shutil
+import tempfile
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+from .common import TOOLS, Failure, cache_dir, indented, run, say, warn
+
+PIN_FILE = TOOLS / "postgresql.pin"
+DEBIAN_SUITES = ("forky", "sid")
+
+
+@dataclass(frozen=True)
+class Pin:
+    version: str
+    sha256: str
+
+    @property
+    def filename(self) -> str:
+        return f"postgresql-{self.version}.tar.bz2"
+
+    def verify(self, path: Path) -> None:
+        actual = hashlib.sha256(path.read_bytes()).hexdigest()
+        if actual != self.sha256:
+            raise Failure(
+                f"{path} is not PostgreSQL {self.version}: "
+                f"its SHA-256 is {actual}, expected {self.sha256}"
+            )
+
+
+def read_pin() -> Pin:
+    fields = dict(re.findall(r"^(\w+) *= *(\S+) *$", PIN_FILE.read_text(), re.MULTILINE))
+    pin = Pin(fields.get("version", ""), fields.get("sha256", ""))
+    if not re.fullmatch(r"\d+\.\d+", pin.version) or not re.fullmatch("[0-9a-f]{64}", pin.sha256):
+        raise Failure(f'{PIN_FILE} needs the lines "version = N.N" and "sha256 = <64 hex digits>"')
+    return pin
+
+
+def named_tarball(pin: Pin) -> Path | None:
+    """The tarball that the user named, if any.  A wrong one is an error."""
+    name = os.environ.get("PG_TARBALL")
+    if not name:
+        return None
+    path = Path(name).expanduser().absolute()
+    if not path.is_file():
+        raise Failure(f"PG_TARBALL names {path}, which is not a file")
+    pin.verify(path)
+    return path
+
+
+def fetch(pin: Pin) -> Path:
+    """Return the path of a verified tarball."""
+    named = named_tarball(pin)
+    if named:
+        return named
+
+    cached = cache_dir() / pin.filename
+    if cached.exists():
+        try:
+            pin.verify(cached)
+            return cached
+        except Failure as problem:
+            warn(f"{problem}; fetching it again")
+
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    problems = []
+    for origin, download in (("Debian", _from_debian), ("postgresql.org", _from_upstream)):
+        with tempfile.TemporaryDirectory(dir=cached.parent, prefix="download-") as scratch:
+            try:
+                path = download(pin, Path(scratch))
+                pin.verify(path)
+            except Failure as problem:
+                problems.append(f"{origin}: {problem}")
+                continue
+            path.replace(cached)
+            return cached
+    raise Failure(
+        f"could not get PostgreSQL {pin.version}:{indented(problems)}\n"
+        f"Get {pin.filename} in another way and name it with PG_TARBALL=FILE, or pin a\n"
+        'later release: see "Moving to a new minor release" in doc/building.md.'
+    )
+
+
+def _debian_mirror() -> str:
+    if not shutil.which("apt-get"):
+        raise Failure("this system has no apt")
+    query = ["apt-get", "indextargets", "--format", "$(REPO_URI)"]
+    mirrors = run([*query, "Origin: Debian", "Label: Debian"], quiet=True).split()
+    if not mirrors:
+        # Before the first "apt-get update", only the addresses are known.
+        known = run([*query, "--no-release-info"], quiet=True).split()
+        mirrors = [uri for uri in known if uri.rstrip("/").endswith("/debian")]
+    if not mirrors:
+        raise Failure("apt has no Debian mirror")
+    return mirrors[0]
+
+
+def _from_debian(pin: Pin, scratch: Path) -> Path:
+    """Download the source package with an apt state of our own."""
+    mirror = _debian_mirror()
+    package = f"postgresql-{pin.version.split('.')[0]}"
+    say(f"Fetching PostgreSQL {pin.version} from Debian's source package {package}")
+
+    for folder in ("lists/partial", "cache/archives/partial", "empty"):
+        (scratch / folder).mkdir(parents=True)
+    # The system's hooks would act on the system's state, so drop them.
+    (scratch / "apt.conf").write_text(
+        f'Dir::Etc::SourceList "{scratch}/sources.list";\n'
+        f'Dir::Etc::SourceParts "{scratch}/empty";\n'
+        f'Dir::State::Lists "{scratch}/lists";\n'
+        f'Dir::Cache "{scratch}/cache";\n'
+        "#clear APT::Update::Pre-Invoke;\n"
+        "#clear APT::Update::Post-Invoke;\n"
+        "#clear APT::Update::Post-Invoke-Success;\n"
+        "#clear APT::Default-Release;\n"
+    )
+    options = ["-qq", "-c", str(scratch / "apt.conf")]
+
+    problems = []
+    for suite in DEBIAN_SUITES:
+        # An older system lacks the suite's key.  Our checksum is the proof.
+        (scratch / "sources.list").write_text(f"deb-src [trusted=yes] {mirror} {suite} main\n")
+        try:
+            run(["apt-get", *options, "update"], quiet=True)
+            listing = run(["apt-cache", *options, "showsrc", package], quiet=True)
+            versions = re.findall(r"^Version: (\S+)", listing, re.MULTILINE)
+            wanted = [v for v in versions if v.startswith(f"{pin.version}-")]
+            if not wanted:
+                raise Failure(f"has {', '.join(versions) or 'no such package'}")
+            source = ["source", "--download-only", f"{package}={wanted[0]}"]
+            run(["apt-get", *options, *source], cwd=scratch, quiet=True)
+        except Failure as problem:
+            problems.append(f"{suite}: {problem}")
+            continue
+        tarball = scratch / f"{package}_{pin.version}.orig.tar.bz2"
+        if tarball.exists():
+            return tarball
+        problems.append(f"{suite}: the package has no {tarball.name}")
+    raise Failure("; ".join(problems))
+
+
+def _from_upstream(pin: Pin, scratch: Path) -> Path:
+    url = f"https://ftp.postgresql.org/pub/source/v{pin.version}/{pin.filename}"
+    say(f"Fetching {url}")
+    path = scratch / pin.filename
+    try:
+        with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as out:
+            shutil.copyfileobj(response, out)
+    except (OSError, http.client.HTTPException) as problem:
+        raise Failure(str(problem)) from None
+    return path
