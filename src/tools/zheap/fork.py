@@ -12,41 +12,36 @@ import signal
 import sys
 from collections.abc import Callable
 
-from forklib import export, runner, suites, tree, upstream
-from forklib.builds import ASSERT, Build
+from forklib import dist, export, frontends, lint, targets, tree, upstream
 from forklib.common import Failure, say
-from forklib.workspace import Workspace
 
 
 def words(variable: str) -> list[str]:
     return os.environ.get(variable, "").replace(",", " ").split()
 
 
-def build() -> None:
-    checked = Build(Workspace(), "assert", ASSERT)
-    with checked.lock():
-        checked.make()
-    say(f"The programs are in {checked.bindir}")
+def assemble() -> None:
+    tree.assemble()
 
 
-def test() -> int:
-    checked = Build(Workspace(), "assert", ASSERT)
-    with checked.lock():
-        checked.configure()
-        tests = [test for test in suites.meson_tests(checked) if test.suite != "setup"]
-        tests += suites.script_tests(checked.source / "src/test/zheap/suites", "suites")
-        return runner.run_tests(checked, suites.choose(tests, words("SUITES"))).report()
-
-
+# A command returns its exit status, or None for success.
 COMMANDS: dict[str, Callable[[], int | None]] = {
     "fetch": lambda: say(str(upstream.fetch(upstream.read_pin()))),
-    "assemble": tree.assemble,
+    "assemble": assemble,
     "diff": tree.show_edits,
     "set-aside": tree.set_aside,
     "patches": lambda: export.export(os.environ.get("PATCH", ""), words("FILES")),
     "check-patches": tree.check,
-    "assert-build": build,
-    "test": test,
+    "dist": dist.write_tarball,
+    "assert-build": targets.assert_build,
+    "clean-builds": targets.clean_builds,
+    "demo": targets.demo,
+    "test": lambda: targets.test(words("SUITES")),
+    "test-long": lambda: targets.test_long(words("SUITES")),
+    "lint": lambda: lint.lint(words("FILES")),
+    "format": lambda: lint.reformat(words("FILES")),
+    "refresh-autoconf": frontends.refresh_autoconf,
+    "refresh-meson": frontends.refresh_meson,
 }
 
 

@@ -9,7 +9,7 @@ set -eu
 assemble="git make python3 ca-certificates"
 build="$assemble gcc libc6-dev bison flex perl pkgconf meson ninja-build ccache
 	libicu-dev libreadline-dev zlib1g-dev libipc-run-perl"
-test="$build python3-psycopg2 procps"
+test="$build python3-psycopg2 patch procps"
 test_long="$test clang libssl-dev libxml2-dev libperl-dev python3-dev"
 lint="$build clang-tidy libperl-critic-perl shellcheck python3-venv"
 

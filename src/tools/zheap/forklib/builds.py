@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 from .common import jobs, locked, run, say
@@ -45,14 +45,12 @@ class Build:
         name: str,
         options: Mapping[str, str],
         *,
-        source: Path | None = None,
         compiler: str | None = None,
     ) -> None:
         self.space = space
-        self.source = source or space.source
-        self.folder = self.source.parent / name
-        self.installation = self.folder / "tmp_install" / PREFIX
-        self.bindir = self.installation / "bin"
+        self.source = space.source
+        self.folder = space.area / name
+        self.bindir = self.folder / "tmp_install" / PREFIX / "bin"
         self.env = dict(space.env)
         if compiler:
             self.env["CC"] = f"ccache {compiler}" if shutil.which("ccache") else compiler
@@ -95,6 +93,18 @@ class Build:
 
     def introspect(self, topic: str) -> Any:
         return json.loads((self.folder / f"meson-info/intro-{topic}.json").read_text())
+
+    def generated_headers(self) -> list[str]:
+        """The targets that must exist before server code can be compiled."""
+        names = (
+            os.path.relpath(name, self.folder)
+            for target in self.introspect("targets")
+            if target["type"] == "custom"
+            for name in target["filename"]
+        )
+        return [
+            n for n in names if n.endswith(".h") and n.startswith(("src/include", "src/backend"))
+        ]
 
     def compile_commands(self, paths: Iterable[str]) -> dict[str, list[dict[str, str]]]:
         """How each of some source files is compiled, if it is."""

@@ -21,6 +21,10 @@ TREE = STAGE / "postgresql"
 class Failure(Exception):
     """A problem that the user can fix; shown without a traceback."""
 
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message + output)
+        self.output = output
+
 
 def say(message: str) -> None:
     print(message, flush=True)
@@ -75,7 +79,7 @@ def run(
         raise Failure(f"{words[0]} is not installed") from None
     output = done.stdout or ""
     if done.returncode != 0:
-        raise Failure(f"{shlex.join(words)[:300]} failed{indented(output.splitlines()[-40:])}")
+        raise Failure(f"{shlex.join(words)[:200]} failed", indented(output.splitlines()[-200:]))
     return output
 
 

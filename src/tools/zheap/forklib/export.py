@@ -75,12 +75,16 @@ class Draft:
     def finished(self) -> list[Patch]:
         """The series, with new diffs only where the old ones no longer do."""
         result = []
-        for patch, before, after in zip(self.series, self.versions, self.versions[1:]):
+        for patch, before, after in zip(
+            self.series, self.versions[:-1], self.versions[1:], strict=True
+        ):
             try:
                 still_good = self.store.apply(before, patch.diff) == after
             except Failure:
                 still_good = False
-            result.append(patch if still_good else replace(patch, diff=self.store.diff(before, after)))
+            result.append(
+                patch if still_good else replace(patch, diff=self.store.diff(before, after))
+            )
         return result
 
 
@@ -125,7 +129,8 @@ def export(name: str, files: list[str]) -> None:
     with tree.open_store() as store:
         before = read_series()
         draft = Draft(store, list(before), versions(store, before))
-        changes = store.changes(draft.versions[-1], tree.update(store, draft.versions[-1]))
+        _, edited = tree.update(store, draft.versions[-1])
+        changes = store.changes(draft.versions[-1], edited)
         selected = _select([*changes, *tree.new_files(store)], files)
         if not selected:
             say("There are no unexported edits")

@@ -54,7 +54,7 @@ def check(ours: list[str], theirs: set[str]) -> None:
     if clashes:
         raise Failure(
             f"PostgreSQL or a patch has files at these paths of the checkout:{indented(clashes)}\n"
-            "Edit PostgreSQL's files in stage/postgresql, then run \"make patches\"."
+            'Edit PostgreSQL\'s files in stage/postgresql, then run "make patches".'
         )
     detached = [
         path

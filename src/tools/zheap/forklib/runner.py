@@ -19,6 +19,7 @@ from . import suites
 from .builds import Build
 from .common import Failure, indented, jobs, run, say
 from .suites import Test
+from .workspace import Account
 
 _POINT = re.compile(r"(not )?ok\b")
 _PLAN = re.compile(r"1\.\.(\d+)")
@@ -31,10 +32,10 @@ class Tally:
     skipped: int = 0
     failures: list[str] = field(default_factory=list)
 
-    def add(self, name: str, other: Tally) -> None:
+    def add(self, other: Tally, name: str = "") -> None:
         self.passed += other.passed
         self.skipped += other.skipped
-        self.failures += [f"{name}: {failure}" for failure in other.failures]
+        self.failures += [f"{name}: {failure}" if name else failure for failure in other.failures]
 
     def report(self) -> int:
         """Print the summary, and return the exit status."""
@@ -82,18 +83,19 @@ def judge(output: str, status: int, speaks_tap: bool) -> Tally:
 
 
 class _Running:
-    def __init__(self, build: Build, test: Test, shared_env: dict[str, str]) -> None:
+    def __init__(
+        self, account: Account, folder: Path, test: Test, shared_env: dict[str, str]
+    ) -> None:
         self.test = test
-        account = build.space.account
         label = test.name.replace("/", "-")
-        output = account.provide(build.folder / "testrun-scripts" / label, empty=True)
+        output = account.provide(folder / "testrun-scripts" / label, empty=True)
         env = {**shared_env, **test.env, "ZHEAP_OUTPUT_DIR": str(output)}
         # meson lists only what it would put in front of a search path.
         for name in ("PATH", "LD_LIBRARY_PATH"):
             if name in test.env and name in shared_env:
                 env[name] += os.pathsep + shared_env[name]
 
-        self.log = build.folder / "testlogs" / f"{label}.log"
+        self.log = folder / "testlogs" / f"{label}.log"
         self.log.parent.mkdir(exist_ok=True)
         self.started = time.monotonic()
         with self.log.open("wb") as log:
@@ -130,7 +132,7 @@ class _Running:
         output = self.log.read_text(errors="replace")
         tally = judge(output, self.process.returncode, self.test.speaks_tap)
         if timed_out:
-            tally.failures.append(f"timed out after {self.test.timeout} s")
+            tally.failures = [f"timed out after {self.test.timeout} s"]
 
         verdict = "FAIL" if tally.failures else "ok" if tally.passed else "skip"
         say(f"{verdict:5}{self.test.name:52}{tally.passed:6} ok{elapsed:7.1f} s")
@@ -154,12 +156,13 @@ def _prepare(build: Build, tests: list[Test]) -> dict[str, str]:
     account.provide(Path(initdb.env["INITDB_TEMPLATE"]), empty=True)
     for name in ("PG_REGRESS", "REGRESS_SHLIB", "INITDB_TEMPLATE", "top_builddir"):
         env[name] = initdb.env[name]
-    if _run_all(build, [initdb], env).failures:
+    if run_all(account, build.folder, [initdb], env).failures:
         raise Failure("initdb failed, so no test can run")
     return env
 
 
-def _run_all(build: Build, tests: list[Test], env: dict[str, str]) -> Tally:
+def run_all(account: Account, folder: Path, tests: list[Test], env: dict[str, str]) -> Tally:
+    """Run tests, keeping their output below a folder."""
     total = Tally()
     # Many tests mostly wait, so run more of them than there are processors.
     slots = jobs() + 1
@@ -170,14 +173,14 @@ def _run_all(build: Build, tests: list[Test], env: dict[str, str]) -> Tally:
             while waiting and len(running) < (slots if waiting[0].parallel else 1):
                 test = waiting.pop(0)
                 try:
-                    running.append(_Running(build, test, env))
+                    running.append(_Running(account, folder, test, env))
                 except OSError as problem:
                     total.failures.append(f"{test.name}: could not start: {problem}")
             time.sleep(0.1)
             for job in list(running):
                 if (tally := job.result()) is not None:
                     running.remove(job)
-                    total.add(job.test.name, tally)
+                    total.add(tally, job.test.name)
     finally:
         for job in running:
             job.stop()
@@ -186,4 +189,4 @@ def _run_all(build: Build, tests: list[Test], env: dict[str, str]) -> Tally:
 
 def run_tests(build: Build, tests: list[Test]) -> Tally:
     """Run tests of a configured build, whose lock the caller holds."""
-    return _run_all(build, tests, _prepare(build, tests))
+    return run_all(build.space.account, build.folder, tests, _prepare(build, tests))

@@ -105,7 +105,7 @@ class Store:
     def import_tarball(self, tarball: Path, name: str) -> None:
         """Store the contents of the tarball's top folder under a name."""
         stream = [f"commit refs/{name}\ncommitter <> 0 +0000\ndata 0\n".encode()]
-        with tarfile.open(tarball, "r|*") as archive:
+        with tarfile.open(tarball) as archive:
             for member in archive:
                 if member.isdir():
                     continue
@@ -135,7 +135,7 @@ class Store:
 
         fields = os.fsdecode(self._git("diff-tree", "-r", "-z", old, new)).split("\0")
         result = {}
-        for header, path in zip(fields[0::2], fields[1::2]):
+        for header, path in zip(fields[:-1:2], fields[1::2], strict=True):
             old_mode, new_mode, old_blob, new_blob, _ = header[1:].split()
             result[path] = Change(entry(old_mode, old_blob), entry(new_mode, new_blob))
         return result
@@ -172,7 +172,7 @@ class Store:
             return None
         with tempfile.TemporaryDirectory(dir=self.path) as scratch:
             files = [Path(scratch) / name for name in ("one", "base", "two")]
-            for file, entry in zip(files, (one, base, two)):
+            for file, entry in zip(files, (one, base, two), strict=True):
                 file.write_bytes(self._git("cat-file", "blob", entry.blob))
             try:
                 text = self._git("merge-file", "--stdout", *map(str, files))
@@ -185,7 +185,9 @@ class Store:
         """Record the folder's copies of the files in a version, and some others."""
         self._git("read-tree", "--reset", version, in_folder=True)
         self._git("add", "--update", in_folder=True)
-        self._git("update-index", "--add", "-z", "--stdin", data=_nul_separated(also), in_folder=True)
+        self._git(
+            "update-index", "--add", "-z", "--stdin", data=_nul_separated(also), in_folder=True
+        )
         return self._write_tree()
 
     def untracked(self) -> list[str]:

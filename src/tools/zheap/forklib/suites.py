@@ -53,7 +53,9 @@ def meson_tests(build: Build) -> list[Test]:
                 suite=suite,
                 command=command,
                 env=entry["env"],
-                by_default=suite in STOCK_SUITES or suite.startswith("zheap") or folder in our_folders,
+                by_default=suite in STOCK_SUITES
+                or suite.startswith("zheap")
+                or folder in our_folders,
                 speaks_tap=entry["protocol"] == "tap",
                 parallel=entry["is_parallel"],
                 timeout=entry["timeout"] if entry["timeout"] > 0 else SCRIPT_TIMEOUT,
@@ -99,7 +101,9 @@ def _python_with_driver(path: str) -> str | None:
     for folder in path.split(os.pathsep):
         python = shutil.which("python3", path=folder)
         if python:
-            probe = subprocess.run([python, "-c", "import psycopg2"], capture_output=True, check=False)
+            probe = subprocess.run(
+                [python, "-c", "import psycopg2"], capture_output=True, check=False
+            )
             if probe.returncode == 0:
                 return python
     return None

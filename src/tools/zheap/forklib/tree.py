@@ -56,8 +56,8 @@ def _plan(store: Store, patched: str) -> tuple[str, str]:
         ) from None
 
 
-def update(store: Store, patched: str) -> str:
-    """Bring the tree to a patched version.  Return that version with the user's edits."""
+def update(store: Store, patched: str) -> tuple[str, str]:
+    """Bring the tree to a patched version.  Return what it held before and after."""
     ours = overlay.our_files()
     current, wanted = _plan(store, patched)
     overlay.check(ours, store.paths(patched))
@@ -68,12 +68,14 @@ def update(store: Store, patched: str) -> str:
     overlay.link(ours)
     if current != wanted:
         say(f"Assembled stage/postgresql: {len(store.changes(current, wanted))} file(s) changed")
-    return wanted
+    return current, wanted
 
 
-def assemble() -> None:
+def assemble() -> bool:
+    """Bring the tree up to date, and tell whether any of PostgreSQL's files changed."""
     with open_store() as store:
-        update(store, versions(store, read_series())[-1])
+        before, after = update(store, versions(store, read_series())[-1])
+    return before != after
 
 
 def patched_files() -> list[str]:
@@ -102,7 +104,7 @@ def check() -> None:
             f"stage/postgresql has unexported edits:{indented(unexported)}\n"
             '"make diff" shows them and "make patches" exports them.'
         )
-    say(f"The series of {len(series)} applies, and no edits are unexported")
+    say(f"patches/ applies ({len(series)} in the series), and no edits are unexported")
 
 
 def show_edits() -> None:

@@ -1,0 +1,134 @@
+"""The make targets that build something and then run it."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from . import overlay, runner, suites, tree
+from .builds import ASSERT, OPTIMIZED, Build
+from .common import PATCHES, ROOT, STAGE, TREE, Failure, locked, say
+from .runner import Tally
+from .suites import Test
+from .upstream import fetch, read_pin
+from .workspace import Workspace, copy_changed, mirror, outside_area
+
+TOP_FILES = (
+    "GNUmakefile.in",
+    "LICENSE",
+    "Makefile",
+    "README.md",
+    "configure",
+    "meson.build",
+    "meson_options.txt",
+)
+
+
+def assert_build() -> None:
+    build = Build(Workspace(), "assert", ASSERT)
+    with build.lock():
+        build.make()
+    say(f"The programs are in {build.bindir}")
+
+
+def test(patterns: list[str]) -> int:
+    build = Build(Workspace(), "assert", ASSERT)
+    with build.lock():
+        build.configure()
+        tests = [test for test in suites.meson_tests(build) if test.suite != "setup"]
+        tests += suites.script_tests(build.source / "src/test/fork", "fork")
+        tests += suites.script_tests(build.source / "src/test/zheap/suites", "suites")
+        return runner.run_tests(build, suites.choose(tests, patterns)).report()
+
+
+def _check_warnings(space: Workspace, compiler: str) -> Tally:
+    """Compile our C files and the patched ones, with warnings as errors."""
+    tally = Tally()
+    paths = [path for path in [*space.ours, *tree.patched_files()] if path.endswith(".c")]
+    for kind, options in (("assert", ASSERT), ("optimized", OPTIMIZED)):
+        name = f"warnings-{compiler}-{kind}"
+        build = Build(space, name, {**options, "werror": "true"}, compiler=compiler)
+        try:
+            with build.lock():
+                build.configure()
+                commands = build.compile_commands(paths)
+                objects = [entry["output"] for entries in commands.values() for entry in entries]
+                if not objects:
+                    tally.skipped += 1
+                    continue
+                build.compile(["-k0", *objects], quiet=True)
+        except Failure as problem:
+            say(f"FAIL {name}: {problem}")
+            tally.failures.append(f"the {kind} build has warnings or errors")
+        else:
+            say(f"ok   {name}: {len(objects)} objects")
+            tally.passed += 1
+    return tally
+
+
+def _run_other_builds(space: Workspace, tests: list[Test]) -> Tally:
+    """Run the scripts that build a copy of the checkout as a user would."""
+    folder = space.area / "builds"
+    with locked(folder.with_suffix(".lock")):
+        patches = [str(path.relative_to(ROOT)) for path in PATCHES.glob("[!.]*.patch")]
+        mirror(ROOT, [*TOP_FILES, *patches, *space.ours, *overlay.NOT_LINKED], folder / "checkout")
+        tarball = fetch(read_pin())
+        copy_changed(tarball.parent, [tarball.name], folder)
+        # The home folder is kept, and with it ccache's results.
+        env = space.server_env(home=space.account.provide(folder / "home"))
+        env.update(ZHEAP_CHECKOUT=str(folder / "checkout"), PG_TARBALL=str(folder / tarball.name))
+        return runner.run_all(space.account, folder, tests, env)
+
+
+def test_long(patterns: list[str]) -> int:
+    space = Workspace()
+    tests = [Test(f"warnings/{compiler}", "warnings", [compiler]) for compiler in ("gcc", "clang")]
+    tests += suites.script_tests(space.source / "src/test/fork/builds", "builds")
+    tests += suites.script_tests(space.source / "src/test/zheap/suites-long", "suites-long")
+    chosen = suites.choose(tests, patterns)
+
+    total = Tally()
+    for test in chosen:
+        if test.suite == "warnings":
+            total.add(_check_warnings(space, test.command[0]), test.name)
+    if scripts := [test for test in chosen if test.suite == "builds"]:
+        total.add(_run_other_builds(space, scripts))
+    if scripts := [test for test in chosen if test.suite == "suites-long"]:
+        build = Build(space, "long", {**ASSERT, "plperl": "enabled", "plpython": "enabled"})
+        with build.lock():
+            build.configure()
+            total.add(runner.run_tests(build, scripts))
+    return total.report()
+
+
+def demo() -> int:
+    space = Workspace()
+    scripts = [space.source / "src/tools/zheap" / name for name in ("demo.sh", "demo.py")]
+    script = next(filter(Path.exists, scripts), None)
+    if not script:
+        raise Failure("src/tools/zheap has no demo.sh or demo.py")
+    build = Build(space, "optimized", OPTIMIZED)
+    with build.lock():
+        build.make()
+
+    # A new folder each time, since an earlier demo's server may still be
+    # running; and a short path, since the server's socket may go there.
+    scratch = space.account.provide(Path(tempfile.mkdtemp(prefix="zheap-demo-", dir="/var/tmp")))
+    env = suites.environment(build, home=scratch)
+    return space.account.start([script, build.bindir, scratch], cwd=scratch, env=env).wait()
+
+
+def clean_builds() -> None:
+    """Remove every build, but not the assembled tree, which may hold edits."""
+    (ROOT / "GNUmakefile").unlink(missing_ok=True)
+    folders = [path for path in STAGE.glob("*") if path.is_dir()]
+    if outside_area().exists():
+        folders.append(outside_area())
+    for folder in folders:
+        if folder.name in ("autoconf", "builds", outside_area().name) or (
+            folder != TREE and (folder / "meson-private").is_dir()
+        ):
+            with locked(STAGE / f"{folder.name}.lock"):
+                shutil.rmtree(folder)
+            say(f"Removed {folder}")
