@@ -1,0 +1,1 @@
+"""Support code for the zheap test programs; see doc/testing.md."""

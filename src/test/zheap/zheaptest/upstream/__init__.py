@@ -1,0 +1,1 @@
+"""PostgreSQL's own suites, run on zheap tables."""

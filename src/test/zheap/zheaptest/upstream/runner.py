@@ -1,0 +1,107 @@
+"""Run one suite with zheap as the default engine, and report on it."""
+
+import shutil
+from pathlib import Path
+
+from ..cluster import Cluster, SetupError, running_cluster
+from ..tap import Report
+from .differences import NotAcceptable
+from .judge import judge
+from .suites import Suite, variants
+
+SETTINGS = {
+    "storage_engine": "zheap",
+    # Without this, the tests of prepared transactions would skip themselves.
+    "max_prepared_transactions": "10",
+    "log_autovacuum_min_duration": "0",
+    "log_lock_waits": "on",
+}
+
+# The tables that a suite leaves behind, and a new one.  The create_am test
+# leaves some that name their access method.
+ENGINES_QUERY = """
+CREATE TABLE public.engine_probe ();
+SELECT a.amname, c.relname
+  FROM pg_class c JOIN pg_am a ON a.oid = c.relam
+ WHERE c.relkind IN ('r', 'm') AND c.oid >= 16384 AND c.relname !~ '^tableam_'
+"""
+
+
+def run_driver(cluster: Cluster, suite: Suite) -> None:
+    """Produce the result files.  The driver's own verdict is of no use."""
+    libdir = Path(cluster.tool("pg_config", "--pkglibdir"))
+    driver = "isolation/pg_isolation_regress" if suite.isolation else "regress/pg_regress"
+    done = cluster.run(
+        [
+            libdir / "pgxs" / "src" / "test" / driver,
+            f"--bindir={cluster.bindir}",
+            f"--inputdir={suite.inputdir}",
+            f"--expecteddir={suite.inputdir}",
+            f"--outputdir={cluster.workdir}",
+            f"--dlpath={libdir}",
+            f"--dbname={suite.dbname}",
+            *suite.options,
+            *([f"--schedule={suite.schedule}"] if suite.schedule else suite.tests),
+        ],
+        # Some tests name their data files by relative paths.
+        cwd=suite.inputdir,
+    )
+    (cluster.workdir / "driver.log").write_text(done.stdout)
+    if done.returncode not in (0, 1):
+        raise SetupError(f"{driver} failed:\n{done.stdout}")
+
+
+def check_engine(cluster: Cluster, suite: Suite, report: Report) -> None:
+    """Verify that the suite's tables really were zheap tables."""
+    try:
+        tables = cluster.sql(ENGINES_QUERY, suite.dbname).splitlines()
+    except SetupError as error:
+        tables = [str(error)]
+    others = [table for table in tables if not table.startswith("zheap|")]
+    report.result(
+        "zheap|engine_probe" in tables and not others,
+        f"{suite.name}: all {len(tables)} remaining tables are zheap",
+        "\n".join(others[:20]),
+    )
+
+
+def check_results(suite: Suite, workdir: Path, accepted: Path, report: Report) -> None:
+    """Judge every test, leaving a residual diff for each that fails."""
+    residuals = workdir / "residual"
+    shutil.rmtree(residuals, ignore_errors=True)
+    residuals.mkdir()
+    with_diff = 0
+    for test in suite.tests:
+        name = f"{suite.name}/{test}"
+        try:
+            verdict = judge(suite, test, workdir / "results" / f"{test}.out", accepted)
+        except (NotAcceptable, FileNotFoundError) as error:
+            report.result(False, name, str(error))
+            continue
+        if verdict.ok:
+            with_diff += bool(verdict.hunks)
+            report.result(True, name + (" (accepted diff)" if verdict.hunks else ""))
+            continue
+        path = residuals / f"{test}.diff"
+        path.write_text(verdict.residual(), encoding="utf-8", errors="surrogateescape")
+        counts = f"{len(verdict.unexplained)} unexplained, {len(verdict.stale)} stale"
+        report.result(False, name, f"{counts}: {path}")
+    report.note(f"{suite.name}: {with_diff} tests passed with an accepted diff")
+
+
+def check_orphans(suite: Suite, accepted: Path, report: Report) -> None:
+    """Fail if an accepted diff belongs to none of the suite's tests."""
+    used = {path for test in suite.tests for path in variants(accepted, test, ".diff")}
+    for path in sorted(set(accepted.glob("*")) - used):
+        report.result(False, f"{suite.name}: {path.name} belongs to no test")
+
+
+def run_suite(suite: Suite, bindir: Path, workdir: Path, report: Report) -> None:
+    """Run the suite on a server of its own."""
+    with running_cluster(bindir, workdir, SETTINGS, suite.config_files) as cluster:
+        run_driver(cluster, suite)
+        check_engine(cluster, suite, report)
+        crashes = cluster.crashes()
+    report.result(not crashes, f"{suite.name}: no crash", "\n".join(crashes[:20]))
+    if not crashes:
+        shutil.rmtree(cluster.datadir)

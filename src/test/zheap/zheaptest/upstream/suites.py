@@ -1,0 +1,103 @@
+"""Which of PostgreSQL's suites there are, and what each needs."""
+
+import argparse
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..cluster import SetupError
+
+# Modules whose suites are not run on zheap, and why.
+EXCLUDED = {
+    "amcheck": "inspects heap pages",
+    "pageinspect": "inspects heap pages",
+    "pg_freespacemap": "inspects heap pages",
+    "pg_surgery": "edits heap pages",
+    "pg_visibility": "inspects heap pages",
+    "pg_walinspect": "inspects heap's WAL records",
+    "pgrowlocks": "inspects heap pages",
+    "pgstattuple": "inspects heap pages",
+    "test_decoding": "needs logical decoding of zheap changes",
+    "zheap_inspect": "names its engines itself",
+}
+
+
+@dataclass
+class Suite:
+    """One run of pg_regress or pg_isolation_regress."""
+
+    name: str
+    isolation: bool
+    inputdir: Path
+    dbname: str
+    tests: list[str]
+    # If set, it runs the tests above in parallel groups.
+    schedule: Path | None = None
+    options: list[str] = field(default_factory=list)
+    config_files: list[Path] = field(default_factory=list)
+
+    def script(self, test: str) -> Path:
+        """Return a test's input file."""
+        if self.isolation:
+            return self.inputdir / "specs" / f"{test}.spec"
+        return self.inputdir / "sql" / f"{test}.sql"
+
+    def expected_files(self, test: str) -> list[Path]:
+        """Return a test's expected file and its alternatives."""
+        return variants(self.inputdir / "expected", test, ".out")
+
+
+def variants(directory: Path, test: str, suffix: str) -> list[Path]:
+    """Return those of TEST, TEST_0 ... TEST_9 that exist."""
+    names = [test, *(f"{test}_{digit}" for digit in range(10))]
+    return [path for name in names if (path := directory / (name + suffix)).exists()]
+
+
+def core_suite(srcdir: Path, name: str) -> Suite:
+    """Describe the main "regress" or "isolation" suite."""
+    isolation = name == "isolation"
+    inputdir = srcdir / "src" / "test" / name
+    schedule = inputdir / ("isolation_schedule" if isolation else "parallel_schedule")
+    if not schedule.exists():
+        raise SetupError(f"{srcdir} is not a full source tree; use --srcdir")
+    tests = " ".join(re.findall(r"(?m)^test:(.*)", schedule.read_text())).split()
+    dbname = "isolation_regression" if isolation else "regression"
+    return Suite(name, isolation, inputdir, dbname, tests, schedule)
+
+
+def module_suites(builddir: Path) -> list[Suite]:
+    """Describe the suites of contrib and the PLs that a meson build holds."""
+    listing = builddir / "meson-info" / "intro-tests.json"
+    if not listing.exists():
+        raise SetupError(f"{builddir} is not a meson build; use --builddir")
+
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    for option in (
+        *("inputdir", "expecteddir", "bindir", "dlpath", "dbname", "outputdir"),
+        *("temp-instance", "temp-config", "port"),
+    ):
+        parser.add_argument(f"--{option}")
+
+    found = []
+    for test in json.loads(listing.read_text()):
+        module, _, kind = test["name"].partition("/")
+        if kind not in ("regress", "isolation") or module in EXCLUDED:
+            continue
+        command = test["cmd"]
+        args, rest = parser.parse_known_args(command[command.index("--") + 2 :])
+        inputdir = Path(args.inputdir)
+        in_scope = inputdir.parent.name == "contrib" or "/src/pl/" in str(inputdir)
+        if in_scope and args.temp_instance:
+            found.append(
+                Suite(
+                    name=module if kind == "regress" else f"{module}-isolation",
+                    isolation=kind == "isolation",
+                    inputdir=inputdir,
+                    dbname=args.dbname,
+                    tests=[word for word in rest if not word.startswith("-")],
+                    options=[word for word in rest if word.startswith("-")],
+                    config_files=[Path(args.temp_config)] if args.temp_config else [],
+                )
+            )
+    return found
