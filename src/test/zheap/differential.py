@@ -1,0 +1,133 @@
+#!/usr/bin/python3
+"""Run random concurrent schedules against twin heap and zheap tables."""
+
+import argparse
+import itertools
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+from zheaptest.cluster import Cluster, SetupError, find_bindir, running_cluster
+from zheaptest.differential.generate import Round
+from zheaptest.differential.lockstep import Mismatch, Target, lockstep, replay
+from zheaptest.differential.schedule import Schedule
+from zheaptest.differential.shrink import shrink
+from zheaptest.differential.tables import Tables
+from zheaptest.tap import Report
+
+SETTINGS = {
+    "max_prepared_transactions": "10",
+    # The tester resolves deadlocks, so that no timer picks the victim.
+    "deadlock_timeout": "1h",
+    "autovacuum": "off",
+    "jit": "off",
+    "parallel_setup_cost": "0",
+    "parallel_tuple_cost": "0",
+    "min_parallel_table_scan_size": "0",
+    "max_parallel_maintenance_workers": "0",
+    "max_parallel_workers_per_gather": "0",
+    "log_min_error_statement": "panic",
+    "log_min_messages": "log",
+}
+
+# The errors that schedules are meant to provoke.  Any other, even if both
+# twins raise it, is a mistake of the generator's.
+INTENDED_ERRORS = {
+    *("23001", "23503", "23505", "24000", "25P02", "34000", "40001"),
+    *("42704", "55P03", "57014"),
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    """Parse the command line."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--bindir", type=Path, help="the installation's programs (default: PATH)")
+    add("--outdir", type=Path, required=True, help="for the server and failed schedules")
+    add("--seed", type=int, default=1, help="of the first round; each next adds one")
+    add("--seconds", type=float, default=60, help="how long to run; 0 is until a failure")
+    add("--rounds", type=int, help="stop after so many rounds")
+    add("--shrink-seconds", type=float, default=120, help="time to shorten a failure")
+    add("--engine", default="zheap", help="the engine to compare with heap")
+    add("--replay", type=Path, nargs="+", metavar="FILE", help="run these schedules")
+    return parser.parse_args()
+
+
+def create_twins(cluster: Cluster, engine: str) -> Target:
+    """Create the two databases."""
+    cluster.tool("createdb", "reference")
+    cluster.tool("createdb", "subject")
+    return Target(cluster.dsn("reference"), cluster.dsn("subject"), engine)
+
+
+def play_round(target: Target, seed: int, schedule: Schedule) -> Counter[str]:
+    """Fill the schedule by playing the round that the seed determines."""
+    rng = Random(seed)
+    tables = Tables(rng)
+    # A small limit leaves rollbacks to a worker, so that others meet their changes.
+    overflow = rng.choice(["min_val", "boot_val"])
+    schedule.setup = [
+        *tables.setup,
+        "DO $$ DECLARE size text; BEGIN FOR size IN"
+        f" SELECT {overflow} FROM pg_settings WHERE name = 'rollback_overflow_size' LOOP"
+        " EXECUTE format('ALTER DATABASE %I SET rollback_overflow_size = %s',"
+        " current_database(), size); END LOOP; END $$",
+    ]
+    with lockstep(target, schedule) as twins:
+        Round(rng, tables, twins).play(rng.choice([200, 400, 400, 1200]))
+        return twins.tally
+
+
+def explore(target: Target, args: argparse.Namespace, report: Report) -> None:
+    """Play rounds until time is up or one fails."""
+    started = time.monotonic()
+    tally: Counter[str] = Counter()
+    for seed in itertools.islice(itertools.count(args.seed), args.rounds):
+        if args.seconds and time.monotonic() - started > args.seconds:
+            break
+        schedule = Schedule()
+        try:
+            tally += play_round(target, seed, schedule)
+        except Mismatch as mismatch:
+            report.result(False, f"round with seed {seed}", str(mismatch))
+            (args.outdir / f"seed-{seed}.full").write_text(str(schedule))
+            schedule, found = shrink(target, schedule, mismatch, args.shrink_seconds)
+            path = args.outdir / f"seed-{seed}.schedule"
+            path.write_text(str(schedule))
+            report.note(f"\n{schedule}\n{found}\n\nrun it again with --replay {path}")
+            return
+        tally["rounds"] += 1
+        if tally["rounds"] % 100 == 0:
+            report.note(f"{tally['rounds']} rounds, {tally['steps']} steps")
+
+    summary = ", ".join(f"{tally.pop(k, 0)} {k}" for k in ("rounds", "steps", "waits"))
+    errors = ", ".join(f"{code}: {count}" for code, count in sorted(tally.items()))
+    report.result(True, f"{target.engine} answers as heap does", f"{summary}\n{errors}")
+    report.result(tally.keys() <= INTENDED_ERRORS, "all errors were of the intended kinds")
+
+
+def main() -> int:
+    """Explore or replay, and return the exit status."""
+    args = parse_arguments()
+    schedules = {path: Schedule.parse(path.read_text()) for path in args.replay or []}
+    report = Report()
+    with running_cluster(find_bindir(args.bindir), args.outdir / "server", SETTINGS) as cluster:
+        target = create_twins(cluster, args.engine)
+        for path, schedule in schedules.items():
+            executed, mismatch = replay(target, schedule)
+            detail = f"{executed}\n{mismatch}" if mismatch else ""
+            report.result(mismatch is None, path.name, detail)
+        if not schedules:
+            explore(target, args, report)
+        crashes = cluster.crashes()
+    report.result(not crashes, "no crash", "\n".join(crashes[:5]))
+    return report.finish()
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (SetupError, OSError, ValueError) as failure:
+        sys.exit(f"Bail out! {failure}")

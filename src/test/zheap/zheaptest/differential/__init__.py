@@ -1,0 +1,1 @@
+"""Random concurrent schedules, run against twin heap and zheap tables."""
