@@ -29,14 +29,6 @@ SETTINGS = {
     "max_parallel_maintenance_workers": "0",
     "max_parallel_workers_per_gather": "0",
     "log_min_error_statement": "panic",
-    "log_min_messages": "log",
-}
-
-# The errors that schedules are meant to provoke.  Any other, even if both
-# twins raise it, is a mistake of the generator's.
-INTENDED_ERRORS = {
-    *("23001", "23503", "23505", "24000", "25P02", "34000", "40001"),
-    *("42704", "55P03", "57014"),
 }
 
 
@@ -105,7 +97,6 @@ def explore(target: Target, args: argparse.Namespace, report: Report) -> None:
     summary = ", ".join(f"{tally.pop(k, 0)} {k}" for k in ("rounds", "steps", "waits"))
     errors = ", ".join(f"{code}: {count}" for code, count in sorted(tally.items()))
     report.result(True, f"{target.engine} answers as heap does", f"{summary}\n{errors}")
-    report.result(tally.keys() <= INTENDED_ERRORS, "all errors were of the intended kinds")
 
 
 def main() -> int:

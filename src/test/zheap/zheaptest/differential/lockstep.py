@@ -17,6 +17,13 @@ import psycopg2.extensions as pq
 from .schedule import UNPINNED, Schedule, Step
 from .twin import HANG_SECONDS, Outcome, Twin, TwinBroke
 
+# The errors that schedules are meant to provoke.  Any other, even if both twins
+# raise it, means that a statement does not test what it should.
+INTENDED_ERRORS = {
+    *("23001", "23503", "23505", "24000", "25P02"),
+    *("34000", "40001", "42704", "55000", "55P03", "57014"),
+}
+
 
 class Mismatch(Exception):
     """The twins disagree.  Shrinking keeps the kind of disagreement."""
@@ -97,6 +104,8 @@ class Lockstep:
             kind = " ".join(f"{got.blocked} {got.sqlstate}" for got in outcomes)
             raise Mismatch(kind, "\n".join(lines))
         if expected.sqlstate:
+            if expected.sqlstate not in INTENDED_ERRORS:
+                raise Mismatch(expected.sqlstate, f"on both twins, s{session} has {expected}")
             self.tally[expected.sqlstate] += 1
         return expected
 
