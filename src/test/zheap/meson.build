@@ -1,0 +1,51 @@
+tests += {
+  'name': 'zheap',
+  'sd': meson.current_source_dir(),
+  'bd': meson.current_build_dir(),
+  'regress': {
+    'sql': [
+      'ddl',
+      'dense_pages',
+      'own_changes',
+      'physical',
+      'row_format',
+      'savepoints',
+      'storage_engine',
+      'system_columns',
+      'toast',
+      'triggers',
+    ],
+    'regress_args': ['--temp-config', files('zheap.conf')],
+    # A running server would not have zheap as its default engine.
+    'runningcheck': false,
+  },
+  'isolation': {
+    'specs': [
+      'index_upkeep',
+      'old_snapshot',
+      'recheck',
+      'row_locks',
+      'serializable',
+      'skip_locked',
+      'update_after_abort',
+    ],
+    'regress_args': ['--temp-config', files('zheap.conf')],
+    'runningcheck': false,
+  },
+  'tap': {
+    'tests': [
+      't/001_pgbench.pl',
+      't/002_pgbench_crash.pl',
+      't/003_crowded_page.pl',
+      't/004_crash.pl',
+      't/005_background_rollback.pl',
+      't/006_copied_pages.pl',
+      't/007_prepared.pl',
+      't/008_wal_minimal.pl',
+      't/009_single_user.pl',
+      't/010_dump.pl',
+      't/011_logical_decoding.pl',
+      't/012_wal_records.pl',
+    ],
+  },
+}
