@@ -69,7 +69,7 @@ class JudgeTest(unittest.TestCase):
         suite = Suite("made-up", False, self.root, "none", ["t"])
         suite.script("t").write_text(first + second)
         for name, rows in (("expected/t.out", "12"), ("t.out", "21")):
-            (self.root / name).write_text(first + table(*rows) + second + table(*rows))
+            (self.root / name).write_text(first + "ERROR:  no\n" + second + table(*rows))
         self.assertTrue(judge(suite, "t", self.root / "t.out", None).ok)
 
     def test_rows_of_several_lines(self) -> None:

@@ -37,12 +37,16 @@ class Block:
 
 def table_end(lines: list[str], start: int) -> int | None:
     """If a result's header is at start, return the position of its footer."""
-    if lines[start] and start + 1 < len(lines) and RULE.fullmatch(lines[start + 1]):
-        for position in range(start + 2, len(lines)):
-            if FOOTER.fullmatch(lines[position]):
-                return position
-            if not lines[position]:
-                break
+    header, rule = [*lines[start : start + 2], ""][:2]
+    # A comment can look like a rule, but is rarely as wide as the line above.
+    # Characters of another width than one can change the length of a header.
+    if not RULE.fullmatch(rule) or (len(header) != len(rule) and header.isascii()):
+        return None
+    for position in range(start + 2, len(lines)):
+        if FOOTER.fullmatch(lines[position]):
+            return position
+        if not lines[position]:
+            break
     return None
 
 
