@@ -13,6 +13,7 @@ EXCLUDED = {
     "amcheck": "inspects heap pages",
     "pageinspect": "inspects heap pages",
     "pg_freespacemap": "inspects heap pages",
+    "pg_logicalinspect": "needs logical decoding of zheap changes",
     "pg_surgery": "edits heap pages",
     "pg_visibility": "inspects heap pages",
     "pg_walinspect": "inspects heap's WAL records",
