@@ -1,6 +1,12 @@
 # Assembles the source tree and builds it as a subproject.
 
 project('zheap',
+  # project() looks for subprojects, so the tree must exist before it runs.
+  # If assembling fails here, the second attempt below reports why.
+  version: run_command('sh', '-c', '''
+    tools=$MESON_SOURCE_ROOT/src/tools/zheap
+    python3 -B "$tools/fork.py" assemble >&2
+    sed -n 's/^version *= *//p' "$tools/postgresql.pin" ''', check: true).stdout().strip(),
   license: 'PostgreSQL',
   meson_version: '>=0.57',
   subproject_dir: 'stage',
