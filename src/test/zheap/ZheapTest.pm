@@ -85,16 +85,20 @@ Send SIGKILL to all processes of the server, and start it again.
 sub kill_and_restart
 {
 	my ($node) = @_;
+	my ($postmaster) =
+	  slurp_file($node->data_dir . '/postmaster.pid') =~ /^(\d+)/;
+
+	# The asking backend is listed too, since it may be slow to exit.
 	my @children = split /\n/,
-	  $node->safe_psql('postgres',
-		'SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()');
+	  $node->safe_psql('postgres', 'SELECT pid FROM pg_stat_activity');
 
 	$node->kill9;
 	kill 'KILL', @children;
 
-	# Starting fails while any old process is still attached to shared memory.
-	wait_until(sub { $node->start(fail_ok => 1) })
-	  or die 'the server does not start after SIGKILL';
+	# Starting fails while any of them exists, even as a zombie.
+	wait_until(sub { kill(0, $postmaster, @children) == 0 })
+	  or die 'the server outlives SIGKILL';
+	$node->start;
 	return;
 }
 

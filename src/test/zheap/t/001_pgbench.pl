@@ -72,6 +72,7 @@ is(digest($node, 'pgbench_accounts'), $rows, 'rollback restores every row');
 
 # Run pgbench under an old snapshot.
 my $old = $node->background_psql('postgres');
+$old->set_query_timer_restart;
 $old->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ');
 is($old->query_safe(balances()), '0|0|0|0', 'the balances start at zero');
 

@@ -30,6 +30,7 @@ my $committed = 0;
 foreach my $round (1, 2)
 {
 	my $old = $primary->background_psql('postgres');
+	$old->set_query_timer_restart;
 	$old->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ');
 	my $old_sums = $old->query_safe(balances());
 

@@ -60,6 +60,7 @@ sub count_rows
 }
 
 my $old = $node->background_psql('postgres');
+$old->set_query_timer_restart;
 $old->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE seat');
 
 in_sessions('BEGIN; ' . lock_command('id = %s FOR UPDATE'));
