@@ -1,0 +1,64 @@
+/*-------------------------------------------------------------------------
+ *
+ * undodesc.c
+ *	  Descriptions of the undo layer's WAL records.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/rmgrdesc/undodesc.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/undo_format.h"
+
+void
+undo_desc(StringInfo buf, XLogReaderState *record)
+{
+	const char *data = XLogRecGetData(record);
+	const UndoControlData *control = (const UndoControlData *) data;
+	const xl_undo_link *link = (const xl_undo_link *) data;
+	const UndoSegment *segments = (const UndoSegment *) data;
+
+	switch (XLogRecGetInfo(record) & ~XLR_INFO_MASK)
+	{
+		case XLOG_UNDO_HORIZON:
+			appendStringInfo(buf, "horizon: " UINT64_FORMAT ", discard_horizon: " UINT64_FORMAT ", marker: %u",
+							 U64FromFullTransactionId(control->horizon),
+							 U64FromFullTransactionId(control->discard_horizon),
+							 control->marker);
+			break;
+		case XLOG_UNDO_CREATE:
+			appendStringInfo(buf, "segment: " UINT64_FORMAT, control->next_sequence - 1);
+			break;
+		case XLOG_UNDO_LINK:
+			appendStringInfo(buf, "xid: " UINT64_FORMAT ", previous: " UINT64_FORMAT,
+							 U64FromFullTransactionId(link->xid), link->previous);
+			break;
+		case XLOG_UNDO_DROP:
+			appendStringInfoString(buf, "segments:");
+			for (Size i = 0; i < XLogRecGetDataLen(record) / sizeof(UndoSegment); i++)
+				appendStringInfo(buf, " " UINT64_FORMAT, UndoSegmentSequence(segments[i]));
+			break;
+		default:
+			break;
+	}
+}
+
+const char *
+undo_identify(uint8 info)
+{
+	switch (info & ~XLR_INFO_MASK)
+	{
+		case XLOG_UNDO_HORIZON:
+			return "HORIZON";
+		case XLOG_UNDO_CREATE:
+			return "CREATE";
+		case XLOG_UNDO_LINK:
+			return "LINK";
+		case XLOG_UNDO_DROP:
+			return "DROP";
+		default:
+			return NULL;
+	}
+}

@@ -1,0 +1,224 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo_append.c
+ *	  Adding records to undo.
+ *
+ * Undo has no WAL record for an append.  The client logs it together with
+ * the change that it belongs to:
+ *
+ * 	UndoPrepareAppend(&append, ...);
+ * 	START_CRIT_SECTION();
+ * 	UndoWrite(&append, body);
+ * 	... change the page, XLogBeginInsert() ...
+ * 	UndoRegisterBuffer(&append, block_id);
+ * 	lsn = XLogInsert(...);
+ * 	UndoFinishAppend(&append, lsn);
+ * 	END_CRIT_SECTION();
+ *
+ * and its redo function calls UndoRedoAppend().
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/undo/undo_append.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/undo_internal.h"
+#include "access/xact.h"
+#include "access/xloginsert.h"
+#include "access/xlogutils.h"
+#include "catalog/pg_class.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+
+#define StartsPage(address) (UndoPtrPageOffset(address) == SizeOfPageHeaderData)
+
+/* Where the page that we appended to last probably still is. */
+static Buffer recent_buffer[UNDO_PERSISTENCES];
+
+static void
+put_record(Page page, UndoPtr address, const UndoRecordHeader *header,
+		   const void *body)
+{
+	uint32		offset = UndoPtrPageOffset(address);
+
+	if (StartsPage(address))
+		UndoInitPage(page, UndoPtrSegment(address));
+	if (((PageHeader) page)->pd_lower != offset ||
+		offset + SizeOfUndoRecordHeader + header->length > UNDO_PAGE_END)
+		UndoReportDamage(address, _("A new record does not follow the last one."));
+
+	memcpy(page + offset, header, SizeOfUndoRecordHeader);
+	memcpy(page + offset + SizeOfUndoRecordHeader, body, header->length);
+	((PageHeader) page)->pd_lower = offset + SizeOfUndoRecordHeader + header->length;
+}
+
+/* Return the address for a record, or an invalid one if the segment is full. */
+static UndoPtr
+find_room(const UndoOpenSegment *open, Size length)
+{
+	BlockNumber block = open->used / BLCKSZ;
+	uint32		offset = Max(open->used % BLCKSZ, SizeOfPageHeaderData);
+
+	if (offset + SizeOfUndoRecordHeader + length > UNDO_PAGE_END)
+	{
+		block++;
+		offset = SizeOfPageHeaderData;
+	}
+	if (open->segment == InvalidUndoSegment || block >= UNDO_SEGMENT_BLOCKS)
+		return InvalidUndoPtr;
+	return UndoMakePtr(open->segment, block, offset);
+}
+
+static void
+lock_room(UndoAppend *append)
+{
+	UndoSegment segment = UndoPtrSegment(append->address);
+	UndoPersistence persistence = UndoSegmentPersistence(segment);
+	RelFileLocator locator = UndoSegmentLocator(segment);
+	BlockNumber block = UndoPtrBlock(append->address);
+	Buffer		buffer = recent_buffer[persistence];
+
+	/* Whatever can fail must fail before the client's critical section. */
+	UndoXactPrepareRecord(append->header.xid, persistence);
+
+	if (StartsPage(append->address))
+		buffer = ReadBufferWithoutRelcache(locator, MAIN_FORKNUM, block,
+										   RBM_ZERO_AND_LOCK, NULL,
+										   persistence == UNDO_LOGGED);
+	else
+	{
+		if (!BufferIsValid(buffer) ||
+			!ReadRecentBuffer(locator, MAIN_FORKNUM, block, buffer))
+			buffer = ReadBufferWithoutRelcache(locator, MAIN_FORKNUM, block,
+											   RBM_NORMAL, NULL,
+											   persistence == UNDO_LOGGED);
+		LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+		if (((PageHeader) BufferGetPage(buffer))->pd_lower !=
+			UndoPtrPageOffset(append->address))
+		{
+			UndoOwnSegment(persistence)->used = UNDO_SEGMENT_SIZE;
+			UndoReportDamage(append->address, _("The page has lost records."));
+		}
+	}
+	append->buffer = recent_buffer[persistence] = buffer;
+}
+
+/*
+ * Begin a new segment with the address of the transaction's records in the
+ * one before, so that a process other than the writer can find them.
+ */
+static void
+append_link(UndoOpenSegment *open, FullTransactionId xid, UndoPtr previous)
+{
+	UndoAppend	append = {
+		.header = {.xid = xid,.length = sizeof(UndoPtr),.rmid = RM_UNDO_ID,
+		.flags = UNDO_NO_ROLLBACK},
+		.address = find_room(open, sizeof(UndoPtr)),
+	};
+	xl_undo_link xlrec = {xid, append.address, previous};
+	XLogRecPtr	lsn = InvalidXLogRecPtr;
+
+	lock_room(&append);
+
+	START_CRIT_SECTION();
+	UndoWrite(&append, &previous);
+	if (UndoSegmentPersistence(open->segment) == UNDO_LOGGED)
+	{
+		XLogBeginInsert();
+		UndoRegisterBuffer(&append, 0);
+		XLogRegisterData(&xlrec, sizeof(xlrec));
+		lsn = XLogInsert(RM_UNDO_ID, XLOG_UNDO_LINK);
+	}
+	UndoFinishAppend(&append, lsn);
+	END_CRIT_SECTION();
+}
+
+/*
+ * Find room for a record of the current transaction, about the given page.
+ * The caller may hold locks on other buffers, but not on undo, and must write
+ * the record before it prepares another.
+ */
+void
+UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
+				  RelFileLocator locator, BlockNumber block, uint8 flags,
+				  Size length)
+{
+	UndoPersistence persistence =
+		relpersistence == RELPERSISTENCE_PERMANENT ? UNDO_LOGGED : UNDO_UNLOGGED;
+	UndoOpenSegment *open = UndoOwnSegment(persistence);
+	UndoPtr		previous = UndoXactLastRun(persistence);
+
+	if (length > UNDO_MAX_BODY)
+		elog(ERROR, "undo record of %zu bytes is too long", length);
+	if (relpersistence == RELPERSISTENCE_TEMP)
+		flags |= UNDO_TEMPORARY;
+
+	append->header.xid = GetTopFullTransactionId();
+	append->header.locator = locator;
+	append->header.block = block;
+	append->header.length = length;
+	append->header.rmid = rmid;
+	append->header.flags = flags;
+
+	if (!UndoPtrIsValid(find_room(open, length)))
+		UndoReplaceSegment(open, persistence);
+	if (open->used == 0 && UndoPtrIsValid(previous))
+		append_link(open, append->header.xid, previous);
+
+	append->address = find_room(open, length);
+	lock_room(append);
+}
+
+void
+UndoWrite(UndoAppend *append, const void *body)
+{
+	UndoPersistence persistence =
+		UndoSegmentPersistence(UndoPtrSegment(append->address));
+
+	Assert(CritSectionCount > 0);
+	put_record(BufferGetPage(append->buffer), append->address,
+			   &append->header, body);
+	MarkBufferDirty(append->buffer);
+
+	UndoOwnSegment(persistence)->used = append->address % UNDO_SEGMENT_SIZE +
+		SizeOfUndoRecordHeader + append->header.length;
+	UndoXactRecordWritten(append->address, &append->header);
+}
+
+void
+UndoRegisterBuffer(UndoAppend *append, uint8 block_id)
+{
+	XLogRegisterBuffer(block_id, append->buffer,
+					   REGBUF_STANDARD |
+					   (StartsPage(append->address) ? REGBUF_WILL_INIT : 0));
+}
+
+/* "lsn" is invalid for unlogged undo. */
+void
+UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn)
+{
+	if (!XLogRecPtrIsInvalid(lsn))
+		PageSetLSN(BufferGetPage(append->buffer), lsn);
+	UnlockReleaseBuffer(append->buffer);
+}
+
+void
+UndoRedoAppend(XLogReaderState *record, uint8 block_id, UndoPtr address,
+			   const UndoRecordHeader *header, const void *body)
+{
+	ReadBufferMode mode = StartsPage(address) ? RBM_ZERO_AND_LOCK : RBM_NORMAL;
+	Buffer		buffer;
+	XLogRedoAction action;
+
+	action = XLogReadBufferForRedoExtended(record, block_id, mode, false, &buffer);
+	if (action == BLK_NEEDS_REDO)
+	{
+		put_record(BufferGetPage(buffer), address, header, body);
+		PageSetLSN(BufferGetPage(buffer), record->EndRecPtr);
+		MarkBufferDirty(buffer);
+	}
+	if (BufferIsValid(buffer))
+		UnlockReleaseBuffer(buffer);
+}

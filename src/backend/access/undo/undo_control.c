@@ -1,0 +1,250 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo_control.c
+ *	  Shared state and the control page.
+ *
+ * Every WAL record that changes the control page carries all of it, so it
+ * does not matter whether recovery starts with an older, a newer or a torn
+ * copy.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/undo/undo_control.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <unistd.h>
+
+#include "access/undo_internal.h"
+#include "access/xlog.h"
+#include "access/xloginsert.h"
+#include "access/xlogutils.h"
+#include "catalog/pg_tablespace_d.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "storage/fd.h"
+#include "storage/shmem.h"
+
+UndoSharedData *UndoShared;
+
+static const RelFileLocator control_locator = {
+	DEFAULTTABLESPACE_OID, UndoDbOid, UndoControlRelNumber
+};
+
+Size
+UndoShmemSize(void)
+{
+	return add_size(offsetof(UndoSharedData, backends),
+					mul_size(MaxBackends, sizeof(UndoBackend)));
+}
+
+void
+UndoShmemInit(void)
+{
+	bool		found;
+
+	UndoShared = ShmemInitStruct("Undo Data", UndoShmemSize(), &found);
+	if (found)
+		return;
+
+	memset(UndoShared, 0, UndoShmemSize());
+	pg_atomic_init_u64(&UndoShared->horizon, 0);
+	pg_atomic_init_u64(&UndoShared->discard_horizon, 0);
+	pg_atomic_init_u32(&UndoShared->marker, FrozenTransactionId);
+	pg_atomic_init_u64(&UndoShared->replay_horizon, 0);
+	pg_atomic_init_u64(&UndoShared->newest_writer, 0);
+	pg_atomic_init_u32(&UndoShared->closings, 0);
+	pg_atomic_init_u32(&UndoShared->file_removers, 0);
+	pg_atomic_init_u64(&UndoShared->file_removals, 0);
+	UndoShared->launcher = INVALID_PROC_NUMBER;
+
+	/* Nobody knows yet which transactions were left unfinished. */
+	UndoShared->searches_wanted = 1;
+	pg_atomic_init_u32(&UndoShared->unfinished, 1);
+
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		pg_atomic_init_u64(&UndoShared->backends[i].aborting, 0);
+		pg_atomic_init_u32(&UndoShared->backends[i].reader, 0);
+	}
+}
+
+static void
+fill_control_page(Page page, const UndoControlData *control)
+{
+	UndoInitPage(page, InvalidUndoSegment);
+	memcpy(PageGetContents(page), control, sizeof(UndoControlData));
+	((PageHeader) page)->pd_lower =
+		MAXALIGN(SizeOfPageHeaderData) + sizeof(UndoControlData);
+}
+
+/*
+ * Let others act on new horizons.  Whoever reads the horizon and then the
+ * marker gets a marker that is at least as new.
+ */
+void
+UndoPublishHorizon(const UndoControlData *control)
+{
+	pg_atomic_write_membarrier_u32(&UndoShared->marker, control->marker);
+	pg_atomic_write_membarrier_u64(&UndoShared->horizon,
+								   U64FromFullTransactionId(control->horizon));
+
+	LWLockAcquire(UndoReadLock, LW_EXCLUSIVE);
+	pg_atomic_write_u64(&UndoShared->discard_horizon,
+						U64FromFullTransactionId(control->discard_horizon));
+	LWLockRelease(UndoReadLock);
+}
+
+static void
+install_control(const UndoControlData *control)
+{
+	LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
+	UndoShared->control = *control;
+	UndoShared->control_valid = true;
+	LWLockRelease(UndoControlLock);
+	UndoPublishHorizon(control);
+}
+
+/* Create the undo directory and the control file, for initdb. */
+void
+BootStrapUndo(void)
+{
+	UndoControlData control = {
+		.next_sequence = 1,
+		.horizon = FirstNormalFullTransactionId,
+		.discard_horizon = FirstNormalFullTransactionId,
+		.marker = FrozenTransactionId,
+	};
+	char	   *directory = GetDatabasePath(UndoDbOid, DEFAULTTABLESPACE_OID);
+	RelPathStr	path = relpathperm(control_locator, MAIN_FORKNUM);
+	PGAlignedBlock page;
+	int			fd;
+
+	if (MakePGDirectory(directory) < 0)
+		ereport(FATAL,
+				errcode_for_file_access(),
+				errmsg("could not create directory \"%s\": %m", directory));
+
+	fill_control_page(page.data, &control);
+	PageSetChecksumInplace(page.data, 0);
+
+	/* initdb syncs the data directory when it is done. */
+	errno = 0;
+	fd = OpenTransientFile(path.str, O_WRONLY | O_CREAT | O_EXCL | PG_BINARY);
+	if (fd < 0 || write(fd, page.data, BLCKSZ) != BLCKSZ ||
+		CloseTransientFile(fd) != 0)
+	{
+		if (errno == 0)
+			errno = ENOSPC;
+		ereport(FATAL,
+				errcode_for_file_access(),
+				errmsg("could not write file \"%s\": %m", path.str));
+	}
+	pfree(directory);
+}
+
+/* Load the control page, before any WAL is replayed. */
+void
+StartupUndo(void)
+{
+	RelPathStr	path = relpathperm(control_locator, MAIN_FORKNUM);
+	PGAlignedBlock page;
+	const UndoPageOpaque *opaque = (UndoPageOpaque *) (page.data + UNDO_PAGE_END);
+	ssize_t		length = -1;
+	int			fd;
+
+	fd = OpenTransientFile(path.str, O_RDONLY | PG_BINARY);
+	if (fd >= 0)
+		length = read(fd, page.data, BLCKSZ);
+	if (length < 0 || CloseTransientFile(fd) != 0)
+		ereport(FATAL,
+				errcode_for_file_access(),
+				errmsg("could not read undo control file \"%s\": %m", path.str));
+
+	/* Replay mends a torn page; UndoEndOfRecovery() checks that it did. */
+	if (length != BLCKSZ || opaque->magic != UNDO_PAGE_MAGIC)
+		return;
+	if (opaque->version != UNDO_FORMAT_VERSION)
+		ereport(FATAL,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("undo has format version %d, but this server supports version %d",
+					   opaque->version, UNDO_FORMAT_VERSION),
+				errhint("Start the cluster with the release that wrote it, or a later one."));
+	if (PageIsVerified(page.data, 0, PIV_LOG_LOG, NULL))
+		install_control((UndoControlData *) PageGetContents(page.data));
+}
+
+/* Get ready for transactions that write. */
+void
+UndoEndOfRecovery(void)
+{
+	FullTransactionId next = ReadNextFullTransactionId();
+	UndoControlData control = UndoShared->control;
+	FullTransactionId floor;
+	UndoSegment *segments;
+	int			count;
+
+	if (!UndoShared->control_valid)
+		ereport(FATAL,
+				errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("undo control file \"%s\" is damaged",
+					   relpathperm(control_locator, MAIN_FORKNUM).str),
+				errhint("Restore the cluster from a backup."));
+
+	/*
+	 * pg_resetwal may have moved the xid counters, and pg_upgrade brings
+	 * tables without their undo.  The horizon must not stay behind clog.
+	 */
+	floor = FullTransactionIdFromAllowableAt(next, TransamVariables->oldestXid);
+	if (IsBinaryUpgrade)
+		floor = control.discard_horizon = next;
+	if (FullTransactionIdPrecedes(control.horizon, floor))
+		UndoRaiseHorizon(floor, control.discard_horizon, InvalidTransactionId);
+
+	segments = UndoListSegments(&count);
+	pfree(segments);
+	if (count > 0)
+		UndoNoteWriter(next);
+	else
+	{
+		/* No undo, so nothing to search for. */
+		UndoShared->searches_done = UndoShared->searches_wanted;
+		pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
+	}
+}
+
+/* Change the control page.  The caller holds UndoControlLock. */
+void
+UndoWriteControl(uint8 info, const UndoControlData *control, XLogRecPtr *lsn)
+{
+	Buffer		buffer = ReadBufferWithoutRelcache(control_locator, MAIN_FORKNUM, 0,
+												   RBM_ZERO_AND_LOCK, NULL, true);
+
+	START_CRIT_SECTION();
+	fill_control_page(BufferGetPage(buffer), control);
+	MarkBufferDirty(buffer);
+
+	XLogBeginInsert();
+	XLogRegisterBuffer(0, buffer, REGBUF_WILL_INIT | REGBUF_STANDARD);
+	XLogRegisterData(control, sizeof(UndoControlData));
+	*lsn = XLogInsert(RM_UNDO_ID, info);
+	PageSetLSN(BufferGetPage(buffer), *lsn);
+	END_CRIT_SECTION();
+
+	UnlockReleaseBuffer(buffer);
+}
+
+void
+UndoRedoControl(XLogReaderState *record)
+{
+	const UndoControlData *control = (UndoControlData *) XLogRecGetData(record);
+	Buffer		buffer = XLogInitBufferForRedo(record, 0);
+
+	fill_control_page(BufferGetPage(buffer), control);
+	PageSetLSN(BufferGetPage(buffer), record->EndRecPtr);
+	MarkBufferDirty(buffer);
+	UnlockReleaseBuffer(buffer);
+
+	install_control(control);
+}

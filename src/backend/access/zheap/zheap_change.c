@@ -1,0 +1,304 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_change.c
+ *	  Carrying out a change: undo, page, slots, visibility map and WAL.
+ *
+ * Callers hold the page exclusively and have checked that the change is
+ * allowed and fits.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/zheap_change.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xloginsert.h"
+#include "access/zheap_page.h"
+#include "catalog/storage.h"
+#include "miscadmin.h"
+#include "utils/rel.h"
+
+/* The highest command id with which transaction "last_writer" changed a row. */
+static FullTransactionId last_writer;
+static CommandId max_cid;
+
+/* Can we tell without undo that a command sees all our changes? */
+bool
+zheap_sees_own_changes(CommandId curcid)
+{
+	return FullTransactionIdEquals(last_writer, GetTopFullTransactionIdIfAny()) &&
+		max_cid < curcid;
+}
+
+static bool
+page_needs_wal(const ZPage *zp)
+{
+	if (zp->rel != NULL)
+		return RelationNeedsWAL(zp->rel);
+	return zp->target.relpersistence == RELPERSISTENCE_PERMANENT &&
+		!RelFileLocatorSkippingWAL(zp->target.locator);
+}
+
+static XLogRecPtr
+log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh,
+		   const bool *tpd_changed)
+{
+	XLogBeginInsert();
+	XLogRegisterData(&record->head, sizeof(xl_zheap));
+	if (append != NULL)
+	{
+		XLogRegisterData(record->undo, record->head.undo_length);
+		UndoRegisterBuffer(append, ZBLOCK_UNDO);
+	}
+
+	if (!page_needs_wal(zp))
+	{
+		xl_zheap_undo_only xlrec = {zp->target.locator, zp->target.block};
+
+		XLogRegisterData(&xlrec, sizeof(xlrec));
+		return XLogInsert(RM_ZHEAP_ID, XLOG_ZHEAP_UNDO_ONLY);
+	}
+
+	if (record->extra_length > 0)
+		XLogRegisterData(record->extra, record->extra_length);
+	XLogRegisterBuffer(ZBLOCK_DATA, zp->buffer,
+					   REGBUF_STANDARD | (fresh ? REGBUF_WILL_INIT : 0));
+	if (record->data_length > 0)
+		XLogRegisterBufData(ZBLOCK_DATA, record->data, record->data_length);
+	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
+	{
+		if (tpd_changed[i])
+			XLogRegisterBuffer(ZBLOCK_TPD + i, zp->tpd[i],
+							   REGBUF_STANDARD |
+							   (record->type == XLOG_ZHEAP_TPD ? REGBUF_WILL_INIT : 0));
+	}
+	if (record->head.flags & (XLZ_CLEAR_VISIBLE | XLZ_SET_VISIBLE))
+		XLogRegisterBuffer(ZBLOCK_MAP, zp->map_buffer, 0);
+	if (record->head.flags & XLZ_LOGICAL)
+		XLogSetRecordFlags(XLOG_INCLUDE_ORIGIN);
+
+	return XLogInsert(RM_ZHEAP_ID, record->type);
+}
+
+/*
+ * Apply and log a record.  If it has undo, its "value" is set to the current
+ * transaction and the undo's address.
+ */
+void
+zheap_write(ZPage *zp, ZRecord *record)
+{
+	xl_zheap   *head = &record->head;
+	bool		map = (head->flags & (XLZ_CLEAR_VISIBLE | XLZ_SET_VISIBLE)) != 0;
+	bool		fresh = zp->opaque->change == 1;
+	bool		wal = page_needs_wal(zp);
+	bool		tpd_changed[ZHEAP_MAX_TPDS];
+	XLogRecPtr	lsn = InvalidXLogRecPtr;
+	UndoAppend	room;
+	UndoAppend *append = NULL;
+
+	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
+		tpd_changed[i] = BufferIsValid(zp->tpd[i]) && zheap_touches_tpd(record, i);
+	if (map)
+		LockBuffer(zp->map_buffer, BUFFER_LOCK_EXCLUSIVE);
+
+	if (head->undo_length > 0)
+	{
+		if (zp->rel->rd_createSubid != InvalidSubTransactionId ||
+			zp->rel->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
+			head->undo_flags |= UNDO_NEW_FILE;
+		append = &room;
+		UndoPrepareAppend(append, RM_ZHEAP_ID, zp->target.relpersistence,
+						  zp->target.locator, zp->target.block,
+						  head->undo_flags, head->undo_length);
+		head->value = (ZSlot) {append->header.xid, append->address};
+	}
+
+	START_CRIT_SECTION();
+
+	if (append != NULL)
+		UndoWrite(append, record->undo);
+	zheap_apply_to_page(zp->page, zp->target.block, record);
+	MarkBufferDirty(zp->buffer);
+	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
+	{
+		if (!tpd_changed[i])
+			continue;
+		zheap_apply_to_tpd(BufferGetPage(zp->tpd[i]), i, record);
+		MarkBufferDirty(zp->tpd[i]);
+	}
+	if (map)
+		zheap_apply_to_map(zp->map_buffer, zp->target.block, record);
+
+	if (wal || (append != NULL && zp->target.relpersistence == RELPERSISTENCE_PERMANENT))
+		lsn = log_record(zp, record, append, fresh, tpd_changed);
+	if (wal)
+	{
+		PageSetLSN(zp->page, lsn);
+		for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
+		{
+			if (tpd_changed[i])
+				PageSetLSN(BufferGetPage(zp->tpd[i]), lsn);
+		}
+		if (map)
+			PageSetLSN(BufferGetPage(zp->map_buffer), lsn);
+	}
+
+	END_CRIT_SECTION();
+
+	if (append != NULL)
+		UndoFinishAppend(append, lsn);
+	if (map)
+		LockBuffer(zp->map_buffer, BUFFER_LOCK_UNLOCK);
+	zp->max_offset = PageGetMaxOffsetNumber(zp->page);
+}
+
+/*
+ * Make a change to rows.  The caller has filled in what depends on its type;
+ * "old" is the row that it changes, unless it is an insert.
+ */
+static void
+write_change(ZPage *zp, int slot, const ZAuthor *author, ZRecord *record,
+			 ZUndo *undo, const char *bytes, const ZItem *old)
+{
+	FullTransactionId xid = GetTopFullTransactionId();
+	bool		rewritten = (author->undo_flags & ZUNDO_REWRITTEN) != 0;
+	PGAlignedBlock encoded;
+
+	/* A chain with other transactions' changes must always be read. */
+	if (!FullTransactionIdEquals(last_writer, xid))
+		max_cid = FirstCommandId;
+	max_cid = rewritten ? InvalidCommandId : Max(max_cid, author->cid);
+	last_writer = xid;
+
+	undo->header.flags = author->undo_flags;
+	undo->header.offset = record->head.offset;
+	undo->header.subxid = rewritten ? author->subxid : GetCurrentTransactionId();
+	undo->header.cid = author->cid;
+	undo->header.max_cid = max_cid;
+	undo->header.change = zp->opaque->change + 1;
+	undo->header.previous = zpage_slot(zp, slot)->undo;
+	undo->header.previous_writer = old != NULL ? zpage_writer_xid(zp, old->writer) : ZXID_FROZEN;
+	undo->author = author->xid;
+
+	record->undo = encoded.data;
+	record->head.undo_length = zundo_encode(undo, bytes, encoded.data);
+	record->head.undo_flags = rewritten ? UNDO_NO_ROLLBACK : 0;
+	record->head.slot = (int16) slot;
+	record->head.flags = author->wal_flags;
+	if (PageIsAllVisible(zp->page))
+		record->head.flags |= XLZ_CLEAR_VISIBLE;
+	zheap_write(zp, record);
+	record->undo = NULL;
+}
+
+static void
+set_location(const ZPage *zp, OffsetNumber offset, ZNewRow *row)
+{
+	ItemPointerSet(&row->tid, zp->target.block, offset);
+	row->version = zp->opaque->change;
+}
+
+/*
+ * Insert rows at consecutive offsets.  Without a slot they are frozen and have
+ * no undo; the caller must then have pinned the visibility map.
+ */
+void
+zheap_put_rows(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
+			   ZNewRow *rows, int count)
+{
+	PGAlignedBlock data;
+	ZRecord		record = {XLOG_ZHEAP_INSERT, .head.offset = offset,.data = data.data};
+	ZUndo		undo = {.header.type = ZUNDO_INSERT,.count = count,.token = author->token};
+
+	for (int i = 0; i < count; i++)
+	{
+		uint16		size = rows[i].length - ZROW_STATE_SIZE;
+
+		memcpy(data.data + record.data_length, &size, sizeof(size));
+		memcpy(data.data + record.data_length + sizeof(size), rows[i].row + ZROW_STATE_SIZE, size);
+		record.data_length += sizeof(size) + size;
+	}
+
+	if (slot != ZHEAP_NO_SLOT)
+		write_change(zp, slot, author, &record, &undo, NULL, NULL);
+	else
+	{
+		record.head.slot = ZHEAP_NO_SLOT;
+		record.head.value.xid = GetTopFullTransactionId();
+		record.head.flags = author->wal_flags;
+		if (PageIsEmpty(zp->page))
+			record.head.flags |= XLZ_SET_VISIBLE;
+		zheap_write(zp, &record);
+	}
+
+	for (int i = 0; i < count; i++)
+		set_location(zp, offset + i, &rows[i]);
+}
+
+static void
+get_live_row(const ZPage *zp, OffsetNumber offset, ZItem *item)
+{
+	if (!zpage_item(zp, offset, item) || item->deleted)
+		elog(ERROR, "zheap row (%u,%u) is not live", zp->target.block, offset);
+}
+
+/* Update a row in place.  Undo and WAL get only the bytes that differ. */
+void
+zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
+					OffsetNumber offset, ZNewRow *row)
+{
+	PGAlignedBlock data;
+	ZRecord		record = {XLOG_ZHEAP_UPDATE, .head.offset = offset,.data = data.data};
+	ZUndo		undo = {.header.type = ZUNDO_UPDATE};
+	ZItem		old;
+	Size		common;
+	Size		start = ZROW_STATE_SIZE;
+	Size		end = 0;
+	Size		size;
+
+	get_live_row(zp, offset, &old);
+	common = Min(old.length, row->length);
+	while (start + 8 <= common && memcmp(old.row + start, row->row + start, 8) == 0)
+		start += 8;
+	while (start < common && old.row[start] == row->row[start])
+		start++;
+	while (start + end + 8 <= common &&
+		   memcmp(old.row + old.length - end - 8, row->row + row->length - end - 8, 8) == 0)
+		end += 8;
+	while (start + end < common && old.row[old.length - end - 1] == row->row[row->length - end - 1])
+		end++;
+
+	undo.prefix = start - ZROW_STATE_SIZE;
+	undo.suffix = end;
+	undo.nbytes = (int) (old.length - start - end);
+
+	size = row->length - start - end;
+	memcpy(data.data, &undo.prefix, sizeof(uint16));
+	memcpy(data.data + sizeof(uint16), &undo.suffix, sizeof(uint16));
+	memcpy(data.data + 2 * sizeof(uint16), row->row + start, size);
+	record.data_length = 2 * sizeof(uint16) + size;
+
+	write_change(zp, slot, author, &record, &undo, old.row + start, &old);
+	set_location(zp, offset, row);
+}
+
+/* Delete a row, or mark it as replaced by one that has been inserted. */
+void
+zheap_remove_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
+				 const ZNewRow *moved_to)
+{
+	ZRecord		record = {XLOG_ZHEAP_DELETE, .head.offset = offset};
+	ZUndo		undo = {.header.type = moved_to != NULL ? ZUNDO_MOVE : ZUNDO_DELETE};
+	ZItem		old;
+
+	get_live_row(zp, offset, &old);
+	undo.nbytes = old.length - ZROW_STATE_SIZE;
+	if (moved_to != NULL)
+	{
+		undo.new_tid = moved_to->tid;
+		undo.new_version = moved_to->version;
+	}
+	write_change(zp, slot, author, &record, &undo, old.row + ZROW_STATE_SIZE, &old);
+}

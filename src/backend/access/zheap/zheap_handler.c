@@ -1,0 +1,179 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_handler.c
+ *	  zheap's table access method routine.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/zheap_handler.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/reloptions.h"
+#include "access/zheap_write.h"
+#include "catalog/pg_am_d.h"
+#include "utils/fmgrprotos.h"
+#include "utils/rel.h"
+
+static const TupleTableSlotOps *
+zheap_slot_callbacks(Relation rel)
+{
+	return &TTSOpsZheapTuple;
+}
+
+/* Callers that name no version mean the one that their snapshot sees. */
+static TM_Result
+zheap_delete(Relation rel, ItemPointer tid, CommandId cid, Snapshot snapshot,
+			 Snapshot crosscheck, bool wait, TM_FailureData *tmfd, bool changing_partition)
+{
+	RowVersion	version = ROW_VERSION_SCANNED;
+
+	return zheap_delete_version(rel, tid, &version, cid, snapshot, crosscheck, wait, tmfd,
+								changing_partition);
+}
+
+static TM_Result
+zheap_update(Relation rel, ItemPointer tid, TupleTableSlot *slot, CommandId cid,
+			 Snapshot snapshot, Snapshot crosscheck, bool wait, TM_FailureData *tmfd,
+			 LockTupleMode *lockmode, TU_UpdateIndexes *update_indexes)
+{
+	RowVersion	version = ROW_VERSION_SCANNED;
+
+	return zheap_update_version(rel, tid, &version, slot, cid, snapshot, crosscheck, wait, tmfd,
+								lockmode, update_indexes);
+}
+
+static TM_Result
+zheap_lock(Relation rel, ItemPointer tid, Snapshot snapshot, TupleTableSlot *slot, CommandId cid,
+		   LockTupleMode mode, LockWaitPolicy policy, uint8 flags, TM_FailureData *tmfd)
+{
+	RowVersion	version = ROW_VERSION_SCANNED;
+
+	return zheap_lock_version(rel, tid, &version, snapshot, slot, cid, mode, policy, flags, tmfd);
+}
+
+/* The files are heap's, but there is nothing in them to freeze. */
+static void
+zheap_set_new_filelocator(Relation rel, const RelFileLocator *locator, char persistence,
+						  TransactionId *freeze_xid, MultiXactId *min_multi)
+{
+	GetHeapamTableAmRoutine()->relation_set_new_filelocator(rel, locator, persistence,
+															freeze_xid, min_multi);
+	*freeze_xid = InvalidTransactionId;
+	*min_multi = InvalidMultiXactId;
+}
+
+static void
+zheap_nontransactional_truncate(Relation rel)
+{
+	GetHeapamTableAmRoutine()->relation_nontransactional_truncate(rel);
+}
+
+static void
+zheap_copy_data(Relation rel, const RelFileLocator *locator)
+{
+	UndoFinishRollbacks(rel->rd_locator.dbOid, &rel->rd_locator);
+	GetHeapamTableAmRoutine()->relation_copy_data(rel, locator);
+}
+
+static bool
+zheap_needs_toast_table(Relation rel)
+{
+	return GetHeapamTableAmRoutine()->relation_needs_toast_table(rel);
+}
+
+static Oid
+zheap_toast_am(Relation rel)
+{
+	return HEAP_TABLE_AM_OID;
+}
+
+static void
+zheap_estimate_size(Relation rel, int32 *attr_widths, BlockNumber *pages, double *tuples,
+					double *allvisfrac)
+{
+	table_block_relation_estimate_size(rel, attr_widths, pages, tuples, allvisfrac,
+									   ZROW_HEADER_SIZE + sizeof(ItemIdData),
+									   ZHEAP_PAGE_END - SizeOfPageHeaderData);
+}
+
+/* Decoding reads such tables with snapshots that need heap's command ids. */
+static void
+zheap_check_options(Datum reloptions)
+{
+	StdRdOptions *options = (StdRdOptions *) heap_reloptions(RELKIND_RELATION, reloptions, false);
+
+	if (options != NULL && options->user_catalog_table)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a zheap table cannot be a user catalog table"),
+				errhint("Use access method heap for tables with option \"%s\".",
+						"user_catalog_table"));
+}
+
+static const TableAmRoutine zheap_methods = {
+	.type = T_TableAmRoutine,
+
+	.slot_callbacks = zheap_slot_callbacks,
+
+	.scan_begin = zheap_beginscan,
+	.scan_end = zheap_endscan,
+	.scan_rescan = zheap_rescan,
+	.scan_getnextslot = zheap_getnextslot,
+	.scan_set_tidrange = zheap_set_tidrange,
+	.scan_getnextslot_tidrange = zheap_getnextslot_tidrange,
+	.scan_bitmap_next_tuple = zheap_bitmap_next_tuple,
+	.scan_sample_next_block = zheap_sample_next_block,
+	.scan_sample_next_tuple = zheap_sample_next_tuple,
+	.scan_analyze_next_block = zheap_analyze_next_block,
+	.scan_analyze_next_tuple = zheap_analyze_next_tuple,
+	.parallelscan_estimate = table_block_parallelscan_estimate,
+	.parallelscan_initialize = table_block_parallelscan_initialize,
+	.parallelscan_reinitialize = table_block_parallelscan_reinitialize,
+
+	.index_fetch_begin = zheap_index_fetch_begin,
+	.index_fetch_reset = zheap_index_fetch_reset,
+	.index_fetch_end = zheap_index_fetch_end,
+	.index_fetch_tuple = zheap_index_fetch_tuple,
+	.index_delete_tuples = zheap_index_delete_tuples,
+	.index_build_range_scan = zheap_index_build_range_scan,
+	.index_validate_scan = zheap_index_validate_scan,
+
+	.tuple_fetch_row_version = zheap_fetch_by_snapshot,
+	.tuple_tid_valid = zheap_tid_valid,
+	.tuple_get_latest_tid = zheap_get_latest_tid,
+	.tuple_satisfies_snapshot = zheap_satisfies_snapshot,
+
+	.tuple_insert = zheap_insert,
+	.multi_insert = zheap_multi_insert,
+	.tuple_insert_speculative = zheap_insert_speculative,
+	.tuple_complete_speculative = zheap_complete_speculative,
+	.tuple_delete = zheap_delete,
+	.tuple_update = zheap_update,
+	.tuple_lock = zheap_lock,
+
+	.version_fetch = zheap_fetch_version,
+	.version_delete = zheap_delete_version,
+	.version_update = zheap_update_version,
+	.version_lock = zheap_lock_version,
+	.version_save = zheap_save_version,
+	.version_restore = zheap_restore_version,
+
+	.relation_set_new_filelocator = zheap_set_new_filelocator,
+	.relation_nontransactional_truncate = zheap_nontransactional_truncate,
+	.relation_copy_data = zheap_copy_data,
+	.relation_copy_for_cluster = zheap_copy_for_cluster,
+	.relation_vacuum = zheap_vacuum_rel,
+	.relation_size = table_block_relation_size,
+	.relation_needs_toast_table = zheap_needs_toast_table,
+	.relation_toast_am = zheap_toast_am,
+	.relation_estimate_size = zheap_estimate_size,
+	.relation_check_options = zheap_check_options,
+};
+
+Datum
+zheap_tableam_handler(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_POINTER(&zheap_methods);
+}

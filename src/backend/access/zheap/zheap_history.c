@@ -1,0 +1,80 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_history.c
+ *	  All versions of a page's rows that anyone may still need.
+ *
+ * Index builds and table rewrites must serve older snapshots than their own.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/zheap_history.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/zheap_read.h"
+
+static void
+copy_version(ZVersion *to, const ZVersion *from)
+{
+	*to = *from;
+	to->owned = false;
+	zversion_own_row(to);
+}
+
+static bool
+add_step(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	ZHistory   *history = (ZHistory *) walk->arg + (offset - walk->first);
+	const ZUndoHeader *header = &change->undo.header;
+	ZStep	   *step;
+
+	if (change->status == ZXACT_ABORTED)
+		copy_version(&history->newest, before);
+	else if (header->type == ZUNDO_DELETE && (header->flags & ZUNDO_SPECULATIVE))
+		history->newest.state = ZROW_ABSENT;	/* nobody ever saw it */
+	else if (history->newest.state != ZROW_ABSENT)
+	{
+		step = palloc_object(ZStep);
+		step->change = *change;
+		copy_version(&step->before, before);
+		history->steps = lappend(history->steps, step);
+	}
+	return true;
+}
+
+/*
+ * Fill histories[0] and on, for the given rows of a locked page.  All memory
+ * comes from the current context, and does not depend on the lock.
+ */
+void
+zheap_read_histories(const ZPage *zp, OffsetNumber first, OffsetNumber last,
+					 TransactionId oldest_xmin, ZHistory *histories)
+{
+	ZSight		sight = {ZSEE_OLDEST};
+	ZVersion   *rows = palloc_array(ZVersion, last - first + 1);
+	ZWalk		walk;
+
+	sight.cutoff = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin);
+	zwalk_begin(&walk, zp, sight, rows, first, last);
+	walk.visitor = add_step;
+	walk.arg = histories;
+	zwalk_add_rows(&walk);
+	for (int i = 0; i <= last - first; i++)
+	{
+		copy_version(&histories[i].newest, &rows[i]);
+		histories[i].steps = NIL;
+	}
+	(void) zwalk_run(&walk);
+}
+
+/* What the row holds, or held when it was deleted; NULL if nobody needs it. */
+const ZVersion *
+zheap_last_contents(const ZHistory *history)
+{
+	if (history->newest.state == ZROW_LIVE)
+		return &history->newest;
+	if (history->newest.state == ZROW_GONE && history->steps != NIL)
+		return &((ZStep *) linitial(history->steps))->before;
+	return NULL;
+}

@@ -1,0 +1,150 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_index.c
+ *	  Answering indexes: fetching an entry's row, and saying which are dead.
+ *
+ * No indexed column changes in place, so an entry is right for every version
+ * of the row at its TID.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/zheap_index.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/zheap_read.h"
+#include "utils/snapmgr.h"
+
+/* Bottom-up deletion is a guess, so limit the table pages that it costs. */
+#define BOTTOM_UP_PAGES		6
+
+typedef struct ZIndexFetch
+{
+	IndexFetchTableData base;
+	ZPage		page;
+} ZIndexFetch;
+
+IndexFetchTableData *
+zheap_index_fetch_begin(Relation rel)
+{
+	ZIndexFetch *fetch = palloc0_object(ZIndexFetch);
+
+	UndoBeginReading();
+	fetch->base.rel = rel;
+	return &fetch->base;
+}
+
+void
+zheap_index_fetch_reset(IndexFetchTableData *base)
+{
+	zpage_close(&((ZIndexFetch *) base)->page);
+}
+
+void
+zheap_index_fetch_end(IndexFetchTableData *base)
+{
+	zheap_index_fetch_reset(base);
+	pfree(base);
+}
+
+bool
+zheap_index_fetch_tuple(IndexFetchTableData *base, ItemPointer tid, Snapshot snapshot,
+						TupleTableSlot *slot, bool *call_again, bool *all_dead)
+{
+	ZPage	   *zp = &((ZIndexFetch *) base)->page;
+
+	if (!BufferIsValid(zp->buffer) || zp->target.block != ItemPointerGetBlockNumber(tid))
+	{
+		zpage_close(zp);
+		zpage_open(zp, base->rel, ItemPointerGetBlockNumber(tid), NULL);
+	}
+	*call_again = false;
+	return zheap_fetch_row(zp, ItemPointerGetOffsetNumber(tid), snapshot, slot, all_dead);
+}
+
+/* The candidates that point to one table page. */
+typedef struct ZDeleteGroup
+{
+	int			first;
+	int			count;
+	int			promising;
+} ZDeleteGroup;
+
+static int
+compare_candidates(const void *a, const void *b)
+{
+	return ItemPointerCompare(&((TM_IndexDelete *) a)->tid, &((TM_IndexDelete *) b)->tid);
+}
+
+static int
+compare_groups(const void *left, const void *right)
+{
+	const ZDeleteGroup *a = left;
+	const ZDeleteGroup *b = right;
+
+	if (a->promising != b->promising)
+		return b->promising - a->promising;
+	return a->count != b->count ? b->count - a->count : a->first - b->first;
+}
+
+static int
+group_candidates(TM_IndexDeleteOp *operation, ZDeleteGroup *groups)
+{
+	TM_IndexDelete *candidates = operation->deltids;
+	int			ngroups = 0;
+
+	qsort(candidates, operation->ndeltids, sizeof(TM_IndexDelete), compare_candidates);
+	for (int i = 0; i < operation->ndeltids; i++)
+	{
+		if (i == 0 || ItemPointerGetBlockNumber(&candidates[i].tid) !=
+			ItemPointerGetBlockNumber(&candidates[i - 1].tid))
+			groups[ngroups++] = (ZDeleteGroup) {i, 0, 0};
+		groups[ngroups - 1].count++;
+		groups[ngroups - 1].promising += operation->status[candidates[i].id].promising;
+	}
+
+	if (!operation->bottomup)
+		return ngroups;
+	qsort(groups, ngroups, sizeof(ZDeleteGroup), compare_groups);
+	return Min(ngroups, BOTTOM_UP_PAGES);
+}
+
+/* Mark the entries that can go, and return the horizon for standbys. */
+TransactionId
+zheap_index_delete_tuples(Relation rel, TM_IndexDeleteOp *operation)
+{
+	GlobalVisState *vistest = GlobalVisTestFor(rel);
+	FullTransactionId newest = InvalidFullTransactionId;
+	ZDeleteGroup *groups = palloc_array(ZDeleteGroup, operation->ndeltids);
+	int			ngroups = group_candidates(operation, groups);
+
+	for (int g = 0; g < ngroups; g++)
+	{
+		TM_IndexDelete *candidates = &operation->deltids[groups[g].first];
+		bool		any = false;
+		ZPage		zp;
+		ZItem		item;
+
+		zpage_open(&zp, rel, ItemPointerGetBlockNumber(&candidates->tid), NULL);
+		zpage_lock(&zp, BUFFER_LOCK_SHARE);
+		for (int i = 0; i < groups[g].count; i++)
+		{
+			OffsetNumber offset = ItemPointerGetOffsetNumber(&candidates[i].tid);
+			TM_IndexStatus *status = &operation->status[candidates[i].id];
+
+			/* Whoever found it dead may have had a newer horizon than ours. */
+			if (zheap_row_is_dead(&zp, offset, vistest, &newest))
+				any = status->knowndeletable = true;
+			else if (status->knowndeletable && zpage_item(&zp, offset, &item))
+				newest = FullTransactionIdNewer(newest, zpage_visible_after(&zp, item.writer));
+		}
+		zpage_close(&zp);
+
+		if (operation->bottomup && !any)
+			break;
+	}
+	pfree(groups);
+
+	return XidFromFullTransactionId(newest);
+}

@@ -1,0 +1,269 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_indexbuild.c
+ *	  Feeding a table's rows to a new index.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/zheap_indexbuild.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/amapi.h"
+#include "access/genam.h"
+#include "access/sysattr.h"
+#include "access/zheap_read.h"
+#include "catalog/index.h"
+#include "commands/progress.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "optimizer/optimizer.h"
+#include "pgstat.h"
+#include "storage/procarray.h"
+#include "utils/snapmgr.h"
+#include "utils/tuplesort.h"
+
+typedef struct ZBuild
+{
+	Relation	rel;
+	Relation	index;
+	IndexInfo  *info;
+	EState	   *estate;
+	ExprState  *predicate;
+	TupleTableSlot *slot;
+	Datum		values[INDEX_MAX_KEYS];
+	bool		isnull[INDEX_MAX_KEYS];
+
+	IndexBuildCallback callback;
+	void	   *callback_state;
+	Bitmapset  *columns;		/* that the index depends on */
+	double		live_rows;
+} ZBuild;
+
+static void
+begin_build(ZBuild *build, Relation rel, Relation index, IndexInfo *info)
+{
+	*build = (ZBuild) {rel, index, info, CreateExecutorState()};
+	build->slot = table_slot_create(rel, NULL);
+	build->predicate = ExecPrepareQual(info->ii_Predicate, build->estate);
+	GetPerTupleExprContext(build->estate)->ecxt_scantuple = build->slot;
+
+	for (int i = 0; i < info->ii_NumIndexAttrs; i++)
+	{
+		if (info->ii_IndexAttrNumbers[i] != 0)
+			build->columns = bms_add_member(build->columns, info->ii_IndexAttrNumbers[i] -
+											FirstLowInvalidHeapAttributeNumber);
+	}
+	pull_varattnos((Node *) info->ii_Expressions, 1, &build->columns);
+	pull_varattnos((Node *) info->ii_Predicate, 1, &build->columns);
+}
+
+static void
+end_build(ZBuild *build)
+{
+	ExecDropSingleTupleTableSlot(build->slot);
+	FreeExecutorState(build->estate);
+	bms_free(build->columns);
+
+	/* They were in the executor state's memory. */
+	build->info->ii_ExpressionsState = NIL;
+	build->info->ii_PredicateState = NULL;
+}
+
+/* Compute the entry for the row in the slot, if the index wants one. */
+static bool
+form_entry(ZBuild *build)
+{
+	ResetPerTupleExprContext(build->estate);
+	if (!ExecQual(build->predicate, GetPerTupleExprContext(build->estate)))
+		return false;
+	FormIndexDatum(build->info, build->slot, build->estate, build->values, build->isnull);
+	return true;
+}
+
+static void
+index_version(ZBuild *build, BlockNumber block, OffsetNumber offset,
+			  const ZVersion *version, bool alive)
+{
+	zslot_store(build->slot, build->rel, block, offset, version, false);
+	if (form_entry(build))
+		build->callback(build->index, &build->slot->tts_tid, build->values, build->isnull,
+						alive, build->callback_state);
+}
+
+static bool
+entries_may_differ(const ZBuild *build, const ZVersion *a, const ZVersion *b)
+{
+	TupleDesc	desc = RelationGetDescr(build->rel);
+	ZValues		values[2];
+	bool		differ;
+
+	zrow_get_values(a->row, a->length, desc, &values[0]);
+	zrow_get_values(b->row, b->length, desc, &values[1]);
+	differ = zrow_columns_differ(desc, build->columns, &values[0], &values[1]);
+	zrow_free_values(&values[0]);
+	zrow_free_values(&values[1]);
+	return differ;
+}
+
+/*
+ * A TID gets one entry, for its last contents.  If an older version that is
+ * still needed would get another, snapshots that old must not use the index.
+ * A summarizing index simply takes them all.
+ */
+static void
+index_history(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHistory *history)
+{
+	const ZVersion *last = zheap_last_contents(history);
+	bool		alive = history->newest.state == ZROW_LIVE;
+
+	if (last == NULL)
+		return;
+	build->live_rows += alive;
+	index_version(build, block, offset, last, alive);
+
+	foreach_ptr(ZStep, step, history->steps)
+	{
+		if (step->change.undo.header.type != ZUNDO_UPDATE ||
+			!entries_may_differ(build, last, &step->before))
+			continue;
+		if (build->index->rd_indam->amsummarizing)
+			index_version(build, block, offset, &step->before, false);
+		else
+			build->info->ii_BrokenHotChain = true;
+	}
+}
+
+static void
+index_all_needed(ZBuild *build, ZPage *zp, TransactionId oldest_xmin, MemoryContext context)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(context);
+	ZHistory   *histories;
+	OffsetNumber max_offset;
+
+	zpage_lock(zp, BUFFER_LOCK_SHARE);
+	max_offset = zp->max_offset;
+	histories = palloc_array(ZHistory, max_offset);
+	zheap_read_histories(zp, FirstOffsetNumber, max_offset, oldest_xmin, histories);
+	zpage_unlock(zp);
+	MemoryContextSwitchTo(caller_context);
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
+		index_history(build, zp->target.block, offset, &histories[offset - 1]);
+	ExecClearTuple(build->slot);
+	MemoryContextReset(context);
+}
+
+static void
+index_visible(ZBuild *build, ZScanDesc scan)
+{
+	ZView	   *view = scan->view;
+
+	zview_load(view, &scan->page, scan->base.rs_snapshot);
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= view->max_offset; offset++)
+	{
+		if (view->rows[offset - 1].state != ZROW_LIVE)
+			continue;
+		build->live_rows += 1;
+		index_version(build, view->block, offset, &view->rows[offset - 1], true);
+	}
+}
+
+/*
+ * A concurrent build indexes what its snapshot sees.  Any other build indexes
+ * every row that someone may need.  Only BRIN does that alongside writers, and
+ * it gets their versions both before and after.
+ */
+double
+zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool allow_sync,
+							 bool anyvisible, bool progress, BlockNumber start,
+							 BlockNumber count, IndexBuildCallback callback,
+							 void *callback_state, TableScanDesc base)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "zheap index build",
+												  ALLOCSET_DEFAULT_SIZES);
+	TransactionId oldest_xmin = GetOldestNonRemovableTransactionId(rel);
+	Snapshot	snapshot = NULL;
+	int64		blocks_done = 0;
+	ZScanDesc	scan;
+	ZBuild		build;
+
+	begin_build(&build, rel, index, info);
+	build.callback = callback;
+	build.callback_state = callback_state;
+
+	if (base == NULL)
+	{
+		if (info->ii_Concurrent)
+			snapshot = RegisterSnapshot(GetTransactionSnapshot());
+		base = table_beginscan_strat(rel, snapshot != NULL ? snapshot : SnapshotAny,
+									 0, NULL, true, allow_sync);
+	}
+	scan = (ZScanDesc) base;
+	if (!allow_sync)
+		zheap_limit_scan(scan, start, count);
+	if (progress)
+		pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_TOTAL, scan->nblocks);
+
+	while (zheap_next_page(scan, ForwardScanDirection))
+	{
+		ParallelBlockTableScanDesc shared = (ParallelBlockTableScanDesc) base->rs_parallel;
+
+		if (scan->view != NULL)
+			index_visible(&build, scan);
+		else
+			index_all_needed(&build, &scan->page, oldest_xmin, context);
+
+		blocks_done = shared == NULL ? blocks_done + 1 :
+			(int64) Min(pg_atomic_read_u64(&shared->phs_nallocated), scan->nblocks);
+		if (progress)
+			pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_DONE, blocks_done);
+	}
+	if (progress)
+		pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_DONE, scan->nblocks);
+
+	end_build(&build);
+	table_endscan(base);
+	UnregisterSnapshot(snapshot);
+	MemoryContextDelete(context);
+
+	return build.live_rows;
+}
+
+/* Merge the rows that the snapshot sees with the index's sorted TIDs. */
+void
+zheap_index_validate_scan(Relation rel, Relation index, IndexInfo *info, Snapshot snapshot,
+						  ValidateIndexState *state)
+{
+	TableScanDesc scan = table_beginscan_strat(rel, snapshot, 0, NULL, true, false);
+	int64		indexed = -1;
+	ZBuild		build;
+
+	begin_build(&build, rel, index, info);
+	pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_TOTAL, ((ZScanDesc) scan)->nblocks);
+
+	while (table_scan_getnextslot(scan, ForwardScanDirection, build.slot))
+	{
+		ItemPointerData tid = build.slot->tts_tid;
+		Datum		value;
+		bool		isnull;
+
+		state->htups += 1;
+		pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_DONE, ItemPointerGetBlockNumber(&tid));
+
+		while (indexed < itemptr_encode(&tid))
+			indexed = tuplesort_getdatum(state->tuplesort, true, false, &value, &isnull, NULL) ?
+				DatumGetInt64(value) : PG_INT64_MAX;
+
+		if (indexed != itemptr_encode(&tid) && form_entry(&build))
+		{
+			index_insert(index, build.values, build.isnull, &tid, rel,
+						 info->ii_Unique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, info);
+			state->tups_inserted += 1;
+		}
+	}
+
+	end_build(&build);
+	table_endscan(scan);
+}

@@ -1,0 +1,335 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_rewrite.c
+ *	  Copying a table for VACUUM FULL and CLUSTER.
+ *
+ * A row that everyone sees is written frozen.  For any other, we write its
+ * oldest version that is still needed, and repeat the later changes.  Their
+ * undo is ours, and so lasts until every snapshot sees the rewrite, but each
+ * record names the transaction that first made the change.  A snapshot that
+ * does not see us judges by those.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/zheap_rewrite.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "access/zheap_write.h"
+#include "commands/progress.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/tuplesort.h"
+
+#define BATCH_ROWS		256
+#define REWRITE_OPTIONS (TABLE_INSERT_SKIP_FSM | TABLE_INSERT_NO_LOGICAL)
+
+typedef struct ZRewrite
+{
+	Relation	old_rel;
+	Relation	new_rel;
+	TransactionId oldest_xmin;
+	BufferAccessStrategy strategy;
+	Tuplesortstate *sort;
+	MemoryContext row_context;	/* for one page or row of the old table */
+
+	/* frozen rows that wait to be written */
+	MemoryContext batch_context;
+	ZNewRow		batch[BATCH_ROWS];
+	int			nbatch;
+
+	int64		written;
+	double		kept;
+	double		removed;
+	double		recently_dead;
+} ZRewrite;
+
+/* Make a row for the new table, without dropped columns. */
+static ZNewRow
+reform(const ZRewrite *rewrite, const ZValues *values)
+{
+	TupleDesc	desc = RelationGetDescr(rewrite->new_rel);
+	ZNewRow		row = {0};
+
+	for (int i = 0; i < desc->natts; i++)
+		values->isnull[i] |= TupleDescCompactAttr(desc, i)->attisdropped;
+	row.row = zrow_form(desc, values->values, values->isnull, &row.length);
+	if (zheap_needs_toast(rewrite->new_rel, &row))
+		zheap_toast_row(rewrite->new_rel, &row, NULL, REWRITE_OPTIONS);
+	return row;
+}
+
+static ZNewRow
+reform_version(const ZRewrite *rewrite, const ZVersion *version)
+{
+	ZValues		values;
+
+	zrow_get_values(version->row, version->length, RelationGetDescr(rewrite->old_rel), &values);
+	return reform(rewrite, &values);
+}
+
+static void
+flush_batch(ZRewrite *rewrite)
+{
+	ZPlacement	placement = {REWRITE_OPTIONS | TABLE_INSERT_FROZEN, rewrite->strategy};
+
+	if (rewrite->nbatch > 0)
+		zheap_place_rows(rewrite->new_rel, &(ZAuthor) {0}, &placement,
+						 rewrite->batch, rewrite->nbatch);
+	rewrite->nbatch = 0;
+	MemoryContextReset(rewrite->batch_context);
+}
+
+static void
+write_frozen(ZRewrite *rewrite, ZNewRow row)
+{
+	row.row = memcpy(MemoryContextAlloc(rewrite->batch_context, row.length), row.row, row.length);
+	rewrite->batch[rewrite->nbatch++] = row;
+	if (rewrite->nbatch == BATCH_ROWS)
+		flush_batch(rewrite);
+}
+
+/* A moved row's new place is lost, so FOR KEY SHARE cannot follow it. */
+static ZAuthor
+author_of(const ZStep *step)
+{
+	const ZUndo *undo = &step->change.undo;
+	uint8		flags = ZUNDO_REWRITTEN | (undo->header.flags & (ZUNDO_EXCLUSIVE | ZUNDO_OTHER_PARTITION));
+
+	if (undo->header.type == ZUNDO_MOVE)
+		flags |= ZUNDO_EXCLUSIVE;
+	return (ZAuthor) {undo->header.cid, flags,.xid = undo->author,.subxid = undo->header.subxid};
+}
+
+static void
+repeat_change(ZRewrite *rewrite, ItemPointer tid, const ZStep *step, ZNewRow *after)
+{
+	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
+	ZAuthor		author = author_of(step);
+	ZNewRow		nowhere = {0};
+	ZPage		zp;
+	int			slot;
+
+	zpage_open(&zp, rewrite->new_rel, ItemPointerGetBlockNumber(tid), NULL);
+	zpage_lock_for_change(&zp);
+	slot = zheap_reserve_own_slot(&zp);
+	Assert(slot != ZHEAP_NO_SLOT);
+
+	if (step->change.undo.header.type == ZUNDO_UPDATE)
+		zheap_overwrite_row(&zp, slot, &author, offset, after);
+	else
+		zheap_remove_row(&zp, slot, &author, offset,
+						 step->change.undo.header.type == ZUNDO_MOVE ? &nowhere : NULL);
+	zpage_close(&zp);
+}
+
+static void
+write_history(ZRewrite *rewrite, const ZHistory *history)
+{
+	int			nsteps = list_length(history->steps);
+	ZNewRow    *rows = palloc0_array(ZNewRow, nsteps + 1);
+	ZPlacement	placement = {REWRITE_OPTIONS, rewrite->strategy};
+	ZAuthor		author = {0};
+	int			base = nsteps;
+
+	/* Step i leads from rows[i + 1] to rows[i].  The page must fit each. */
+	for (int i = 0; i <= nsteps; i++)
+	{
+		const ZVersion *version = i == 0 ? &history->newest :
+			&((ZStep *) list_nth(history->steps, i - 1))->before;
+
+		if (version->state == ZROW_LIVE)
+			rows[i] = reform_version(rewrite, version);
+		placement.room = Max(placement.room, rows[i].length);
+	}
+
+	if (rows[base].row == NULL)
+		author = author_of(list_nth(history->steps, --base));
+	else
+		placement.options |= TABLE_INSERT_FROZEN;
+
+	flush_batch(rewrite);
+	zheap_place_rows(rewrite->new_rel, &author, &placement, &rows[base], 1);
+	for (int i = base - 1; i >= 0; i--)
+		repeat_change(rewrite, &rows[base].tid, list_nth(history->steps, i), &rows[i]);
+}
+
+static void
+write_row(ZRewrite *rewrite, const ZHistory *history)
+{
+	if (history->steps == NIL)
+		write_frozen(rewrite, reform_version(rewrite, &history->newest));
+	else
+		write_history(rewrite, history);
+	pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_WRITTEN, ++rewrite->written);
+}
+
+/* A row with history is sorted with an invalid xmin, and read again later. */
+static void
+sort_row(ZRewrite *rewrite, const ZHistory *history, BlockNumber block, OffsetNumber offset)
+{
+	TupleDesc	desc = RelationGetDescr(rewrite->old_rel);
+	const ZVersion *last = zheap_last_contents(history);
+	ZValues		values;
+	HeapTuple	tuple;
+
+	zrow_get_values(last->row, last->length, desc, &values);
+	tuple = heap_form_tuple(desc, values.values, values.isnull);
+	ItemPointerSet(&tuple->t_self, block, offset);
+	HeapTupleHeaderSetXmin(tuple->t_data,
+						   history->steps == NIL ? FrozenTransactionId : InvalidTransactionId);
+	tuplesort_putheaptuple(rewrite->sort, tuple);
+}
+
+/*
+ * Sort or write some rows of a page that is pinned; "last" may be beyond its
+ * end.  Rows that come out of the sort have been counted before.
+ */
+static void
+copy_rows(ZRewrite *rewrite, ZPage *zp, OffsetNumber first, OffsetNumber last, bool sorted)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(rewrite->row_context);
+	ZHistory   *histories;
+
+	zpage_lock(zp, BUFFER_LOCK_SHARE);
+	last = Max(Min(last, zp->max_offset), first);
+	histories = palloc_array(ZHistory, last - first + 1);
+	zheap_read_histories(zp, first, last, rewrite->oldest_xmin, histories);
+	zpage_unlock(zp);
+
+	for (OffsetNumber offset = first; offset <= last; offset++)
+	{
+		const ZHistory *history = &histories[offset - first];
+		bool		needed = zheap_last_contents(history) != NULL;
+
+		if (!sorted)
+		{
+			rewrite->kept += needed;
+			*(needed ? &rewrite->recently_dead : &rewrite->removed) += history->newest.state == ZROW_GONE;
+			pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_SCANNED, (int64) rewrite->kept);
+		}
+		if (needed && rewrite->sort != NULL && !sorted)
+			sort_row(rewrite, history, zp->target.block, offset);
+		else if (needed)
+			write_row(rewrite, history);
+	}
+
+	MemoryContextSwitchTo(caller_context);
+	MemoryContextReset(rewrite->row_context);
+}
+
+static void
+copy_one(ZRewrite *rewrite, ItemPointer tid, bool sorted)
+{
+	ZPage		zp;
+
+	zpage_open(&zp, rewrite->old_rel, ItemPointerGetBlockNumber(tid), NULL);
+	copy_rows(rewrite, &zp, ItemPointerGetOffsetNumber(tid), ItemPointerGetOffsetNumber(tid), sorted);
+	zpage_close(&zp);
+}
+
+static void
+copy_by_index(ZRewrite *rewrite, Relation index)
+{
+	IndexScanDesc scan = index_beginscan(rewrite->old_rel, index, SnapshotAny, NULL, 0, 0);
+	ItemPointer tid;
+
+	pgstat_progress_update_param(PROGRESS_CLUSTER_PHASE, PROGRESS_CLUSTER_PHASE_INDEX_SCAN_HEAP);
+	pgstat_progress_update_param(PROGRESS_CLUSTER_INDEX_RELID, RelationGetRelid(index));
+	index_rescan(scan, NULL, 0, NULL, 0);
+	while ((tid = index_getnext_tid(scan, ForwardScanDirection)) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		copy_one(rewrite, tid, false);
+	}
+	index_endscan(scan);
+}
+
+static void
+copy_by_page(ZRewrite *rewrite)
+{
+	ZScanDesc	scan = (ZScanDesc) table_beginscan(rewrite->old_rel, SnapshotAny, 0, NULL);
+	int64		blocks = 0;
+
+	pgstat_progress_update_param(PROGRESS_CLUSTER_PHASE, PROGRESS_CLUSTER_PHASE_SEQ_SCAN_HEAP);
+	pgstat_progress_update_param(PROGRESS_CLUSTER_TOTAL_HEAP_BLKS, scan->nblocks);
+	while (zheap_next_page(scan, ForwardScanDirection))
+	{
+		copy_rows(rewrite, &scan->page, FirstOffsetNumber, ZHEAP_MAX_ROWS, false);
+		pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_BLKS_SCANNED, ++blocks);
+	}
+	table_endscan(&scan->base);
+}
+
+static void
+write_sorted(ZRewrite *rewrite)
+{
+	TupleDesc	desc = RelationGetDescr(rewrite->old_rel);
+	ZValues		values = {palloc_array(Datum, desc->natts), palloc_array(bool, desc->natts)};
+	HeapTuple	tuple;
+
+	pgstat_progress_update_param(PROGRESS_CLUSTER_PHASE, PROGRESS_CLUSTER_PHASE_SORT_TUPLES);
+	tuplesort_performsort(rewrite->sort);
+
+	pgstat_progress_update_param(PROGRESS_CLUSTER_PHASE, PROGRESS_CLUSTER_PHASE_WRITE_NEW_HEAP);
+	while ((tuple = tuplesort_getheaptuple(rewrite->sort, true)) != NULL)
+	{
+		MemoryContext caller_context;
+
+		CHECK_FOR_INTERRUPTS();
+		if (!TransactionIdIsValid(HeapTupleHeaderGetRawXmin(tuple->t_data)))
+		{
+			copy_one(rewrite, &tuple->t_self, true);
+			continue;
+		}
+
+		caller_context = MemoryContextSwitchTo(rewrite->row_context);
+		heap_deform_tuple(tuple, desc, values.values, values.isnull);
+		write_frozen(rewrite, reform(rewrite, &values));
+		pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_WRITTEN, ++rewrite->written);
+		MemoryContextSwitchTo(caller_context);
+		MemoryContextReset(rewrite->row_context);
+	}
+	tuplesort_end(rewrite->sort);
+}
+
+/* The cutoffs stay as they are: they will be those of the TOAST table. */
+void
+zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index, bool use_sort,
+					   TransactionId oldest_xmin, TransactionId *xid_cutoff,
+					   MultiXactId *multi_cutoff, double *num_tuples, double *tups_vacuumed,
+					   double *tups_recently_dead)
+{
+	ZRewrite	rewrite = {old_rel, new_rel, oldest_xmin, GetAccessStrategy(BAS_BULKWRITE)};
+
+	(void) GetCurrentTransactionId();
+	rewrite.row_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite rows",
+												ALLOCSET_DEFAULT_SIZES);
+	rewrite.batch_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite batch",
+												  ALLOCSET_DEFAULT_SIZES);
+	if (use_sort)
+		rewrite.sort = tuplesort_begin_cluster(RelationGetDescr(old_rel), index,
+											   maintenance_work_mem, NULL, TUPLESORT_NONE);
+
+	if (index != NULL && !use_sort)
+		copy_by_index(&rewrite, index);
+	else
+		copy_by_page(&rewrite);
+	if (use_sort)
+		write_sorted(&rewrite);
+	flush_batch(&rewrite);
+
+	MemoryContextDelete(rewrite.row_context);
+	MemoryContextDelete(rewrite.batch_context);
+	FreeAccessStrategy(rewrite.strategy);
+
+	*num_tuples = rewrite.kept;
+	*tups_vacuumed = rewrite.removed;
+	*tups_recently_dead = rewrite.recently_dead;
+}

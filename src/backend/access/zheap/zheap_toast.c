@@ -1,0 +1,135 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_toast.c
+ *	  Compressing the values of large rows, and moving them out of line.
+ *
+ * TOAST tables are heap tables.  Sizes are measured as heap would store the
+ * row, so that both engines compress and move the same values.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/zheap_toast.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/heaptoast.h"
+#include "access/toast_helper.h"
+#include "access/zheap_write.h"
+
+/* One way of making a row smaller, applied to the largest value first. */
+typedef struct ZToastPass
+{
+	bool		compress;		/* or move out of line */
+	bool		main_storage;	/* is it for columns with STORAGE MAIN? */
+} ZToastPass;
+
+static const ZToastPass passes[] = {
+	{true, false}, {false, false}, {true, true}, {false, true},
+};
+
+/* A cheap test that errs on the side of saying yes. */
+bool
+zheap_needs_toast(Relation rel, const ZNewRow *row)
+{
+	return (zrow_info(row->row) & ZROW_HAS_EXTERNAL) ||
+		row->length + MAXALIGN(SizeofHeapTupleHeader) +
+		(Size) RelationGetDescr(rel)->natts * MAXIMUM_ALIGNOF > TOAST_TUPLE_THRESHOLD;
+}
+
+static Size
+heap_header_size(TupleDesc desc, const ZValues *row)
+{
+	bool		nulls = desc->natts > 0 && memchr(row->isnull, true, desc->natts) != NULL;
+
+	return MAXALIGN(SizeofHeapTupleHeader + (nulls ? BITMAPLEN(desc->natts) : 0));
+}
+
+static void
+run_pass(ToastTupleContext *context, const ZToastPass *pass, Size header, int options)
+{
+	Relation	rel = context->ttc_rel;
+	TupleDesc	desc = RelationGetDescr(rel);
+	bool		can_move = OidIsValid(rel->rd_rel->reltoastrelid);
+	Size		target = pass->main_storage && !pass->compress ?
+		TOAST_TUPLE_TARGET_MAIN : RelationGetToastTupleTarget(rel, TOAST_TUPLE_TARGET);
+	Size		limit = Min(target, ZHEAP_MAX_ROW_SIZE) - header;
+
+	while ((pass->compress || can_move) &&
+		   heap_compute_data_size(desc, context->ttc_values, context->ttc_isnull) > limit)
+	{
+		int			column = toast_tuple_find_biggest_attribute(context, pass->compress,
+																pass->main_storage);
+
+		if (column < 0)
+			return;
+
+		if (pass->compress && TupleDescAttr(desc, column)->attstorage == TYPSTORAGE_EXTERNAL)
+			context->ttc_attr[column].tai_colflags |= TOASTCOL_INCOMPRESSIBLE;
+		else if (pass->compress)
+			toast_tuple_try_compression(context, column);
+
+		/* Moving a value that is too large by itself may spare the others. */
+		if (!pass->compress ||
+			(can_move && !pass->main_storage && context->ttc_attr[column].tai_size > limit))
+			toast_tuple_externalize(context, column, options);
+	}
+}
+
+/*
+ * Replace the row with a palloc'd one that fits a page, and delete those
+ * out-of-line values of the old version, if any, that it does not keep.  No
+ * page may be locked.
+ */
+void
+zheap_toast_row(Relation rel, ZNewRow *row, const ZVersion *old, int options)
+{
+	TupleDesc	desc = RelationGetDescr(rel);
+	ToastTupleContext context = {.ttc_rel = rel};
+	ZValues		values;
+	ZValues		old_values = {0};
+	Size		header;
+	bool		shrink;
+
+	zrow_get_values(row->row, row->length, desc, &values);
+	if (old != NULL)
+		zrow_get_values(old->row, old->length, desc, &old_values);
+	header = heap_header_size(desc, &values);
+	shrink = (zrow_info(row->row) & ZROW_HAS_EXTERNAL) ||
+		(old != NULL && (zrow_info(old->row) & ZROW_HAS_EXTERNAL)) ||
+		header + heap_compute_data_size(desc, values.values, values.isnull) > TOAST_TUPLE_THRESHOLD;
+
+	context.ttc_values = values.values;
+	context.ttc_isnull = values.isnull;
+	context.ttc_oldvalues = old_values.values;
+	context.ttc_oldisnull = old_values.isnull;
+	context.ttc_attr = palloc_array(ToastAttrInfo, desc->natts);
+	toast_tuple_init(&context);
+	for (Size i = 0; shrink && i < lengthof(passes); i++)
+		run_pass(&context, &passes[i], header, options);
+
+	row->row = zrow_form(desc, values.values, values.isnull, &row->length);
+	if (row->length > ZHEAP_MAX_ROW_SIZE)
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("row is too big: size %zu, maximum size %zu",
+					   row->length, ZHEAP_MAX_ROW_SIZE));
+
+	toast_tuple_cleanup(&context);
+	pfree(context.ttc_attr);
+	zrow_free_values(&values);
+	zrow_free_values(&old_values);
+}
+
+/* Delete the out-of-line values of a row that has been deleted. */
+void
+zheap_toast_delete(Relation rel, const ZVersion *row, bool speculative)
+{
+	ZValues		values;
+
+	if (!(zrow_info(row->row) & ZROW_HAS_EXTERNAL))
+		return;
+	zrow_get_values(row->row, row->length, RelationGetDescr(rel), &values);
+	toast_delete_external(rel, values.values, values.isnull, speculative);
+	zrow_free_values(&values);
+}

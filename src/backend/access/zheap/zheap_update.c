@@ -1,0 +1,291 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_update.c
+ *	  UPDATE and DELETE.
+ *
+ * An update that cannot be done under one page lock, because it toasts or
+ * moves the row to another page, holds a row lock in between.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/zheap_update.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/zheap_write.h"
+#include "pgstat.h"
+#include "storage/predicate.h"
+#include "utils/injection_point.h"
+#include "utils/rel.h"
+
+typedef struct ZUpdate
+{
+	ZClaim		claim;			/* must be first */
+	ZNewRow		row;
+	bool		placed;			/* has a move inserted it? */
+
+	Bitmapset  *key_columns;
+	Bitmapset  *indexed_columns;
+	Bitmapset  *summarized_columns;
+	bool		must_move;
+	bool		summary_changed;
+
+	bool		held;			/* do we hold the row by a row lock? */
+	bool		held_before;	/* did we have one before this update? */
+} ZUpdate;
+
+static void
+begin_change(ZClaim *claim, bool wait, const char *parallel_message)
+{
+	if (IsInParallelMode())
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+				errmsg_internal("%s", parallel_message));
+	(void) GetCurrentTransactionId();
+	claim->policy = wait ? LockWaitBlock : LockWaitSkip;
+	claim->contents = true;
+}
+
+/* Claim the row, and test its newest version against the crosscheck snapshot. */
+static TM_Result
+claim_for_change(ZClaim *claim, Snapshot crosscheck, const char *invisible_message)
+{
+	TM_Result	result = zheap_claim(claim);
+	ZVersion	seen;
+
+	if (result == TM_Invisible)
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg_internal("%s", invisible_message));
+	if (result == TM_WouldBlock)
+		return TM_BeingModified;
+	if (result != TM_Ok || crosscheck == InvalidSnapshot)
+		return result;
+
+	zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid),
+					   ZSightSnapshot(crosscheck), false, NULL, NULL, &seen);
+	return seen.version == claim->page.opaque->change ? TM_Ok : TM_Updated;
+}
+
+/* Returns ZHEAP_NO_SLOT, with the page unlocked, if we must claim again. */
+static int
+get_own_slot(ZClaim *claim)
+{
+	int			slot = zheap_reserve_own_slot(&claim->page);
+
+	if (slot == ZHEAP_NO_SLOT)
+		zheap_add_tpd(&claim->page);
+	return slot;
+}
+
+TM_Result
+zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version, CommandId cid,
+					 Snapshot snapshot, Snapshot crosscheck, bool wait, TM_FailureData *tmfd,
+					 bool changing_partition)
+{
+	ZClaim		claim = {
+		.rel = rel,.tid = *tid,.version = *version,.snapshot = snapshot,.cid = cid,
+		.mode = LockTupleExclusive,.operation = XLTW_Delete,
+	};
+	ZAuthor		author = {cid, ZUNDO_EXCLUSIVE, zheap_logical_flag(rel, 0)};
+	TM_Result	result;
+	int			slot = ZHEAP_NO_SLOT;
+
+	begin_change(&claim, wait, _("cannot delete tuples during a parallel operation"));
+	do
+	{
+		result = claim_for_change(&claim, crosscheck, _("attempted to delete invisible tuple"));
+	} while (result == TM_Ok && (slot = get_own_slot(&claim)) == ZHEAP_NO_SLOT);
+
+	if (result == TM_Ok)
+	{
+		if (changing_partition)
+			author.undo_flags |= ZUNDO_OTHER_PARTITION;
+		CheckForSerializableConflictIn(rel, tid, claim.page.target.block);
+		zheap_remove_row(&claim.page, slot, &author, ItemPointerGetOffsetNumber(tid), NULL);
+		zpage_unlock(&claim.page);
+
+		zheap_toast_delete(rel, &claim.row, false);
+		pgstat_count_heap_delete(rel);
+		*version = claim.version;
+	}
+	else
+		zheap_describe_failure(&claim, result, tmfd);
+
+	zheap_end_claim(&claim);
+	return result;
+}
+
+/* Compare the new row with the version that it replaces. */
+static void
+compare_rows(ZClaim *claim)
+{
+	ZUpdate    *update = (ZUpdate *) claim;
+	TupleDesc	desc = RelationGetDescr(claim->rel);
+	ZValues		old;
+	ZValues		new;
+
+	if (bms_is_empty(update->indexed_columns) && bms_is_empty(update->summarized_columns))
+		return;
+
+	zrow_get_values(claim->row.row, claim->row.length, desc, &old);
+	zrow_get_values(update->row.row, update->row.length, desc, &new);
+	update->must_move = zrow_columns_differ(desc, update->indexed_columns, &old, &new);
+	update->summary_changed = zrow_columns_differ(desc, update->summarized_columns, &old, &new);
+	if (update->must_move && zrow_columns_differ(desc, update->key_columns, &old, &new))
+		claim->mode = LockTupleExclusive;
+	zrow_free_values(&old);
+	zrow_free_values(&new);
+}
+
+/* Unlock the page, keeping the row.  Returns false if it could not be kept. */
+static bool
+hold_row(ZUpdate *update)
+{
+	ZClaim	   *claim = &update->claim;
+
+	if (!update->held)
+		update->held_before = zlockers_own_mode(&claim->lockers) >= 0;
+	if (!zheap_lock_claimed(claim))
+		return false;
+	zpage_unlock(&claim->page);
+	INJECTION_POINT("zheap-update-row-held", NULL);
+	return update->held = true;
+}
+
+/* Take the lock that only served this update out of the claim's set. */
+static bool
+forget_hold(ZUpdate *update)
+{
+	ZLockers   *lockers = &update->claim.lockers;
+	int			kept = 0;
+
+	if (!update->held || update->held_before)
+		return false;
+	for (int i = 0; i < lockers->count; i++)
+	{
+		if (!TransactionIdIsCurrentTransactionId(lockers->members[i].xid))
+			lockers->members[kept++] = lockers->members[i];
+	}
+	lockers->count = kept;
+	return true;
+}
+
+/*
+ * Store the new version of a row that has been claimed.  Returns false, with
+ * the page unlocked, if the caller must claim it again and come back.
+ */
+static bool
+store_update(ZUpdate *update)
+{
+	ZClaim	   *claim = &update->claim;
+	ZPage	   *zp = &claim->page;
+	OffsetNumber offset = ItemPointerGetOffsetNumber(&claim->tid);
+	ZAuthor		author = {claim->cid};
+	int			slot = get_own_slot(claim);
+
+	if (slot == ZHEAP_NO_SLOT)
+		return false;
+
+	if (!update->placed && (update->must_move || !zheap_can_grow(zp, offset, update->row.length)))
+	{
+		OffsetNumber here = zheap_room_on_page(zp, update->row.length, 0);
+
+		if (!OffsetNumberIsValid(here))
+		{
+			if (hold_row(update))
+			{
+				zheap_place_rows(claim->rel, &author, &(ZPlacement) {0}, &update->row, 1);
+				update->placed = true;
+			}
+			return false;
+		}
+		zheap_put_rows(zp, slot, &author, here, &update->row, 1);
+		update->placed = true;
+	}
+
+	/* FOR UPDATE goes on excluding FOR KEY SHARE through a later update. */
+	if (claim->mode == LockTupleExclusive || zlockers_own_mode(&claim->lockers) == LockTupleExclusive)
+		author.undo_flags = ZUNDO_EXCLUSIVE;
+	author.wal_flags = zheap_logical_flag(claim->rel, 0);
+	if (forget_hold(update) && claim->lockers.count == 0)
+		author.wal_flags |= XLZ_UNLOCK;
+
+	CheckForSerializableConflictIn(claim->rel, &claim->tid, zp->target.block);
+	if (update->placed)
+		zheap_remove_row(zp, slot, &author, offset, &update->row);
+	else
+		zheap_overwrite_row(zp, slot, &author, offset, &update->row);
+	zpage_unlock(zp);
+
+	if (update->placed && claim->lockers.count > 0)
+		zheap_carry_lockers(claim->rel, &update->row.tid, &claim->lockers);
+	return true;
+}
+
+TM_Result
+zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTableSlot *slot,
+					 CommandId cid, Snapshot snapshot, Snapshot crosscheck, bool wait,
+					 TM_FailureData *tmfd, LockTupleMode *lockmode,
+					 TU_UpdateIndexes *update_indexes)
+{
+	ZUpdate		update = {
+		.claim = {
+			.rel = rel,.tid = *tid,.version = *version,.snapshot = snapshot,.cid = cid,
+			.mode = LockTupleNoKeyExclusive,.operation = XLTW_Update,.choose_mode = compare_rows,
+		},
+		.key_columns = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_KEY),
+		.indexed_columns = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_HOT_BLOCKING),
+		.summarized_columns = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_SUMMARIZED),
+	};
+	ZClaim	   *claim = &update.claim;
+	bool		allocated;
+	char	   *original = update.row.row = zslot_get_row(slot, &update.row.length, &allocated);
+	TM_Result	result;
+
+	begin_change(claim, wait, _("cannot update tuples during a parallel operation"));
+	for (;;)
+	{
+		result = claim_for_change(claim, crosscheck, _("attempted to update invisible tuple"));
+		if (result != TM_Ok)
+			break;
+
+		if (update.row.row == original &&
+			(zheap_needs_toast(rel, &update.row) || (zrow_info(claim->row.row) & ZROW_HAS_EXTERNAL)))
+		{
+			if (hold_row(&update))
+				zheap_toast_row(rel, &update.row, &claim->row, 0);
+		}
+		else if (store_update(&update))
+			break;
+	}
+	if (result != TM_Ok && update.held)
+		elog(ERROR, "zheap row (%u,%u) changed while it was locked",
+			 ItemPointerGetBlockNumber(tid), ItemPointerGetOffsetNumber(tid));
+
+	*lockmode = claim->mode;
+	*update_indexes = TU_None;
+	if (result == TM_Ok)
+	{
+		*version = claim->version;
+		*update_indexes = update.placed ? TU_All : update.summary_changed ? TU_Summarizing : TU_None;
+		zslot_set_location(slot, rel, &update.row);
+		pgstat_count_heap_update(rel, !update.placed,
+								 ItemPointerGetBlockNumber(&update.row.tid) != claim->page.target.block);
+	}
+	else
+		zheap_describe_failure(claim, result, tmfd);
+	zheap_end_claim(claim);
+
+	if (update.row.row != original)
+		pfree(update.row.row);
+	if (allocated)
+		pfree(original);
+	bms_free(update.key_columns);
+	bms_free(update.indexed_columns);
+	bms_free(update.summarized_columns);
+
+	return result;
+}

@@ -1,0 +1,175 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_xlog.c
+ *	  Replay, masking and decoding of zheap's WAL records.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/zheap_xlog.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/bufmask.h"
+#include "access/xlogutils.h"
+#include "access/zheap_page.h"
+#include "catalog/pg_class.h"
+#include "replication/decode.h"
+#include "replication/slot.h"
+#include "replication/snapbuild.h"
+#include "storage/freespace.h"
+#include "storage/standby.h"
+
+static void
+parse_record(XLogReaderState *reader, ZRecord *record)
+{
+	const char *main = XLogRecGetData(reader);
+
+	record->type = XLogRecGetInfo(reader) & ~XLR_INFO_MASK;
+	memcpy(&record->head, main, sizeof(xl_zheap));
+	record->undo = main + sizeof(xl_zheap);
+	record->extra = record->undo + record->head.undo_length;
+	record->extra_length = main + XLogRecGetDataLen(reader) - record->extra;
+	record->data_length = 0;
+	record->data = XLogRecGetBlockData(reader, ZBLOCK_DATA, &record->data_length);
+}
+
+static bool
+will_init(XLogReaderState *reader, uint8 block_id)
+{
+	return (XLogRecGetBlock(reader, block_id)->flags & BKPBLOCK_WILL_INIT) != 0;
+}
+
+/* Lock a block of the record.  Returns true if the record must be applied. */
+static bool
+lock_block(XLogReaderState *reader, uint8 block_id, Buffer *buffer)
+{
+	ReadBufferMode mode = block_id == ZBLOCK_MAP ? RBM_ZERO_ON_ERROR :
+		will_init(reader, block_id) ? RBM_ZERO_AND_LOCK : RBM_NORMAL;
+	XLogRedoAction action = XLogReadBufferForRedoExtended(reader, block_id, mode, false, buffer);
+
+	/* Later records may rebuild the page from here, whatever its LSN is. */
+	return action == BLK_NEEDS_REDO || (action == BLK_DONE && mode == RBM_ZERO_AND_LOCK);
+}
+
+static void
+finish_block(XLogReaderState *reader, Buffer buffer)
+{
+	PageSetLSN(BufferGetPage(buffer), reader->EndRecPtr);
+	MarkBufferDirty(buffer);
+}
+
+/* The data page stays locked throughout, so that readers see all or nothing. */
+static void
+redo_pages(XLogReaderState *reader, const ZRecord *record, RelFileLocator locator,
+		   BlockNumber block)
+{
+	Buffer		data;
+	Buffer		other;
+	Size		space;
+
+	if (lock_block(reader, ZBLOCK_DATA, &data))
+	{
+		if (will_init(reader, ZBLOCK_DATA))
+			zheap_init_page(BufferGetPage(data), 1);
+		zheap_apply_to_page(BufferGetPage(data), block, record);
+		finish_block(reader, data);
+	}
+
+	for (uint8 id = ZBLOCK_TPD; id <= ZBLOCK_MAP; id++)
+	{
+		if (!XLogRecHasBlockRef(reader, id))
+			continue;
+		if (lock_block(reader, id, &other))
+		{
+			if (id != ZBLOCK_MAP)
+				zheap_apply_to_tpd(BufferGetPage(other), id - ZBLOCK_TPD, record);
+			else
+			{
+				if (PageIsNew(BufferGetPage(other)))
+					PageInit(BufferGetPage(other), BLCKSZ, 0);
+				zheap_apply_to_map(other, block, record);
+			}
+			finish_block(reader, other);
+		}
+		if (BufferIsValid(other))
+			UnlockReleaseBuffer(other);
+	}
+
+	if (!BufferIsValid(data))
+		return;
+	space = record->type == XLOG_ZHEAP_VACUUM ? zheap_space_for_map(BufferGetPage(data)) : 0;
+	UnlockReleaseBuffer(data);
+
+	/* The map is not logged; this keeps a standby's from being useless. */
+	if (record->type == XLOG_ZHEAP_VACUUM)
+		XLogRecordPageWithFreeSpace(locator, block, space);
+}
+
+void
+zheap_redo(XLogReaderState *reader)
+{
+	xl_zheap_undo_only target;
+	ZRecord		record;
+
+	parse_record(reader, &record);
+	if (record.type == XLOG_ZHEAP_UNDO_ONLY)
+		memcpy(&target, record.extra, sizeof(target));
+	else
+		XLogRecGetBlockTag(reader, ZBLOCK_DATA, &target.locator, NULL, &target.block);
+
+	/* Sweeps need none of this: they rely on the undo horizon. */
+	if (record.type == XLOG_ZHEAP_VACUUM && InHotStandby)
+	{
+		xl_zheap_vacuum vacuum;
+
+		memcpy(&vacuum, record.extra, sizeof(vacuum));
+		if (FullTransactionIdIsValid(vacuum.conflict))
+			ResolveRecoveryConflictWithSnapshotFullXid(vacuum.conflict, false, target.locator);
+	}
+
+	/* Undo comes first, since the page will point to it. */
+	if (record.head.undo_length > 0)
+	{
+		UndoRecordHeader header = {record.head.value.xid, target.locator, target.block,
+		record.head.undo_length, RM_ZHEAP_ID, record.head.undo_flags};
+
+		UndoRedoAppend(reader, ZBLOCK_UNDO, record.head.value.undo, &header, record.undo);
+	}
+
+	if (record.type != XLOG_ZHEAP_UNDO_ONLY)
+		redo_pages(reader, &record, target.locator, target.block);
+}
+
+/* Replay reproduces data, TPD and undo pages exactly: they have no hints. */
+void
+zheap_mask(char *pagedata, BlockNumber blkno)
+{
+	mask_page_lsn_and_checksum(pagedata);
+	mask_unused_space(pagedata);
+}
+
+/* Refuse to decode a change, so that no consumer misses one unawares. */
+void
+zheap_decode(LogicalDecodingContext *ctx, XLogRecordBuffer *buf)
+{
+	RelFileLocator locator;
+	ZRecord		record;
+
+	parse_record(buf->record, &record);
+	if (!(record.head.flags & XLZ_LOGICAL))
+		return;
+
+	ReorderBufferProcessXid(ctx->reorder, XLogRecGetXid(buf->record), buf->origptr);
+	XLogRecGetBlockTag(buf->record, ZBLOCK_DATA, &locator, NULL, NULL);
+	if (ctx->fast_forward || locator.dbOid != ctx->slot->data.database ||
+		SnapBuildCurrentState(ctx->snapshot_builder) < SNAPBUILD_FULL_SNAPSHOT)
+		return;
+
+	ereport(ERROR,
+			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("logical decoding of changes to zheap tables is not supported"),
+			errdetail("The record at %X/%X changes the table in file \"%s\".",
+					  LSN_FORMAT_ARGS(buf->origptr), relpathperm(locator, MAIN_FORKNUM).str),
+			errhint("Use only heap tables in a database that has logical replication slots."));
+}

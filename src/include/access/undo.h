@@ -1,0 +1,127 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo.h
+ *	  What the undo layer offers its clients and the rest of the server.
+ *
+ * See src/backend/access/undo/README.
+ *
+ * IDENTIFICATION
+ *	  src/include/access/undo.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef UNDO_H
+#define UNDO_H
+
+#include "access/undo_format.h"
+#include "storage/buf.h"
+#include "storage/smgr.h"
+
+/* GUC, in kilobytes */
+extern PGDLLIMPORT int rollback_overflow_size;
+
+/* undo_append.c */
+
+/* Room for one record, in a buffer that is pinned and locked. */
+typedef struct UndoAppend
+{
+	UndoRecordHeader header;
+	UndoPtr		address;
+	Buffer		buffer;
+} UndoAppend;
+
+extern void UndoPrepareAppend(UndoAppend *append, RmgrId rmid,
+							  char relpersistence, RelFileLocator locator,
+							  BlockNumber block, uint8 flags, Size length);
+extern void UndoWrite(UndoAppend *append, const void *body);
+extern void UndoRegisterBuffer(UndoAppend *append, uint8 block_id);
+extern void UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn);
+extern void UndoRedoAppend(XLogReaderState *record, uint8 block_id,
+						   UndoPtr address, const UndoRecordHeader *header,
+						   const void *body);
+
+/* undo_read.c */
+
+/* Keeps the last page read pinned.  Zero it to start. */
+typedef struct UndoReader
+{
+	Buffer		buffer;
+	UndoPtr		page;
+} UndoReader;
+
+/* Returns false to end the scan. */
+typedef bool (*UndoScanCallback) (UndoPtr address,
+								  const UndoRecordHeader *header,
+								  const char *body, void *arg);
+
+extern int	UndoRead(UndoReader *reader, UndoPtr address,
+					 FullTransactionId xid, void *body, Size size);
+extern void UndoReaderEnd(UndoReader *reader);
+extern void UndoScanSegment(UndoPtr start, UndoScanCallback callback, void *arg);
+pg_noreturn extern void UndoReportDamage(UndoPtr address, const char *problem);
+
+/* undo_segment.c */
+extern RelFileLocator UndoSegmentLocator(UndoSegment segment);
+extern UndoSegment *UndoListSegments(int *count);
+extern bool UndoSegmentIsOpen(UndoSegment segment);
+extern void UndoResetUnlogged(void);
+
+/* undo_horizon.c */
+extern FullTransactionId UndoHorizon(void);
+extern TransactionId UndoMarker(void);
+extern void UndoNoteWriter(FullTransactionId xid);
+extern bool UndoFinishedXidCommitted(FullTransactionId xid);
+extern TransactionId UndoLimitClogTruncation(TransactionId cutoff);
+extern void UndoBeginReading(void);
+
+/* undo_rollback.c */
+
+/* A page to roll back. */
+typedef struct UndoTarget
+{
+	RelFileLocator locator;
+	BlockNumber block;
+	RmgrId		rmid;
+	char		relpersistence;
+} UndoTarget;
+
+/*
+ * A client's rollback function takes back the changes that xid made to the
+ * page with undo records at or after "since".  It must do nothing if there
+ * are none, or if the block now serves another purpose.
+ */
+typedef void (*UndoRollbackFunction) (const UndoTarget *target,
+									  FullTransactionId xid, UndoPtr since);
+
+extern Buffer UndoReadTarget(const UndoTarget *target, BlockNumber block);
+extern void UndoBeginFileRemoval(void);
+extern void UndoEndFileRemoval(void);
+
+/* undo_queue.c */
+extern void UndoFinishRollbacks(Oid dbOid, const RelFileLocator *locator);
+
+/* undo_xact.c */
+extern void UndoAnnounceAbort(void);
+extern void UndoRollbackAborted(void);
+extern void AtSubAbort_Undo(void);
+extern void AtEOXact_Undo(void);
+extern void AtPrepare_Undo(void);
+extern void undo_twophase_preabort(TransactionId xid, uint16 info,
+								   void *recdata, uint32 len);
+
+/* undo_control.c */
+extern Size UndoShmemSize(void);
+extern void UndoShmemInit(void);
+extern void BootStrapUndo(void);
+extern void StartupUndo(void);
+extern void UndoEndOfRecovery(void);
+
+/* undo_worker.c */
+extern void UndoRegisterWorkers(void);
+extern bool IsUndoProcess(void);
+extern void UndoStandaloneWork(void);
+extern void UndoDiscardWorkerMain(Datum arg);
+extern void UndoLauncherMain(Datum arg);
+extern void UndoWorkerMain(Datum arg);
+
+#endif							/* UNDO_H */

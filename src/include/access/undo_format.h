@@ -1,0 +1,135 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo_format.h
+ *	  Undo addresses, pages, records and WAL records.
+ *
+ * Frontend code may include this file.
+ *
+ * IDENTIFICATION
+ *	  src/include/access/undo_format.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef UNDO_FORMAT_H
+#define UNDO_FORMAT_H
+
+#include "access/transam.h"
+#include "access/xlogreader.h"
+#include "lib/stringinfo.h"
+#include "storage/bufpage.h"
+#include "storage/relfilelocator.h"
+
+#define UNDO_FORMAT_VERSION		1
+
+/* Undo files are relations of this database, which has no catalog entry. */
+#define UndoDbOid				((Oid) 9)
+#define UndoControlRelNumber	((RelFileNumber) 1)
+
+/*
+ * An undo address.  From the least significant bit up:
+ *
+ *	20	byte offset within the segment
+ *	 1	set if the segment is unlogged
+ *	 6	tablespace number; always 0, for pg_default
+ *	36	sequence number of the segment, which is never reused
+ *	 1	always 0, so that a client can tag a field that holds an address
+ *
+ * All but the offset is the segment's identity.  Among a transaction's
+ * records of one persistence, a later record has a higher address.
+ */
+typedef uint64 UndoPtr;
+typedef uint64 UndoSegment;
+
+#define InvalidUndoPtr			((UndoPtr) 0)
+#define InvalidUndoSegment		((UndoSegment) 0)
+#define UNDO_OFFSET_BITS		20
+#define UNDO_SEQUENCE_SHIFT		7
+#define UNDO_MAX_SEQUENCE		((UINT64CONST(1) << 36) - 1)
+#define UNDO_SEGMENT_SIZE		(1 << UNDO_OFFSET_BITS)
+#define UNDO_SEGMENT_BLOCKS		(UNDO_SEGMENT_SIZE / BLCKSZ)
+
+#define UndoPtrIsValid(ptr)		((ptr) != InvalidUndoPtr)
+#define UndoPtrSegment(ptr)		((UndoSegment) ((ptr) >> UNDO_OFFSET_BITS))
+#define UndoPtrBlock(ptr)		((BlockNumber) ((ptr) % UNDO_SEGMENT_SIZE / BLCKSZ))
+#define UndoPtrPageOffset(ptr)	((uint32) ((ptr) % BLCKSZ))
+#define UndoMakePtr(segment, block, offset) \
+	(((segment) << UNDO_OFFSET_BITS) + (uint64) (block) * BLCKSZ + (offset))
+
+typedef enum UndoPersistence
+{
+	UNDO_LOGGED = 0,
+	UNDO_UNLOGGED = 1,
+} UndoPersistence;
+
+#define UNDO_PERSISTENCES		2
+
+#define UndoSegmentPersistence(segment) ((UndoPersistence) ((segment) & 1))
+#define UndoSegmentSequence(segment)	((segment) >> UNDO_SEQUENCE_SHIFT)
+#define UndoMakeSegment(sequence, persistence) \
+	((UndoSegment) ((sequence) << UNDO_SEQUENCE_SHIFT | (uint64) (persistence)))
+
+/* The special space of every undo page, the control page included. */
+typedef struct UndoPageOpaque
+{
+	UndoSegment segment;		/* invalid on the control page */
+	uint32		reserved;
+	uint16		magic;
+	uint16		version;
+} UndoPageOpaque;
+
+#define UNDO_PAGE_MAGIC			0x554E
+#define UNDO_PAGE_END			(BLCKSZ - sizeof(UndoPageOpaque))
+
+/*
+ * Records lie back to back, unaligned, from the page header to pd_lower.
+ * The header says who wrote a record and which page it concerns; only the
+ * resource manager understands the body that follows.
+ */
+typedef struct UndoRecordHeader
+{
+	FullTransactionId xid;		/* top-level transaction */
+	RelFileLocator locator;
+	BlockNumber block;
+	uint16		length;			/* of the body */
+	RmgrId		rmid;
+	uint8		flags;
+} UndoRecordHeader;
+
+#define SizeOfUndoRecordHeader	(offsetof(UndoRecordHeader, flags) + sizeof(uint8))
+#define UNDO_MAX_BODY \
+	(UNDO_PAGE_END - SizeOfPageHeaderData - SizeOfUndoRecordHeader)
+
+#define UNDO_NO_ROLLBACK		0x01	/* only ever read */
+#define UNDO_NEW_FILE			0x02	/* an abort drops the file anyway */
+#define UNDO_TEMPORARY			0x04	/* the page is in local buffers */
+
+/* The contents of the control page, and of each WAL record that changes it. */
+typedef struct UndoControlData
+{
+	uint64		next_sequence;
+	FullTransactionId horizon;
+	FullTransactionId discard_horizon;
+	TransactionId marker;
+	uint32		reserved;
+} UndoControlData;
+
+/* Block 0 is the control page. */
+#define XLOG_UNDO_HORIZON		0x00	/* UndoControlData */
+#define XLOG_UNDO_CREATE		0x10	/* UndoControlData */
+/* Block 0 is the first page of the new segment. */
+#define XLOG_UNDO_LINK			0x20	/* xl_undo_link */
+#define XLOG_UNDO_DROP			0x30	/* array of UndoSegment */
+
+typedef struct xl_undo_link
+{
+	FullTransactionId xid;
+	UndoPtr		address;		/* of the link record */
+	UndoPtr		previous;		/* its body */
+} xl_undo_link;
+
+extern void undo_redo(XLogReaderState *record);
+extern void undo_desc(StringInfo buf, XLogReaderState *record);
+extern const char *undo_identify(uint8 info);
+extern void undo_mask(char *pagedata, BlockNumber blkno);
+
+#endif							/* UNDO_FORMAT_H */

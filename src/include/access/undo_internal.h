@@ -1,0 +1,167 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo_internal.h
+ *	  State that the files of access/undo share.
+ *
+ * IDENTIFICATION
+ *	  src/include/access/undo_internal.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef UNDO_INTERNAL_H
+#define UNDO_INTERNAL_H
+
+#include "access/undo.h"
+#include "datatype/timestamp.h"
+#include "port/atomics.h"
+#include "storage/lock.h"
+#include "storage/procnumber.h"
+
+/* Enough to find all the undo of a transaction. */
+typedef struct UndoRequest
+{
+	FullTransactionId xid;
+	uint64		bytes;			/* of records to roll back */
+	/* where its records begin in the last segment that it wrote to */
+	UndoPtr		last_run[UNDO_PERSISTENCES];
+} UndoRequest;
+
+/* Consecutive records of one transaction, within one segment. */
+typedef struct UndoExtent
+{
+	UndoPtr		start;
+	UndoPtr		last;			/* address of the last record */
+} UndoExtent;
+
+/* A rollback that is left to the workers. */
+typedef struct UndoQueueEntry
+{
+	UndoRequest request;		/* the xid is invalid if the entry is free */
+	ProcNumber	worker;			/* who is at it, if anyone */
+	int			failures;
+	TimestampTz retry_at;
+} UndoQueueEntry;
+
+#define UNDO_QUEUE_SIZE			256
+
+/* A segment that takes more records. */
+typedef struct UndoOpenSegment
+{
+	UndoSegment segment;		/* invalid if the entry has none */
+	uint32		used;			/* offset of the first free byte */
+	bool		owned;
+} UndoOpenSegment;
+
+typedef struct UndoBackend
+{
+	/* the aborted transaction that this process answers for, or 0 */
+	pg_atomic_uint64 aborting;
+	/* on a standby, the last local transaction to depend on undo */
+	pg_atomic_uint32 reader;
+
+	/*
+	 * Not tied to this process: the array of backends is merely the right
+	 * size for the pool.  UndoSegmentLock protects all but "used", which is
+	 * the owner's.
+	 */
+	UndoOpenSegment pool[UNDO_PERSISTENCES];
+} UndoBackend;
+
+typedef struct UndoSharedData
+{
+	/* UndoControlLock; the same as the control page */
+	UndoControlData control;
+	bool		control_valid;
+
+	/* the parts of it that are read without that lock */
+	pg_atomic_uint64 horizon;
+	pg_atomic_uint64 discard_horizon;	/* rises under UndoReadLock */
+	pg_atomic_uint32 marker;
+
+	/* a horizon whose recovery conflicts are being, or have been, resolved */
+	pg_atomic_uint64 replay_horizon;
+	/* the highest xid that a client has stored anywhere */
+	pg_atomic_uint64 newest_writer;
+	/* announced aborts and queue entries, plus one if a search is due */
+	pg_atomic_uint32 unfinished;
+	/* changes when a segment is closed */
+	pg_atomic_uint32 closings;
+	/* changes, under UndoDropLock, when segments are dropped */
+	uint64		drops;
+
+	/* processes that are removing relation files, and a count of such events */
+	pg_atomic_uint32 file_removers;
+	pg_atomic_uint64 file_removals;
+
+	/* UndoQueueLock */
+	ProcNumber	launcher;
+	uint64		searches_wanted;
+	uint64		searches_done;
+	UndoQueueEntry queue[UNDO_QUEUE_SIZE];
+
+	UndoBackend backends[FLEXIBLE_ARRAY_MEMBER];
+} UndoSharedData;
+
+extern PGDLLIMPORT UndoSharedData *UndoShared;
+
+/* undo_clients.c */
+extern UndoRollbackFunction UndoClientRollback(RmgrId rmid);
+
+/* undo_control.c */
+extern void UndoWriteControl(uint8 info, const UndoControlData *control,
+							 XLogRecPtr *lsn);
+extern void UndoPublishHorizon(const UndoControlData *control);
+extern void UndoRedoControl(XLogReaderState *record);
+
+/* undo_segment.c */
+extern void UndoInitPage(Page page, UndoSegment segment);
+extern UndoOpenSegment *UndoOwnSegment(UndoPersistence persistence);
+extern void UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence);
+extern void UndoDropSegments(const UndoSegment *segments, int count, bool redo);
+
+/* undo_horizon.c */
+extern FullTransactionId UndoComputeHorizon(void);
+extern void UndoRaiseHorizon(FullTransactionId horizon,
+							 FullTransactionId discard_horizon,
+							 TransactionId marker);
+extern void UndoResolveConflicts(FullTransactionId horizon);
+
+/* undo_discard.c */
+extern bool UndoDiscard(void);
+
+/* undo_rollback.c */
+
+/* Limits a rollback to one database, or to one file. */
+typedef struct UndoFilter
+{
+	Oid			dbOid;
+	const RelFileLocator *locator;
+} UndoFilter;
+
+extern void UndoRollbackExtents(FullTransactionId xid,
+								const UndoExtent *extents, int count,
+								bool savepoint);
+extern void UndoRollbackRequest(const UndoRequest *request,
+								const UndoFilter *filter, bool locked);
+extern bool UndoAttempt(void (*function) (void *), void *arg);
+extern void UndoCancelFileRemoval(void);
+
+/* undo_queue.c */
+extern void UndoPrepareForAbort(void);
+extern void UndoPublishAbort(FullTransactionId xid);
+extern void UndoWithdrawAbort(void);
+extern bool UndoEnqueue(const UndoRequest *request);
+extern FullTransactionId UndoOldestUnfinished(void);
+extern void UndoWantSearch(void);
+extern void UndoSearch(void);
+extern int	UndoQueueReady(void);
+extern bool UndoQueueRunOne(void);
+
+/* undo_xact.c */
+extern UndoPtr UndoXactLastRun(UndoPersistence persistence);
+extern void UndoXactPrepareRecord(FullTransactionId xid,
+								  UndoPersistence persistence);
+extern void UndoXactRecordWritten(UndoPtr address,
+								  const UndoRecordHeader *header);
+
+#endif							/* UNDO_INTERNAL_H */

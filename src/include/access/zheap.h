@@ -1,0 +1,21 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap.h
+ *	  What the rest of the server knows of zheap.
+ *
+ * Everything else goes through the table access method interface.
+ *
+ * IDENTIFICATION
+ *	  src/include/access/zheap.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef ZHEAP_H
+#define ZHEAP_H
+
+#include "access/undo.h"
+
+extern void zheap_undo(const UndoTarget *target, FullTransactionId xid,
+					   UndoPtr since);
+
+#endif							/* ZHEAP_H */

@@ -1,0 +1,273 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_page.h
+ *	  zheap's pages, rows and slots.  Nothing here knows a snapshot.
+ *
+ * IDENTIFICATION
+ *	  src/include/access/zheap_page.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef ZHEAP_PAGE_H
+#define ZHEAP_PAGE_H
+
+#include "access/tupdesc.h"
+#include "access/undo.h"
+#include "access/zheap_format.h"
+#include "nodes/bitmapset.h"
+#include "storage/bufmgr.h"
+#include "utils/relcache.h"
+
+/* zheap_tuple.c */
+
+/* How far a row has been taken apart. */
+typedef struct ZDeformState
+{
+	int			column;
+	Size		offset;
+	char	   *scratch;		/* aligned copies of values that need them */
+	Size		scratch_size;
+	Size		scratch_used;
+	MemoryContext context;		/* for the scratch space */
+} ZDeformState;
+
+/* A row's values, valid as long as the row is. */
+typedef struct ZValues
+{
+	Datum	   *values;
+	bool	   *isnull;
+	char	   *scratch;
+} ZValues;
+
+extern Size zrow_compute_size(TupleDesc desc, const Datum *values, const bool *isnull);
+extern void zrow_fill(char *row, TupleDesc desc, const Datum *values, const bool *isnull);
+extern char *zrow_form(TupleDesc desc, const Datum *values, const bool *isnull,
+					   Size *length);
+extern void zrow_deform(const char *row, Size length, TupleDesc desc, int ncolumns,
+						Datum *values, bool *isnull, ZDeformState *state);
+extern void zrow_get_values(const char *row, Size length, TupleDesc desc,
+							ZValues *result);
+extern void zrow_free_values(ZValues *values);
+extern bool zrow_columns_differ(TupleDesc desc, const Bitmapset *columns,
+								const ZValues *a, const ZValues *b);
+
+/* zheap_page.c */
+
+/* What a line pointer holds. */
+typedef struct ZItem
+{
+	char	   *row;			/* NULL if the bytes are gone */
+	int			length;			/* without slack */
+	int			writer;
+	bool		deleted;
+} ZItem;
+
+pg_noreturn extern void zheap_report_item(BlockNumber block, OffsetNumber offset);
+extern void zheap_init_page(Page page, uint64 change);
+extern Size zheap_free_space(Page page);
+extern OffsetNumber zheap_free_offset(Page page);
+extern Size zheap_space_for_map(Page page);
+extern bool zheap_page_is_bare(Page page);
+extern char *zheap_allocate_row(Page page, OffsetNumber offset, Size length);
+extern void zheap_finish_row(Page page, OffsetNumber offset, Size length, uint32 state);
+
+static inline bool
+zheap_is_data_page(Page page)
+{
+	return ((PageHeader) page)->pd_special == ZHEAP_PAGE_END &&
+		ZPageGetTrailer(page)->kind == ZPAGE_DATA;
+}
+
+/* Describe a line pointer of a data page.  Returns false if it has no row. */
+static inline bool
+zheap_get_item(Page page, BlockNumber block, OffsetNumber offset, ZItem *item)
+{
+	ItemId		id = PageGetItemId(page, offset);
+	uint32		state;
+
+	if (unlikely(!ItemIdIsNormal(id)))
+	{
+		*item = (ZItem) {NULL, 0, ItemIdGetRedirect(id) & ZROW_WRITER_MASK, true};
+		return ItemIdIsRedirected(id);
+	}
+
+	item->row = page + ItemIdGetOffset(id);
+	item->length = ItemIdGetLength(id);
+	if (unlikely(item->length < ZROW_HEADER_SIZE ||
+				 ItemIdGetOffset(id) + item->length > ZHEAP_PAGE_END))
+		zheap_report_item(block, offset);
+
+	state = zrow_state(item->row);
+	item->writer = (int) (state & ZROW_WRITER_MASK);
+	item->deleted = (state & ZROW_DELETED) != 0;
+	if (unlikely(state & ZROW_SLACK))
+	{
+		const uint8 *end = (const uint8 *) item->row + item->length;
+
+		item->length -= end[-1] < 0x80 ? end[-1] : (end[-1] & 0x7F) << 8 | end[-2];
+		if (item->length < ZROW_HEADER_SIZE)
+			zheap_report_item(block, offset);
+	}
+	return true;
+}
+
+/* zheap_buffer.c */
+
+/* A pinned page, and while it is locked, its TPD pages. */
+typedef struct ZPage
+{
+	Relation	rel;			/* NULL in a rollback */
+	UndoTarget	target;
+	Buffer		buffer;
+	Buffer		map_buffer;		/* visibility map */
+	bool		locked;
+
+	/* valid while locked */
+	Page		page;
+	ZPageOpaque *opaque;		/* NULL unless it is an initialized data page */
+	Buffer		tpd[ZHEAP_MAX_TPDS];
+	OffsetNumber max_offset;
+} ZPage;
+
+extern void zpage_attach(ZPage *zp, Relation rel, Buffer buffer);
+extern void zpage_open(ZPage *zp, Relation rel, BlockNumber block,
+					   BufferAccessStrategy strategy);
+extern void zpage_lock(ZPage *zp, int mode);
+extern void zpage_lock_for_change(ZPage *zp);
+extern void zpage_unlock(ZPage *zp);
+extern void zpage_close(ZPage *zp);
+extern int	zpage_slot_count(const ZPage *zp);
+extern const ZSlot *zpage_slot(const ZPage *zp, int slot);
+extern FullTransactionId zpage_writer_xid(const ZPage *zp, int writer);
+extern FullTransactionId zpage_visible_after(const ZPage *zp, int writer);
+
+static inline bool
+zpage_item(const ZPage *zp, OffsetNumber offset, ZItem *item)
+{
+	return offset >= FirstOffsetNumber && offset <= zp->max_offset &&
+		zheap_get_item(zp->page, zp->target.block, offset, item);
+}
+
+/* zheap_undo.c */
+
+#define ZUNDO_PREFETCH			96
+
+/* An undo record, taken apart. */
+typedef struct ZUndo
+{
+	ZUndoHeader header;
+	FullTransactionId author;	/* the owner, unless ZUNDO_REWRITTEN */
+	uint32		count;			/* INSERT */
+	uint32		token;
+	uint16		prefix;			/* UPDATE */
+	uint16		suffix;
+	ItemPointerData new_tid;	/* MOVE */
+	uint64		new_version;
+	int			nbytes;			/* how many follow the fixed fields */
+
+	/* when it has been read */
+	ZSlot		source;			/* its owner and address */
+	int			bytes_offset;
+	char		start[ZUNDO_PREFETCH];
+} ZUndo;
+
+typedef enum ZRowState
+{
+	ZROW_ABSENT,				/* not inserted yet, or long gone */
+	ZROW_LIVE,
+	ZROW_GONE,					/* deleted, or moved away */
+} ZRowState;
+
+/* A row as it was at some time. */
+typedef struct ZVersion
+{
+	char	   *row;			/* NULL if unknown or not wanted */
+	FullTransactionId writer;	/* or ZXID_RETIRED or ZXID_FROZEN */
+	uint64		version;		/* a change number as of which it is this one */
+	uint16		length;
+	uint8		state;			/* a ZRowState */
+	bool		owned;			/* was the row palloc'd for it? */
+	bool		open;			/* may a walk have to go further back? */
+} ZVersion;
+
+extern Size zundo_encode(const ZUndo *undo, const char *bytes, char *record);
+extern bool zundo_read(UndoReader *reader, ZSlot source, ZUndo *undo);
+extern bool zundo_read_bytes(UndoReader *reader, const ZUndo *undo, char *bytes);
+extern bool zundo_revert(UndoReader *reader, const ZUndo *undo, ZVersion *version,
+						 bool contents);
+extern void zversion_from_item(ZVersion *version, const ZPage *zp, const ZItem *item);
+extern void zversion_own_row(ZVersion *version);
+
+/* zheap_apply.c */
+
+/* A change to a page, as its WAL record has it. */
+typedef struct ZRecord
+{
+	uint8		type;
+	xl_zheap	head;
+	const char *undo;
+	const char *extra;
+	Size		extra_length;
+	const char *data;
+	Size		data_length;
+} ZRecord;
+
+extern void zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record);
+extern bool zheap_touches_tpd(const ZRecord *record, int index);
+extern void zheap_apply_to_tpd(Page page, int index, const ZRecord *record);
+extern void zheap_apply_to_map(Buffer buffer, BlockNumber block, const ZRecord *record);
+
+/* zheap_change.c */
+
+/* A row on its way into a page. */
+typedef struct ZNewRow
+{
+	char	   *row;
+	Size		length;
+	ItemPointerData tid;		/* results */
+	uint64		version;
+} ZNewRow;
+
+/* Who makes a change, and how it is recorded. */
+typedef struct ZAuthor
+{
+	CommandId	cid;
+	uint8		undo_flags;		/* ZUNDO_* */
+	uint8		wal_flags;		/* XLZ_* */
+	uint32		token;			/* if ZUNDO_SPECULATIVE */
+	FullTransactionId xid;		/* if ZUNDO_REWRITTEN */
+	TransactionId subxid;
+} ZAuthor;
+
+extern void zheap_write(ZPage *zp, ZRecord *record);
+extern void zheap_put_rows(ZPage *zp, int slot, const ZAuthor *author,
+						   OffsetNumber offset, ZNewRow *rows, int count);
+extern void zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
+								OffsetNumber offset, ZNewRow *row);
+extern void zheap_remove_row(ZPage *zp, int slot, const ZAuthor *author,
+							 OffsetNumber offset, const ZNewRow *moved_to);
+extern bool zheap_sees_own_changes(CommandId curcid);
+
+/* zheap_slots.c */
+
+typedef enum ZXactStatus
+{
+	ZXACT_OWN,
+	ZXACT_RUNNING,
+	ZXACT_COMMITTED,
+	ZXACT_ABORTED,
+} ZXactStatus;
+
+extern ZXactStatus zheap_xact_status(FullTransactionId xid);
+extern void zheap_sweep(ZPage *zp, bool for_slot);
+extern int	zheap_reserve_slot(ZPage *zp, ZSlot wanted);
+extern int	zheap_reserve_own_slot(ZPage *zp);
+
+/* zheap_tpd.c */
+extern void zheap_add_tpd(ZPage *zp);
+extern void zheap_drop_idle_tpds(ZPage *zp);
+
+/* zheap_rollback.c */
+extern void zheap_rollback_slot(ZPage *zp, int slot, UndoPtr since);
+
+#endif							/* ZHEAP_PAGE_H */

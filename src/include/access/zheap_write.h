@@ -1,0 +1,145 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_write.h
+ *	  Changing, locking and maintaining zheap tables.
+ *
+ * IDENTIFICATION
+ *	  src/include/access/zheap_write.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef ZHEAP_WRITE_H
+#define ZHEAP_WRITE_H
+
+#include "access/multixact.h"
+#include "access/zheap_read.h"
+#include "storage/lmgr.h"
+
+/* zheap_lockers.c */
+
+/* The running lockers of a row.  A MultiXactStatus here is a LockTupleMode. */
+typedef struct ZLockers
+{
+	int			count;
+	MultiXactMember *members;
+} ZLockers;
+
+extern void zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers);
+extern bool zlockers_add(ZLockers *lockers, TransactionId xid, LockTupleMode mode);
+extern int	zlockers_own_mode(const ZLockers *lockers);
+extern void zlockers_free(ZLockers *lockers);
+extern bool zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers);
+extern void zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried);
+
+/* zheap_claim.c */
+
+/* What a writer remembers of an undo record. */
+typedef struct ZSuccessor
+{
+	uint8		type;			/* 0 if there is no such change */
+	uint8		flags;
+	ZXactStatus status;
+	TransactionId subxid;
+	CommandId	cid;
+	ItemPointerData new_tid;
+	uint64		new_version;
+} ZSuccessor;
+
+/* A request to change or lock one version of a row. */
+typedef struct ZClaim
+{
+	Relation	rel;
+	ItemPointerData tid;
+	RowVersion	version;		/* exact once the row has been examined */
+	Snapshot	snapshot;
+	CommandId	cid;
+	LockTupleMode mode;
+	LockWaitPolicy policy;
+	XLTW_Oper	operation;
+	bool		contents;		/* is "row" wanted with its bytes? */
+	bool		chained;		/* did a lock follow a move to get here? */
+
+	/* If set, called once with "row" filled in; it may change "mode". */
+	void		(*choose_mode) (struct ZClaim *claim);
+
+	/* what the last look at the row found */
+	ZPage		page;
+	ZVersion	row;
+	ZLockers	lockers;
+	ZSuccessor	first;			/* the changes after the version */
+	ZSuccessor	first_exclusive;
+	ZSuccessor	first_running;
+	ZSuccessor	last;
+
+	bool		queued;			/* do we hold the heavyweight tuple lock? */
+} ZClaim;
+
+extern TM_Result zheap_claim(ZClaim *claim);
+extern TM_Result zheap_find_last_version(ZClaim *claim, TM_FailureData *tmfd);
+extern bool zheap_lock_claimed(ZClaim *claim);
+extern void zheap_describe_failure(const ZClaim *claim, TM_Result result, TM_FailureData *tmfd);
+extern void zheap_end_claim(ZClaim *claim);
+
+/* zheap_lock.c */
+extern TM_Result zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version,
+									Snapshot snapshot, TupleTableSlot *slot, CommandId cid,
+									LockTupleMode mode, LockWaitPolicy policy, uint8 flags,
+									TM_FailureData *tmfd);
+
+/* zheap_space.c */
+
+/* Where an insert may go. */
+typedef struct ZPlacement
+{
+	int			options;		/* TABLE_INSERT_* */
+	BufferAccessStrategy strategy;
+	Size		room;			/* ask for this much if the row is smaller */
+} ZPlacement;
+
+extern bool zheap_can_grow(ZPage *zp, OffsetNumber offset, Size length);
+extern OffsetNumber zheap_room_on_page(ZPage *zp, Size length, Size spare);
+extern void zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placement,
+							 ZNewRow *rows, int count);
+
+/* zheap_toast.c */
+extern bool zheap_needs_toast(Relation rel, const ZNewRow *row);
+extern void zheap_toast_row(Relation rel, ZNewRow *row, const ZVersion *old, int options);
+extern void zheap_toast_delete(Relation rel, const ZVersion *row, bool speculative);
+
+/* zheap_insert.c */
+extern uint8 zheap_logical_flag(Relation rel, int options);
+extern void zheap_insert(Relation rel, TupleTableSlot *slot, CommandId cid, int options,
+						 struct BulkInsertStateData *bistate);
+extern void zheap_multi_insert(Relation rel, TupleTableSlot **slots, int count, CommandId cid,
+							   int options, struct BulkInsertStateData *bistate);
+extern void zheap_insert_speculative(Relation rel, TupleTableSlot *slot, CommandId cid,
+									 int options, struct BulkInsertStateData *bistate,
+									 uint32 token);
+extern void zheap_complete_speculative(Relation rel, TupleTableSlot *slot, uint32 token,
+									   bool succeeded);
+
+/* zheap_update.c */
+extern TM_Result zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version,
+									  CommandId cid, Snapshot snapshot, Snapshot crosscheck,
+									  bool wait, TM_FailureData *tmfd, bool changing_partition);
+extern TM_Result zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version,
+									  TupleTableSlot *slot, CommandId cid, Snapshot snapshot,
+									  Snapshot crosscheck, bool wait, TM_FailureData *tmfd,
+									  LockTupleMode *lockmode, TU_UpdateIndexes *update_indexes);
+
+/* zheap_vacuum.c */
+extern void zheap_vacuum_rel(Relation rel, struct VacuumParams *params,
+							 BufferAccessStrategy strategy);
+
+/* zheap_truncate.c */
+extern BlockNumber zheap_truncate_tail(Relation rel, BlockNumber nblocks, BlockNumber in_use,
+									   BufferAccessStrategy strategy);
+
+/* zheap_rewrite.c */
+extern void zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index,
+								   bool use_sort, TransactionId oldest_xmin,
+								   TransactionId *xid_cutoff, MultiXactId *multi_cutoff,
+								   double *num_tuples, double *tups_vacuumed,
+								   double *tups_recently_dead);
+
+#endif							/* ZHEAP_WRITE_H */
