@@ -356,7 +356,6 @@ UndoAttempt(void (*function) (void *), void *arg)
 	if (owner != NULL)
 	{
 		ResourceOwnerRelease(owner, RESOURCE_RELEASE_BEFORE_LOCKS, success, false);
-		ResourceOwnerRelease(owner, RESOURCE_RELEASE_LOCKS, false, false);
 		ResourceOwnerRelease(owner, RESOURCE_RELEASE_AFTER_LOCKS, success, false);
 	}
 	CurrentResourceOwner = caller_owner;
