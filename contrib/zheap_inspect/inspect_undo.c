@@ -1,0 +1,202 @@
+/*-------------------------------------------------------------------------
+ *
+ * inspect_undo.c
+ *	  Listing undo segments and the records in them.
+ *
+ * Nothing here holds discard back, so a segment may vanish while it is listed.
+ *
+ * IDENTIFICATION
+ *	  contrib/zheap_inspect/inspect_undo.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/undo.h"
+#include "access/xlog.h"
+#include "access/xlog_internal.h"
+#include "access/zheap_format.h"
+#include "inspect.h"
+#include "utils/memutils.h"
+
+PG_FUNCTION_INFO_V1(undo_segments);
+PG_FUNCTION_INFO_V1(undo_records);
+
+typedef enum SegmentColumn
+{
+	SEGMENT_ID,
+	SEGMENT_PATH,
+	SEGMENT_LOGGED,
+	SEGMENT_OPEN,
+} SegmentColumn;
+
+typedef enum RecordColumn
+{
+	RECORD_ADDRESS,
+	RECORD_SEGMENT,
+	RECORD_XID,
+	RECORD_RMGR,
+	RECORD_TABLESPACE,
+	RECORD_DATABASE,
+	RECORD_FILENODE,
+	RECORD_BLOCK,
+	RECORD_TYPE,
+	RECORD_FLAGS,
+	RECORD_LP,
+	RECORD_CHANGE,
+	RECORD_CID,
+	RECORD_PREVIOUS,
+	RECORD_PREVIOUS_WRITER,
+	RECORD_BODY,
+} RecordColumn;
+
+static const char *const change_types[] = {
+	[ZUNDO_INSERT] = "insert",
+	[ZUNDO_UPDATE] = "update",
+	[ZUNDO_DELETE] = "delete",
+	[ZUNDO_MOVE] = "move",
+	[ZUNDO_RETIRE] = "retire",
+};
+
+Datum
+undo_segments(PG_FUNCTION_ARGS)
+{
+	int			count;
+	UndoSegment *segments = UndoListSegments(&count);
+
+	InitMaterializedSRF(fcinfo, 0);
+	for (int i = 0; i < count; i++)
+	{
+		RelFileLocator locator = UndoSegmentLocator(segments[i]);
+		InspectRow	row;
+
+		row_begin(&row);
+		row_set(&row, SEGMENT_ID, UInt64GetDatum(segments[i]));
+		row_set_text(&row, SEGMENT_PATH, relpathperm(locator, MAIN_FORKNUM).str);
+		row_set(&row, SEGMENT_LOGGED,
+				BoolGetDatum(UndoSegmentPersistence(segments[i]) == UNDO_LOGGED));
+
+		/* A standby does not know which segments the primary has closed. */
+		if (!RecoveryInProgress())
+			row_set(&row, SEGMENT_OPEN, BoolGetDatum(UndoSegmentIsOpen(segments[i])));
+		row_emit(&row, (ReturnSetInfo *) fcinfo->resultinfo);
+	}
+	return (Datum) 0;
+}
+
+static void
+describe_link(InspectRow *row, const char *body)
+{
+	UndoPtr		previous;
+
+	memcpy(&previous, body, sizeof(previous));
+	row_set_text(row, RECORD_TYPE, "link");
+	row_set(row, RECORD_PREVIOUS, UInt64GetDatum(previous));
+}
+
+static void
+describe_image(InspectRow *row, const char *body)
+{
+	ZUndoImage	image;
+
+	memcpy(&image, body, sizeof(image));
+	row_set_text(row, RECORD_TYPE, "image");
+	row_set(row, RECORD_LP, Int32GetDatum(ItemPointerGetOffsetNumberNoCheck(&image.tid)));
+	row_set(row, RECORD_CHANGE, UInt64GetDatum(image.version));
+}
+
+static void
+describe_change(InspectRow *row, const char *body)
+{
+	ZUndoHeader header;
+
+	memcpy(&header, body, sizeof(header));
+	if (header.type < ZUNDO_INSERT || header.type > ZUNDO_RETIRE)
+		return;
+
+	row_set_text(row, RECORD_TYPE, change_types[header.type]);
+	row_add_flag(row, header.flags & ZUNDO_EXCLUSIVE, "exclusive");
+	row_add_flag(row, header.flags & ZUNDO_SPECULATIVE, "speculative");
+	row_add_flag(row, header.flags & ZUNDO_OTHER_PARTITION, "other partition");
+	row_add_flag(row, header.flags & ZUNDO_REWRITTEN, "rewritten");
+	row_set(row, RECORD_CHANGE, UInt64GetDatum(header.change));
+	if (header.type != ZUNDO_RETIRE)
+	{
+		row_set(row, RECORD_LP, Int32GetDatum(header.offset));
+		row_set(row, RECORD_CID, Int64GetDatum(header.cid));
+	}
+	if (UndoPtrIsValid(header.previous))
+		row_set(row, RECORD_PREVIOUS, UInt64GetDatum(header.previous));
+	if (header.type != ZUNDO_INSERT && FullTransactionIdIsValid(header.previous_writer))
+		row_set(row, RECORD_PREVIOUS_WRITER, FullTransactionIdGetDatum(header.previous_writer));
+}
+
+/* A body that we do not understand leaves its columns null. */
+static void
+describe_body(InspectRow *row, const UndoRecordHeader *header, const char *body)
+{
+	if (header->rmid == RM_UNDO_ID && header->length == sizeof(UndoPtr))
+		describe_link(row, body);
+	else if (header->rmid != RM_ZHEAP_ID)
+		return;
+	else if (header->length >= sizeof(ZUndoImage) && body[0] == ZUNDO_IMAGE)
+		describe_image(row, body);
+	else if (header->length >= sizeof(ZUndoHeader))
+		describe_change(row, body);
+}
+
+static bool
+emit_record(UndoPtr address, const UndoRecordHeader *header, const char *body, void *result)
+{
+	InspectRow	row;
+
+	row_begin(&row);
+	row_set(&row, RECORD_ADDRESS, UInt64GetDatum(address));
+	row_set(&row, RECORD_SEGMENT, UInt64GetDatum(UndoPtrSegment(address)));
+	row_set(&row, RECORD_XID, FullTransactionIdGetDatum(header->xid));
+	if (RmgrIdExists(header->rmid))
+		row_set_text(&row, RECORD_RMGR, GetRmgr(header->rmid).rm_name);
+	if (RelFileNumberIsValid(header->locator.relNumber))
+	{
+		row_set(&row, RECORD_TABLESPACE, ObjectIdGetDatum(header->locator.spcOid));
+		row_set(&row, RECORD_DATABASE, ObjectIdGetDatum(header->locator.dbOid));
+		row_set(&row, RECORD_FILENODE, ObjectIdGetDatum(header->locator.relNumber));
+		row_set(&row, RECORD_BLOCK, Int64GetDatum(header->block));
+	}
+
+	row_add_flag(&row, header->flags & UNDO_NO_ROLLBACK, "no rollback");
+	row_add_flag(&row, header->flags & UNDO_NEW_FILE, "new file");
+	row_add_flag(&row, header->flags & UNDO_TEMPORARY, "temporary");
+	describe_body(&row, header, body);
+	row_set_flags(&row, RECORD_FLAGS);
+	row_set_bytes(&row, RECORD_BODY, body, header->length);
+
+	row_emit(&row, result);
+	return true;
+}
+
+/* The records of one segment, or of all if the argument is null. */
+Datum
+undo_records(PG_FUNCTION_ARGS)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "undo_records",
+												  ALLOCSET_DEFAULT_SIZES);
+	int			count;
+	UndoSegment *segments = UndoListSegments(&count);
+
+	InitMaterializedSRF(fcinfo, 0);
+	for (int i = 0; i < count; i++)
+	{
+		MemoryContext caller_context;
+
+		if (!PG_ARGISNULL(0) && segments[i] != (UndoSegment) PG_GETARG_INT64(0))
+			continue;
+
+		caller_context = MemoryContextSwitchTo(context);
+		UndoScanSegment(UndoMakePtr(segments[i], 0, 0), emit_record, fcinfo->resultinfo);
+		MemoryContextSwitchTo(caller_context);
+		MemoryContextReset(context);
+	}
+	MemoryContextDelete(context);
+	return (Datum) 0;
+}
