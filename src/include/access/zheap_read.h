@@ -154,6 +154,7 @@ extern bool zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion versio
 								Snapshot snapshot, TupleTableSlot *slot);
 extern bool zheap_satisfies_snapshot(Relation rel, TupleTableSlot *slot, Snapshot snapshot);
 extern void zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid);
+extern TransactionId zheap_recent_creator(const ZPage *zp, OffsetNumber offset);
 extern void zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version,
 								 ZSystemColumns *columns);
 

@@ -177,7 +177,7 @@ StartupUndo(void)
 
 /* Get ready for transactions that write. */
 void
-UndoEndOfRecovery(void)
+UndoEndOfRecovery(TransactionId oldest_prepared)
 {
 	FullTransactionId next = ReadNextFullTransactionId();
 	UndoControlData control = UndoShared->control;
@@ -192,18 +192,20 @@ UndoEndOfRecovery(void)
 					   relpathperm(control_locator, MAIN_FORKNUM).str),
 				errhint("Restore the cluster from a backup."));
 
+	segments = UndoListSegments(&count);
+	pfree(segments);
+
 	/*
 	 * pg_resetwal may have moved the xid counters, and pg_upgrade brings
 	 * tables without their undo.  The horizon must not stay behind clog.
+	 * pg_upgrade starts the old cluster too, which may have work pending.
 	 */
 	floor = FullTransactionIdFromAllowableAt(next, TransamVariables->oldestXid);
-	if (IsBinaryUpgrade)
-		floor = control.discard_horizon = next;
+	if (IsBinaryUpgrade && count == 0)
+		floor = control.discard_horizon = FullTransactionIdFromAllowableAt(next, oldest_prepared);
 	if (FullTransactionIdPrecedes(control.horizon, floor))
 		UndoRaiseHorizon(floor, control.discard_horizon, InvalidTransactionId);
 
-	segments = UndoListSegments(&count);
-	pfree(segments);
 	if (count > 0)
 		UndoNoteWriter(next);
 	else

@@ -362,6 +362,29 @@ zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid)
 	}
 }
 
+/*
+ * The top-level transaction that wrote a stored row, or an invalid xid if it is
+ * below the horizon or too far back in undo.
+ */
+TransactionId
+zheap_recent_creator(const ZPage *zp, OffsetNumber offset)
+{
+	ZChange		origin = {0};
+	ZVersion	row;
+	ZWalk		walk;
+
+	zwalk_begin(&walk, zp, ZSightAsOf(zp->opaque->change), &row, offset, offset);
+	walk.contents = false;
+	walk.origin = &origin;
+	walk.budget = FETCH_BUDGET;
+	zwalk_add_rows(&walk);
+	if (!FullTransactionIdIsNormal(row.writer) || !FullTransactionIdPrecedes(row.writer, walk.horizon))
+		(void) zwalk_run(&walk);
+
+	return FullTransactionIdPrecedes(origin.undo.author, walk.horizon) ?
+		InvalidTransactionId : XidFromFullTransactionId(origin.undo.author);
+}
+
 /* Work out a version's xmin, xmax and command id.  The README has the rules. */
 void
 zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemColumns *columns)

@@ -10,11 +10,17 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "access/reloptions.h"
 #include "access/zheap_write.h"
 #include "catalog/pg_am_d.h"
+#include "storage/bufmgr.h"
 #include "utils/fmgrprotos.h"
 #include "utils/rel.h"
+
+/* The planner assumes at least this size for a table without statistics. */
+#define SMALL_TABLE_PAGES	10
 
 static const TupleTableSlotOps *
 zheap_slot_callbacks(Relation rel)
@@ -93,9 +99,21 @@ static void
 zheap_estimate_size(Relation rel, int32 *attr_widths, BlockNumber *pages, double *tuples,
 					double *allvisfrac)
 {
+	double		stored;
+
 	table_block_relation_estimate_size(rel, attr_widths, pages, tuples, allvisfrac,
 									   ZROW_HEADER_SIZE + sizeof(ItemIdData),
 									   ZHEAP_PAGE_END - SizeOfPageHeaderData);
+	if (rel->rd_rel->reltuples >= 0 || *pages == 0 || *pages > SMALL_TABLE_PAGES)
+		return;
+
+	/*
+	 * The size of a small, new table is a guess at what it will come to hold.
+	 * Make heap's guess, so that both engines get the same plans.
+	 */
+	stored = *tuples * (RelationGetNumberOfBlocks(rel) - 1.0) / *pages;
+	GetHeapamTableAmRoutine()->relation_estimate_size(rel, attr_widths, pages, tuples, allvisfrac);
+	*tuples = Max(*tuples, rint(stored));
 }
 
 /* Decoding reads such tables with snapshots that need heap's command ids. */

@@ -142,7 +142,12 @@ zheap_index_delete_tuples(Relation rel, TM_IndexDeleteOp *operation)
 		zpage_close(&zp);
 
 		if (operation->bottomup && !any)
+		{
+			/* The index expects to delete something unless we return nothing. */
+			if (g == 0)
+				operation->ndeltids = 0;
 			break;
+		}
 	}
 	pfree(groups);
 

@@ -130,7 +130,7 @@ repeat_change(ZRewrite *rewrite, ItemPointer tid, const ZStep *step, ZNewRow *af
 }
 
 static void
-write_history(ZRewrite *rewrite, const ZHistory *history)
+write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 {
 	int			nsteps = list_length(history->steps);
 	ZNewRow    *rows = palloc0_array(ZNewRow, nsteps + 1);
@@ -152,7 +152,17 @@ write_history(ZRewrite *rewrite, const ZHistory *history)
 	if (rows[base].row == NULL)
 		author = author_of(list_nth(history->steps, --base));
 	else
-		placement.options |= TABLE_INSERT_FROZEN;
+	{
+		ZSystemColumns columns;
+
+		/*
+		 * Everyone sees this insert, but the version keeps its xmin: ours will
+		 * stand for the newest one when our undo is gone.
+		 */
+		zheap_system_columns(rewrite->old_rel, old_tid,
+							 ((ZStep *) llast(history->steps))->before.version, &columns);
+		author = (ZAuthor) {.undo_flags = ZUNDO_REWRITTEN,.xid = ZXID_FROZEN,.subxid = columns.xmin};
+	}
 
 	flush_batch(rewrite);
 	zheap_place_rows(rewrite->new_rel, &author, &placement, &rows[base], 1);
@@ -161,12 +171,15 @@ write_history(ZRewrite *rewrite, const ZHistory *history)
 }
 
 static void
-write_row(ZRewrite *rewrite, const ZHistory *history)
+write_row(ZRewrite *rewrite, const ZHistory *history, BlockNumber block, OffsetNumber offset)
 {
+	ItemPointerData tid;
+
+	ItemPointerSet(&tid, block, offset);
 	if (history->steps == NIL)
 		write_frozen(rewrite, reform_version(rewrite, &history->newest));
 	else
-		write_history(rewrite, history);
+		write_history(rewrite, history, &tid);
 	pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_WRITTEN, ++rewrite->written);
 }
 
@@ -217,7 +230,7 @@ copy_rows(ZRewrite *rewrite, ZPage *zp, OffsetNumber first, OffsetNumber last, b
 		if (needed && rewrite->sort != NULL && !sorted)
 			sort_row(rewrite, history, zp->target.block, offset);
 		else if (needed)
-			write_row(rewrite, history);
+			write_row(rewrite, history, zp->target.block, offset);
 	}
 
 	MemoryContextSwitchTo(caller_context);

@@ -20,6 +20,9 @@
 /* After this many pages with room but no slot, an insert extends the table. */
 #define MAX_BUSY_PAGES	3
 
+/* The fillfactor must not keep a row off a page that has this much room. */
+#define NEARLY_EMPTY	(ZHEAP_MAX_ROW_SIZE - 160)
+
 static bool
 has_free(ZPage *zp, Size bytes)
 {
@@ -57,9 +60,6 @@ zheap_room_on_page(ZPage *zp, Size length, Size spare)
 	if (offset > zp->max_offset)
 		length += sizeof(ItemIdData);
 
-	/* The fillfactor must not keep a large row off every page. */
-	if (PageIsEmpty(zp->page))
-		spare = 0;
 	return has_free(zp, length + spare) ? offset : InvalidOffsetNumber;
 }
 
@@ -129,13 +129,13 @@ zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placemen
 	bool		use_map = !(placement->options & TABLE_INSERT_SKIP_FSM);
 	bool		frozen = (placement->options & TABLE_INSERT_FROZEN) != 0;
 	Size		spare = RelationGetTargetPageFreeSpace(rel, HEAP_DEFAULT_FILLFACTOR);
-	BlockNumber block = first_candidate(rel, Min(rows->length + spare, MaxHeapTupleSize), use_map);
+	BlockNumber block = first_candidate(rel, Max(Min(rows->length + spare, NEARLY_EMPTY), rows->length), use_map);
 	int			busy = 0;
 
 	while (count > 0)
 	{
 		Size		length = Max(rows->length, placement->room);
-		Size		wanted = Min(length + spare, MaxHeapTupleSize);
+		Size		wanted = Max(Min(length + spare, NEARLY_EMPTY), length);
 		OffsetNumber offset = InvalidOffsetNumber;
 		int			slot = ZHEAP_NO_SLOT;
 		Size		space;
@@ -147,7 +147,7 @@ zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placemen
 		block = zp.target.block;
 
 		if (zp.opaque != NULL)
-			offset = zheap_room_on_page(&zp, length, spare);
+			offset = zheap_room_on_page(&zp, length, wanted - length);
 		if (OffsetNumberIsValid(offset) && !frozen)
 			slot = zheap_reserve_own_slot(&zp);
 

@@ -13,9 +13,11 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/heaptoast.h"
 #include "access/toast_helper.h"
 #include "access/zheap_write.h"
+#include "utils/lsyscache.h"
 
 /* One way of making a row smaller, applied to the largest value first. */
 typedef struct ZToastPass
@@ -77,6 +79,35 @@ run_pass(ToastTupleContext *context, const ZToastPass *pass, Size header, int op
 }
 
 /*
+ * A page holds a slightly smaller row than heap's does.  Rather than refuse
+ * one in between, toast columns with STORAGE PLAIN if their type allows it.
+ */
+static void
+squeeze(ToastTupleContext *context, int options)
+{
+	TupleDesc	desc = RelationGetDescr(context->ttc_rel);
+
+	for (int i = 0; i < 2 * desc->natts; i++)
+	{
+		int			column = i % desc->natts;
+		Form_pg_attribute attribute = TupleDescAttr(desc, column);
+		Pointer		value = DatumGetPointer(context->ttc_values[column]);
+
+		if (zrow_compute_size(desc, context->ttc_values, context->ttc_isnull) <= ZHEAP_MAX_ROW_SIZE)
+			return;
+		if (context->ttc_isnull[column] || attribute->attlen != -1 ||
+			VARATT_IS_EXTERNAL(value) || VARSIZE_ANY(value) <= MAXALIGN(TOAST_POINTER_SIZE) ||
+			get_typstorage(attribute->atttypid) == TYPSTORAGE_PLAIN)
+			continue;
+
+		if (i < desc->natts && !VARATT_IS_COMPRESSED(value))
+			toast_tuple_try_compression(context, column);
+		else if (i >= desc->natts && OidIsValid(context->ttc_rel->rd_rel->reltoastrelid))
+			toast_tuple_externalize(context, column, options);
+	}
+}
+
+/*
  * Replace the row with a palloc'd one that fits a page, and delete those
  * out-of-line values of the old version, if any, that it does not keep.  No
  * page may be locked.
@@ -107,6 +138,8 @@ zheap_toast_row(Relation rel, ZNewRow *row, const ZVersion *old, int options)
 	toast_tuple_init(&context);
 	for (Size i = 0; shrink && i < lengthof(passes); i++)
 		run_pass(&context, &passes[i], header, options);
+	if (shrink && header + heap_compute_data_size(desc, values.values, values.isnull) <= MaxHeapTupleSize)
+		squeeze(&context, options);
 
 	row->row = zrow_form(desc, values.values, values.isnull, &row->length);
 	if (row->length > ZHEAP_MAX_ROW_SIZE)

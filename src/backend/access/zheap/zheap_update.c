@@ -69,6 +69,17 @@ claim_for_change(ZClaim *claim, Snapshot crosscheck, const char *invisible_messa
 	return seen.version == claim->page.opaque->change ? TM_Ok : TM_Updated;
 }
 
+/* Note conflicts with serializable readers of the version that was claimed. */
+static void
+check_readers(ZClaim *claim)
+{
+	TransactionId creator = InvalidTransactionId;
+
+	if (IsolationIsSerializable())
+		creator = zheap_recent_creator(&claim->page, ItemPointerGetOffsetNumber(&claim->tid));
+	CheckForSerializableVersionConflictIn(claim->rel, &claim->tid, claim->page.target.block, creator);
+}
+
 /* Returns ZHEAP_NO_SLOT, with the page unlocked, if we must claim again. */
 static int
 get_own_slot(ZClaim *claim)
@@ -103,7 +114,7 @@ zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version, Command
 	{
 		if (changing_partition)
 			author.undo_flags |= ZUNDO_OTHER_PARTITION;
-		CheckForSerializableConflictIn(rel, tid, claim.page.target.block);
+		check_readers(&claim);
 		zheap_remove_row(&claim.page, slot, &author, ItemPointerGetOffsetNumber(tid), NULL);
 		zpage_unlock(&claim.page);
 
@@ -213,7 +224,7 @@ store_update(ZUpdate *update)
 	if (forget_hold(update) && claim->lockers.count == 0)
 		author.wal_flags |= XLZ_UNLOCK;
 
-	CheckForSerializableConflictIn(claim->rel, &claim->tid, zp->target.block);
+	check_readers(claim);
 	if (update->placed)
 		zheap_remove_row(zp, slot, &author, offset, &update->row);
 	else
@@ -272,8 +283,11 @@ zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTa
 		*version = claim->version;
 		*update_indexes = update.placed ? TU_All : update.summary_changed ? TU_Summarizing : TU_None;
 		zslot_set_location(slot, rel, &update.row);
-		pgstat_count_heap_update(rel, !update.placed,
-								 ItemPointerGetBlockNumber(&update.row.tid) != claim->page.target.block);
+		if (update.placed)
+			pgstat_count_heap_update(rel, false,
+									 ItemPointerGetBlockNumber(&update.row.tid) != claim->page.target.block);
+		else
+			pgstat_count_update_in_place(rel);
 	}
 	else
 		zheap_describe_failure(claim, result, tmfd);

@@ -42,7 +42,8 @@ typedef struct ZVacuum
 	IndexBulkDeleteResult **index_stats;
 	int			nindexes;
 	TidStore   *dead;			/* NULL if no index pass is wanted */
-	VacDeadItemsInfo dead_info;
+	VacDeadItemsInfo *dead_info;
+	ParallelVacuumState *parallel;	/* if workers help with the indexes */
 
 	BlockNumber scanned;
 	BlockNumber in_use;			/* no block from here on is known to be needed */
@@ -215,8 +216,8 @@ scan_page(ZVacuum *vacuum, Buffer buffer)
 	{
 		qsort(census.dead, census.ndead, sizeof(OffsetNumber), compare_offsets);
 		TidStoreSetBlockOffsets(vacuum->dead, zp.target.block, census.dead, census.ndead);
-		vacuum->dead_info.num_items += census.ndead;
-		pgstat_progress_update_param(PROGRESS_VACUUM_NUM_DEAD_ITEM_IDS, vacuum->dead_info.num_items);
+		vacuum->dead_info->num_items += census.ndead;
+		pgstat_progress_update_param(PROGRESS_VACUUM_NUM_DEAD_ITEM_IDS, vacuum->dead_info->num_items);
 		pgstat_progress_update_param(PROGRESS_VACUUM_DEAD_TUPLE_BYTES,
 									 (int64) TidStoreMemoryUsage(vacuum->dead));
 	}
@@ -234,10 +235,40 @@ describe_index(const ZVacuum *vacuum, int i, double rows, bool estimated)
 static void
 reset_dead_items(ZVacuum *vacuum)
 {
+	if (vacuum->parallel != NULL)
+	{
+		parallel_vacuum_reset_dead_items(vacuum->parallel);
+		vacuum->dead = parallel_vacuum_get_dead_items(vacuum->parallel, &vacuum->dead_info);
+		return;
+	}
+
 	if (vacuum->dead != NULL)
 		TidStoreDestroy(vacuum->dead);
-	vacuum->dead = TidStoreCreateLocal(vacuum->dead_info.max_bytes, true);
-	vacuum->dead_info.num_items = 0;
+	vacuum->dead = TidStoreCreateLocal(vacuum->dead_info->max_bytes, true);
+	vacuum->dead_info->num_items = 0;
+}
+
+/* Get ready to clean the indexes, with parallel workers if they are of use. */
+static void
+begin_index_work(ZVacuum *vacuum)
+{
+	const VacuumParams *params = vacuum->params;
+
+	if (params->nworkers >= 0 && vacuum->nindexes > 1 && !RelationUsesLocalBuffers(vacuum->rel))
+		vacuum->parallel = parallel_vacuum_init(vacuum->rel, vacuum->indexes, vacuum->nindexes,
+												params->nworkers,
+												(int) (vacuum->dead_info->max_bytes / 1024),
+												params->options & VACOPT_VERBOSE ? INFO : DEBUG2,
+												vacuum->strategy);
+	else if (params->nworkers > 0 && vacuum->nindexes > 1)
+		ereport(WARNING,
+				errmsg("disabling parallel option of vacuum on \"%s\" --- cannot vacuum temporary tables in parallel",
+					   RelationGetRelationName(vacuum->rel)));
+
+	if (vacuum->parallel != NULL)
+		vacuum->dead = parallel_vacuum_get_dead_items(vacuum->parallel, &vacuum->dead_info);
+	else
+		reset_dead_items(vacuum);
 }
 
 /* Remove the dead items' index entries, and then free their line pointers. */
@@ -249,12 +280,15 @@ remove_dead_items(ZVacuum *vacuum)
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_VACUUM_INDEX);
 	pgstat_progress_update_param(PROGRESS_VACUUM_INDEXES_TOTAL, vacuum->nindexes);
-	for (int i = 0; i < vacuum->nindexes; i++)
+	if (vacuum->parallel != NULL)
+		parallel_vacuum_bulkdel_all_indexes(vacuum->parallel, (long) vacuum->rel->rd_rel->reltuples,
+											vacuum->index_passes);
+	for (int i = 0; i < vacuum->nindexes && vacuum->parallel == NULL; i++)
 	{
 		IndexVacuumInfo info = describe_index(vacuum, i, vacuum->rel->rd_rel->reltuples, true);
 
 		vacuum->index_stats[i] = vac_bulkdel_one_index(&info, vacuum->index_stats[i],
-													   vacuum->dead, &vacuum->dead_info);
+													   vacuum->dead, vacuum->dead_info);
 		pgstat_progress_update_param(PROGRESS_VACUUM_INDEXES_PROCESSED, i + 1);
 	}
 	pgstat_progress_update_param(PROGRESS_VACUUM_NUM_INDEX_VACUUMS, ++vacuum->index_passes);
@@ -309,15 +343,15 @@ scan_table(ZVacuum *vacuum)
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_TOTAL_HEAP_BLKS, vacuum->nblocks);
 	pgstat_progress_update_param(PROGRESS_VACUUM_MAX_DEAD_TUPLE_BYTES,
-								 (int64) vacuum->dead_info.max_bytes);
+								 (int64) vacuum->dead_info->max_bytes);
 	while (BufferIsValid(buffer = read_stream_next_buffer(stream, NULL)))
 	{
 		pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_SCAN_HEAP);
 		pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_SCANNED, BufferGetBlockNumber(buffer));
 		scan_page(vacuum, buffer);
 
-		if (vacuum->dead_info.num_items > 0 &&
-			TidStoreMemoryUsage(vacuum->dead) > vacuum->dead_info.max_bytes)
+		if (vacuum->dead_info->num_items > 0 &&
+			TidStoreMemoryUsage(vacuum->dead) > vacuum->dead_info->max_bytes)
 			remove_dead_items(vacuum);
 		vacuum_delay_point(false);
 	}
@@ -326,7 +360,7 @@ scan_table(ZVacuum *vacuum)
 		ReleaseBuffer(vacuum->skip_map);
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_SCANNED, vacuum->nblocks);
-	if (vacuum->dead_info.num_items > 0)
+	if (vacuum->dead_info->num_items > 0)
 		remove_dead_items(vacuum);
 	else
 		FreeSpaceMapVacuum(vacuum->rel);
@@ -336,10 +370,20 @@ static void
 clean_up_indexes(ZVacuum *vacuum, double rows)
 {
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_INDEX_CLEANUP);
+	if (vacuum->parallel != NULL)
+	{
+		parallel_vacuum_cleanup_all_indexes(vacuum->parallel, (long) rows, vacuum->index_passes,
+											vacuum->scanned < vacuum->nblocks);
+		parallel_vacuum_end(vacuum->parallel, vacuum->index_stats);
+	}
+	else
+		TidStoreDestroy(vacuum->dead);
+
 	for (int i = 0; i < vacuum->nindexes; i++)
 	{
 		IndexVacuumInfo info = describe_index(vacuum, i, rows, vacuum->scanned < vacuum->nblocks);
-		IndexBulkDeleteResult *stats = vac_cleanup_one_index(&info, vacuum->index_stats[i]);
+		IndexBulkDeleteResult *stats = vacuum->parallel != NULL ? vacuum->index_stats[i] :
+			vac_cleanup_one_index(&info, vacuum->index_stats[i]);
 
 		if (stats != NULL && !stats->estimated_count)
 			vac_update_relstats(vacuum->indexes[i], stats->num_pages, stats->num_index_tuples,
@@ -378,11 +422,12 @@ zheap_vacuum_rel(Relation rel, VacuumParams *params, BufferAccessStrategy strate
 	TransactionId oldest_xmin = GetOldestNonRemovableTransactionId(rel);
 	int			work_memory = AmAutoVacuumWorkerProcess() && autovacuum_work_mem != -1 ?
 		autovacuum_work_mem : maintenance_work_mem;
+	VacDeadItemsInfo dead_info = {.max_bytes = (Size) work_memory * 1024};
 	ZVacuum		vacuum = {
 		.rel = rel,.params = params,.strategy = strategy,
 		.removable = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin),
 		.nblocks = RelationGetNumberOfBlocks(rel),
-		.dead_info.max_bytes = (Size) work_memory * 1024,
+		.dead_info = &dead_info,
 	};
 	BlockNumber remaining = vacuum.nblocks;
 	BlockNumber all_visible;
@@ -393,15 +438,12 @@ zheap_vacuum_rel(Relation rel, VacuumParams *params, BufferAccessStrategy strate
 	vac_open_indexes(rel, RowExclusiveLock, &vacuum.nindexes, &vacuum.indexes);
 	vacuum.index_stats = palloc0_array(IndexBulkDeleteResult *, vacuum.nindexes);
 	if (vacuum.nindexes > 0 && params->index_cleanup != VACOPTVALUE_DISABLED)
-		reset_dead_items(&vacuum);
+		begin_index_work(&vacuum);
 
 	scan_table(&vacuum);
 	rows = vac_estimate_reltuples(rel, vacuum.nblocks, vacuum.scanned, vacuum.live_rows);
 	if (vacuum.dead != NULL)
-	{
 		clean_up_indexes(&vacuum, Max(rows, 0) + vacuum.kept_rows);
-		TidStoreDestroy(vacuum.dead);
-	}
 	vac_close_indexes(vacuum.nindexes, vacuum.indexes, NoLock);
 
 	if (params->truncate != VACOPTVALUE_DISABLED)
