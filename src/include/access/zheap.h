@@ -15,6 +15,8 @@
 
 #include "access/undo.h"
 
+extern Size ZheapShmemSize(void);
+extern void ZheapShmemInit(void);
 extern void zheap_undo(const UndoTarget *target, FullTransactionId xid,
 					   UndoPtr since);
 

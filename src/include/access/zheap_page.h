@@ -87,7 +87,10 @@ zheap_get_item(Page page, BlockNumber block, OffsetNumber offset, ZItem *item)
 
 	if (unlikely(!ItemIdIsNormal(id)))
 	{
-		*item = (ZItem) {NULL, 0, ItemIdGetRedirect(id) & ZROW_WRITER_MASK, true};
+		*item = (ZItem)
+		{
+			NULL, 0, ItemIdGetRedirect(id) & ZROW_WRITER_MASK, true
+		};
 		return ItemIdIsRedirected(id);
 	}
 

@@ -41,6 +41,7 @@ typedef struct ZSuccessor
 	ZXactStatus status;
 	TransactionId subxid;
 	CommandId	cid;
+	uint64		change;
 	ItemPointerData new_tid;
 	uint64		new_version;
 } ZSuccessor;
@@ -79,6 +80,12 @@ extern TM_Result zheap_find_last_version(ZClaim *claim, TM_FailureData *tmfd);
 extern bool zheap_lock_claimed(ZClaim *claim);
 extern void zheap_describe_failure(const ZClaim *claim, TM_Result result, TM_FailureData *tmfd);
 extern void zheap_end_claim(ZClaim *claim);
+
+/* zheap_oldlocks.c */
+#define ZHEAP_MAX_OLD_LOCKS 16
+
+extern void zheap_note_old_lock(const ZClaim *claim, TransactionId locker);
+extern int	zheap_list_old_locks(const ZClaim *claim, TransactionId *lockers);
 
 /* zheap_lock.c */
 extern TM_Result zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version,

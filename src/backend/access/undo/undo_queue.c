@@ -130,7 +130,10 @@ UndoEnqueue(const UndoRequest *request)
 	}
 	if (!present && entry != NULL)
 	{
-		*entry = (UndoQueueEntry) {.request = *request,.worker = INVALID_PROC_NUMBER};
+		*entry = (UndoQueueEntry)
+		{
+			.request = *request,.worker = INVALID_PROC_NUMBER
+		};
 		pg_atomic_fetch_add_u32(&UndoShared->unfinished, 1);
 		wake_launcher();
 	}
@@ -206,7 +209,10 @@ search_record(UndoPtr address, const UndoRecordHeader *header, const char *body,
 		if (state->request == NULL)
 			return true;
 		if (!found)
-			*state->request = (UndoRequest) {.xid = header->xid};
+			*state->request = (UndoRequest)
+		{
+			.xid = header->xid
+		};
 		state->request->last_run[UndoSegmentPersistence(UndoPtrSegment(address))] = address;
 	}
 	if (state->request != NULL)

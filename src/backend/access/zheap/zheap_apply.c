@@ -351,8 +351,12 @@ zheap_apply_to_tpd(Page page, int index, const ZRecord *record)
 			return;
 		}
 		PageInit(page, BLCKSZ, sizeof(ZTpdOpaque));
-		*ZTpdGetOpaque(page) = (ZTpdOpaque) {
-			tpd.change, tpd.owner, {.kind = ZPAGE_TPD,.version = ZHEAP_FORMAT_VERSION}
+		*ZTpdGetOpaque(page) = (ZTpdOpaque)
+		{
+			tpd.change, tpd.owner,
+			{
+				.kind = ZPAGE_TPD,.version = ZHEAP_FORMAT_VERSION
+			}
 		};
 	}
 

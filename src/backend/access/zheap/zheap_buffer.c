@@ -21,11 +21,15 @@
 void
 zpage_attach(ZPage *zp, Relation rel, Buffer buffer)
 {
-	*zp = (ZPage) {
+	*zp = (ZPage)
+	{
 		.rel = rel,
-		.target = {rel->rd_locator, BufferGetBlockNumber(buffer), RM_ZHEAP_ID,
-		rel->rd_rel->relpersistence},
-		.buffer = buffer,
+			.target =
+		{
+			rel->rd_locator, BufferGetBlockNumber(buffer), RM_ZHEAP_ID,
+				rel->rd_rel->relpersistence
+		},
+			.buffer = buffer,
 	};
 }
 

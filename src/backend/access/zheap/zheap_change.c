@@ -112,7 +112,10 @@ zheap_write(ZPage *zp, ZRecord *record)
 		UndoPrepareAppend(append, RM_ZHEAP_ID, zp->target.relpersistence,
 						  zp->target.locator, zp->target.block,
 						  head->undo_flags, head->undo_length);
-		head->value = (ZSlot) {append->header.xid, append->address};
+		head->value = (ZSlot)
+		{
+			append->header.xid, append->address
+		};
 	}
 
 	START_CRIT_SECTION();
@@ -209,7 +212,7 @@ zheap_put_rows(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
 			   ZNewRow *rows, int count)
 {
 	PGAlignedBlock data;
-	ZRecord		record = {XLOG_ZHEAP_INSERT, .head.offset = offset,.data = data.data};
+	ZRecord		record = {XLOG_ZHEAP_INSERT,.head.offset = offset,.data = data.data};
 	ZUndo		undo = {.header.type = ZUNDO_INSERT,.count = count,.token = author->token};
 
 	for (int i = 0; i < count; i++)
@@ -250,7 +253,7 @@ zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
 					OffsetNumber offset, ZNewRow *row)
 {
 	PGAlignedBlock data;
-	ZRecord		record = {XLOG_ZHEAP_UPDATE, .head.offset = offset,.data = data.data};
+	ZRecord		record = {XLOG_ZHEAP_UPDATE,.head.offset = offset,.data = data.data};
 	ZUndo		undo = {.header.type = ZUNDO_UPDATE};
 	ZItem		old;
 	Size		common;
@@ -289,7 +292,7 @@ void
 zheap_remove_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
 				 const ZNewRow *moved_to)
 {
-	ZRecord		record = {XLOG_ZHEAP_DELETE, .head.offset = offset};
+	ZRecord		record = {XLOG_ZHEAP_DELETE,.head.offset = offset};
 	ZUndo		undo = {.header.type = moved_to != NULL ? ZUNDO_MOVE : ZUNDO_DELETE};
 	ZItem		old;
 

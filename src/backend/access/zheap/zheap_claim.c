@@ -39,8 +39,11 @@ note_successor(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const Z
 		return true;
 
 	/* Changes come newest first. */
-	claim->first = (ZSuccessor) {undo->header.type, undo->header.flags, change->status,
-	undo->header.subxid, undo->header.cid};
+	claim->first = (ZSuccessor)
+	{
+		undo->header.type, undo->header.flags, change->status,
+			undo->header.subxid, undo->header.cid, undo->header.change
+	};
 	if (undo->header.type == ZUNDO_MOVE)
 	{
 		claim->first.new_tid = undo->new_tid;
@@ -82,7 +85,10 @@ examine(ZClaim *claim)
 
 	walk_to_version(claim, sight);
 
-	/* A snapshot does not tell whether the transactions that it hides have ended. */
+	/*
+	 * A snapshot does not tell whether the transactions that it hides have
+	 * ended.
+	 */
 	if (sight.kind == ZSEE_SNAPSHOT && Exists(claim->first) && claim->row.state == ZROW_LIVE)
 		walk_to_version(claim, ZSightAsOf(claim->row.version));
 
@@ -241,7 +247,17 @@ zheap_claim(ZClaim *claim)
 
 		writer = claim->mode == LockTupleKeyShare ? claim->first_exclusive : claim->first;
 		if (Exists(writer) && writer.status == ZXACT_COMMITTED)
-			return outcome_of(&writer);
+		{
+			TransactionId lockers[ZHEAP_MAX_OLD_LOCKS];
+
+			count = claim->mode == LockTupleExclusive ? zheap_list_old_locks(claim, lockers) : 0;
+			if (count == 0)
+				return outcome_of(&writer);
+			qsort(lockers, count, sizeof(TransactionId), xidComparator);
+			if (!wait_for_blockers(claim, lockers, count))
+				return TM_WouldBlock;
+			continue;
+		}
 		if (writer.status == ZXACT_OWN)
 			writer.type = 0;
 

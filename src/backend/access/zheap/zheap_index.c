@@ -99,7 +99,10 @@ group_candidates(TM_IndexDeleteOp *operation, ZDeleteGroup *groups)
 	{
 		if (i == 0 || ItemPointerGetBlockNumber(&candidates[i].tid) !=
 			ItemPointerGetBlockNumber(&candidates[i - 1].tid))
-			groups[ngroups++] = (ZDeleteGroup) {i, 0, 0};
+			groups[ngroups++] = (ZDeleteGroup)
+		{
+			i, 0, 0
+		};
 		groups[ngroups - 1].count++;
 		groups[ngroups - 1].promising += operation->status[candidates[i].id].promising;
 	}

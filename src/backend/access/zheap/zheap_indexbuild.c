@@ -44,7 +44,10 @@ typedef struct ZBuild
 static void
 begin_build(ZBuild *build, Relation rel, Relation index, IndexInfo *info)
 {
-	*build = (ZBuild) {rel, index, info, CreateExecutorState()};
+	*build = (ZBuild)
+	{
+		rel, index, info, CreateExecutorState()
+	};
 	build->slot = table_slot_create(rel, NULL);
 	build->predicate = ExecPrepareQual(info->ii_Predicate, build->estate);
 	GetPerTupleExprContext(build->estate)->ecxt_scantuple = build->slot;

@@ -93,23 +93,28 @@ void
 zheap_insert(Relation rel, TupleTableSlot *slot, CommandId cid, int options,
 			 BulkInsertStateData *bistate)
 {
-	insert_slots(rel, &slot, 1, (ZAuthor) {cid}, options, bistate);
+	ZAuthor		author = {cid};
+
+	insert_slots(rel, &slot, 1, author, options, bistate);
 }
 
 void
 zheap_multi_insert(Relation rel, TupleTableSlot **slots, int count, CommandId cid, int options,
 				   BulkInsertStateData *bistate)
 {
+	ZAuthor		author = {cid};
+
 	if (count > 0)
-		insert_slots(rel, slots, count, (ZAuthor) {cid}, options, bistate);
+		insert_slots(rel, slots, count, author, options, bistate);
 }
 
 void
 zheap_insert_speculative(Relation rel, TupleTableSlot *slot, CommandId cid, int options,
 						 BulkInsertStateData *bistate, uint32 token)
 {
-	insert_slots(rel, &slot, 1, (ZAuthor) {cid, ZUNDO_SPECULATIVE, .token = token},
-				 options, bistate);
+	ZAuthor		author = {cid, ZUNDO_SPECULATIVE,.token = token};
+
+	insert_slots(rel, &slot, 1, author, options, bistate);
 }
 
 /*
@@ -121,6 +126,7 @@ void
 zheap_complete_speculative(Relation rel, TupleTableSlot *slot, uint32 token, bool succeeded)
 {
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&slot->tts_tid);
+	ZAuthor		author = {FirstCommandId, ZUNDO_SPECULATIVE | ZUNDO_EXCLUSIVE};
 	ZVersion	row;
 	ZPage		zp;
 	ZItem		item;
@@ -132,7 +138,9 @@ zheap_complete_speculative(Relation rel, TupleTableSlot *slot, uint32 token, boo
 
 	if (succeeded)
 	{
-		zheap_write(&zp, &(ZRecord) {XLOG_ZHEAP_CONFIRM, .head = {.slot = ZHEAP_NO_SLOT,.offset = offset}});
+		ZRecord		record = {XLOG_ZHEAP_CONFIRM,.head = {.slot = ZHEAP_NO_SLOT,.offset = offset}};
+
+		zheap_write(&zp, &record);
 		zpage_close(&zp);
 		return;
 	}
@@ -141,8 +149,7 @@ zheap_complete_speculative(Relation rel, TupleTableSlot *slot, uint32 token, boo
 	zversion_own_row(&row);
 
 	/* No command may see it, not even one that started before the insert. */
-	zheap_remove_row(&zp, item.writer, &(ZAuthor) {FirstCommandId, ZUNDO_SPECULATIVE | ZUNDO_EXCLUSIVE},
-					 offset, NULL);
+	zheap_remove_row(&zp, item.writer, &author, offset, NULL);
 	zpage_close(&zp);
 
 	zheap_toast_delete(rel, &row, true);

@@ -28,6 +28,8 @@ lock_here(ZClaim *claim)
 			 !(claim->last.type == ZUNDO_MOVE && claim->last.status == ZXACT_COMMITTED) &&
 			 !zheap_lock_claimed(claim));
 
+	if (result == TM_Ok && claim->first.type != 0)
+		zheap_note_old_lock(claim, GetCurrentTransactionId());
 	zpage_unlock(&claim->page);
 	return result;
 }

@@ -27,7 +27,10 @@ zlockers_free(ZLockers *lockers)
 {
 	if (lockers->members != NULL)
 		pfree(lockers->members);
-	*lockers = (ZLockers) {0};
+	*lockers = (ZLockers)
+	{
+		0
+	};
 }
 
 /* Replace "lockers" with those of a row on a locked page. */
@@ -77,7 +80,10 @@ zlockers_add(ZLockers *lockers, TransactionId xid, LockTupleMode mode)
 			repalloc_array(lockers->members, MultiXactMember, lockers->count + 1);
 		lockers->count++;
 	}
-	lockers->members[i] = (MultiXactMember) {xid, (MultiXactStatus) mode};
+	lockers->members[i] = (MultiXactMember)
+	{
+		xid, (MultiXactStatus) mode
+	};
 	return true;
 }
 
@@ -104,7 +110,10 @@ slot_for_lockers(const ZLockers *lockers)
 	ZSlot		slot;
 
 	if (lockers->count == 1 && newest == XidFromFullTransactionId(top))
-		return (ZSlot) {top, InvalidUndoPtr};
+		return (ZSlot)
+	{
+		top, InvalidUndoPtr
+	};
 
 	for (int i = 1; i < lockers->count; i++)
 	{
@@ -126,7 +135,7 @@ bool
 zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 {
 	char		mode = (char) lockers->members[0].status;
-	ZRecord		record = {XLOG_ZHEAP_LOCK, .head.offset = offset,.data = &mode,.data_length = 1};
+	ZRecord		record = {XLOG_ZHEAP_LOCK,.head.offset = offset,.data = &mode,.data_length = 1};
 	ZSlot		wanted;
 	int			slot;
 

@@ -78,9 +78,10 @@ static void
 flush_batch(ZRewrite *rewrite)
 {
 	ZPlacement	placement = {REWRITE_OPTIONS | TABLE_INSERT_FROZEN, rewrite->strategy};
+	ZAuthor		nobody = {0};
 
 	if (rewrite->nbatch > 0)
-		zheap_place_rows(rewrite->new_rel, &(ZAuthor) {0}, &placement,
+		zheap_place_rows(rewrite->new_rel, &nobody, &placement,
 						 rewrite->batch, rewrite->nbatch);
 	rewrite->nbatch = 0;
 	MemoryContextReset(rewrite->batch_context);
@@ -104,7 +105,10 @@ author_of(const ZStep *step)
 
 	if (undo->header.type == ZUNDO_MOVE)
 		flags |= ZUNDO_EXCLUSIVE;
-	return (ZAuthor) {undo->header.cid, flags,.xid = undo->author,.subxid = undo->header.subxid};
+	return (ZAuthor)
+	{
+		undo->header.cid, flags,.xid = undo->author,.subxid = undo->header.subxid
+	};
 }
 
 static void
@@ -156,12 +160,15 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 		ZSystemColumns columns;
 
 		/*
-		 * Everyone sees this insert, but the version keeps its xmin: ours will
-		 * stand for the newest one when our undo is gone.
+		 * Everyone sees this insert, but the version keeps its xmin: ours
+		 * will stand for the newest one when our undo is gone.
 		 */
 		zheap_system_columns(rewrite->old_rel, old_tid,
 							 ((ZStep *) llast(history->steps))->before.version, &columns);
-		author = (ZAuthor) {.undo_flags = ZUNDO_REWRITTEN,.xid = ZXID_FROZEN,.subxid = columns.xmin};
+		author = (ZAuthor)
+		{
+			.undo_flags = ZUNDO_REWRITTEN,.xid = ZXID_FROZEN,.subxid = columns.xmin
+		};
 	}
 
 	flush_batch(rewrite);

@@ -82,7 +82,7 @@ revert_row(ZPage *zp, ZRollbackStep *step, UndoReader *reader, const ZUndo *undo
 static void
 roll_back_step(ZPage *zp, int slot, UndoPtr since)
 {
-	ZRecord		record = {XLOG_ZHEAP_ROLLBACK, .head = {*zpage_slot(zp, slot), (int16) slot}};
+	ZRecord		record = {XLOG_ZHEAP_ROLLBACK,.head = {*zpage_slot(zp, slot), (int16) slot}};
 	ZSlot	   *chain = &record.head.value;
 	TransactionId marker = InvalidTransactionId;
 	UndoReader	reader = {0};

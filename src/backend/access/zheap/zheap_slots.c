@@ -52,7 +52,7 @@ static void
 write_sweep(ZPage *zp, const ZSweepPlan *plan, const ZSlot *retired, int nretired)
 {
 	ZRecord		record = {
-		XLOG_ZHEAP_SWEEP, .head.slot = ZHEAP_NO_SLOT,
+		XLOG_ZHEAP_SWEEP,.head.slot = ZHEAP_NO_SLOT,
 		.extra = (const char *) plan,
 		.extra_length = sizeof(xl_zheap_sweep) + plan->sweep.nactions * sizeof(uint16),
 	};
@@ -129,7 +129,10 @@ zheap_sweep(ZPage *zp, bool for_slot)
 	ZSweepPlan	plan;
 	ZItem		item;
 
-	plan.sweep = (xl_zheap_sweep) {0};
+	plan.sweep = (xl_zheap_sweep)
+	{
+		0
+	};
 
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
 	{
@@ -244,5 +247,7 @@ zheap_reserve_slot(ZPage *zp, ZSlot wanted)
 int
 zheap_reserve_own_slot(ZPage *zp)
 {
-	return zheap_reserve_slot(zp, (ZSlot) {GetTopFullTransactionId(), InvalidUndoPtr});
+	ZSlot		own = {GetTopFullTransactionId(), InvalidUndoPtr};
+
+	return zheap_reserve_slot(zp, own);
 }

@@ -21,7 +21,7 @@ write_tpd(ZPage *zp, int index, BlockNumber block, uint64 change)
 {
 	xl_zheap_tpd xlrec = {change, zp->target.block, block};
 	ZRecord		record = {
-		XLOG_ZHEAP_TPD, .head = {.slot = ZHEAP_NO_SLOT,.offset = index},
+		XLOG_ZHEAP_TPD,.head = {.slot = ZHEAP_NO_SLOT,.offset = index},
 		.extra = (const char *) &xlrec,.extra_length = sizeof(xlrec),
 	};
 

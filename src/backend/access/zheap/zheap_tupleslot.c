@@ -354,8 +354,11 @@ zheap_save_version(Relation rel, ItemPointer tid, RowVersion version)
 	if (row.state != ZROW_LIVE)
 		elog(ERROR, "zheap row (%u,%u) has no version " UINT64_FORMAT,
 			 zp.target.block, offset, version);
-	*image = (ZUndoImage) {ZUNDO_IMAGE, 0, *tid, version, row.writer,
-	columns.xmin, columns.xmax, columns.cid, 0};
+	*image = (ZUndoImage)
+	{
+		ZUNDO_IMAGE, 0, *tid, version, row.writer,
+			columns.xmin, columns.xmax, columns.cid, 0
+	};
 	memcpy(image + 1, row.row, row.length);
 	zheap_release_version(&row);
 	zpage_close(&zp);
@@ -384,10 +387,16 @@ zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *base)
 	if (length < (int) sizeof(ZUndoImage) + ZROW_HEADER_SIZE || image->type != ZUNDO_IMAGE)
 		UndoReportDamage(token, _("It is not a saved zheap row."));
 
-	row = (ZVersion) {record.data + sizeof(ZUndoImage), image->writer, image->version,
-	length - sizeof(ZUndoImage)};
+	row = (ZVersion)
+	{
+		record.data + sizeof(ZUndoImage), image->writer, image->version,
+			length - sizeof(ZUndoImage)
+	};
 	zslot_store(base, rel, ItemPointerGetBlockNumber(&image->tid),
 				ItemPointerGetOffsetNumber(&image->tid), &row, true);
-	slot->columns = (ZSystemColumns) {image->xmin, image->xmax, image->cid};
+	slot->columns = (ZSystemColumns)
+	{
+		image->xmin, image->xmax, image->cid
+	};
 	slot->have_columns = true;
 }

@@ -177,12 +177,13 @@ zundo_revert(UndoReader *reader, const ZUndo *undo, ZVersion *version, bool cont
 void
 zversion_from_item(ZVersion *version, const ZPage *zp, const ZItem *item)
 {
-	*version = (ZVersion) {
+	*version = (ZVersion)
+	{
 		.row = item->row,
-		.length = item->length,
-		.writer = zpage_writer_xid(zp, item->writer),
-		.version = zp->opaque->change,
-		.state = item->deleted ? ZROW_GONE : ZROW_LIVE,
+			.length = item->length,
+			.writer = zpage_writer_xid(zp, item->writer),
+			.version = zp->opaque->change,
+			.state = item->deleted ? ZROW_GONE : ZROW_LIVE,
 	};
 }
 

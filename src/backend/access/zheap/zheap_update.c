@@ -208,7 +208,9 @@ store_update(ZUpdate *update)
 		{
 			if (hold_row(update))
 			{
-				zheap_place_rows(claim->rel, &author, &(ZPlacement) {0}, &update->row, 1);
+				ZPlacement	anywhere = {0};
+
+				zheap_place_rows(claim->rel, &author, &anywhere, &update->row, 1);
 				update->placed = true;
 			}
 			return false;
@@ -225,6 +227,11 @@ store_update(ZUpdate *update)
 		author.wal_flags |= XLZ_UNLOCK;
 
 	check_readers(claim);
+	for (int i = 0; i < claim->lockers.count; i++)
+	{
+		if (!TransactionIdIsCurrentTransactionId(claim->lockers.members[i].xid))
+			zheap_note_old_lock(claim, claim->lockers.members[i].xid);
+	}
 	if (update->placed)
 		zheap_remove_row(zp, slot, &author, offset, &update->row);
 	else

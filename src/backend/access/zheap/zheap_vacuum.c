@@ -33,7 +33,8 @@ typedef struct ZVacuum
 	Relation	rel;
 	VacuumParams *params;
 	BufferAccessStrategy strategy;
-	FullTransactionId removable;	/* no snapshot that matters misses older xids */
+	FullTransactionId removable;	/* no snapshot that matters misses older
+									 * xids */
 	BlockNumber nblocks;
 	BlockNumber next_block;		/* for the read stream */
 	Buffer		skip_map;
@@ -120,7 +121,7 @@ write_vacuum(ZPage *zp, const ZPageCensus *census, const OffsetNumber *offsets, 
 {
 	xl_zheap_vacuum xlrec = {census->newest, unused ? 0 : count, unused ? count : 0};
 	ZRecord		record = {
-		XLOG_ZHEAP_VACUUM, .head.slot = ZHEAP_NO_SLOT,
+		XLOG_ZHEAP_VACUUM,.head.slot = ZHEAP_NO_SLOT,
 		.extra = (const char *) &xlrec,.extra_length = sizeof(xlrec),
 		.data = (const char *) offsets,.data_length = count * sizeof(OffsetNumber),
 	};
@@ -226,9 +227,10 @@ scan_page(ZVacuum *vacuum, Buffer buffer)
 static IndexVacuumInfo
 describe_index(const ZVacuum *vacuum, int i, double rows, bool estimated)
 {
-	return (IndexVacuumInfo) {
+	return (IndexVacuumInfo)
+	{
 		.index = vacuum->indexes[i],.heaprel = vacuum->rel,.estimated_count = estimated,
-		.message_level = DEBUG2,.num_heap_tuples = rows,.strategy = vacuum->strategy,
+			.message_level = DEBUG2,.num_heap_tuples = rows,.strategy = vacuum->strategy,
 	};
 }
 

@@ -192,7 +192,10 @@ zwalk_add_rows(ZWalk *walk)
 
 		if (!zpage_item(zp, offset, &item))
 		{
-			*version = (ZVersion) {.writer = ZXID_FROZEN,.state = ZROW_ABSENT};
+			*version = (ZVersion)
+			{
+				.writer = ZXID_FROZEN,.state = ZROW_ABSENT
+			};
 			continue;
 		}
 
@@ -285,7 +288,10 @@ follow_writer(ZWalk *walk, ZVersion *version)
 		if (!FullTransactionIdEquals(slot->xid, version->writer) || !ZSlotHasChanges(slot))
 			continue;
 
-		/* If it is no stored row's writer, it was overwritten, so it committed. */
+		/*
+		 * If it is no stored row's writer, it was overwritten, so it
+		 * committed.
+		 */
 		if (!(*writer & WRITER_OPENED))
 			open_chain(walk, *slot,
 					   *writer & WRITER_KNOWN ? *writer & WRITER_STATUS_MASK : ZXACT_COMMITTED);
@@ -414,7 +420,11 @@ take_change(ZWalk *walk, ZChange *change)
 	}
 
 	if (UndoPtrIsValid(undo->header.previous) && walk->nopen > 0)
-		open_chain(walk, (ZSlot) {undo->source.xid, undo->header.previous}, status);
+	{
+		ZSlot		rest = {undo->source.xid, undo->header.previous};
+
+		open_chain(walk, rest, status);
+	}
 	return true;
 }
 
