@@ -22,6 +22,7 @@ typedef struct ZLockers
 {
 	int			count;
 	MultiXactMember *members;
+	LockTupleMode strongest;	/* stored, by finished lockers too */
 } ZLockers;
 
 extern void zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers);

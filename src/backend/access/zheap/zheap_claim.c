@@ -185,6 +185,17 @@ list_blockers(const ZClaim *claim, const ZSuccessor *writer, TransactionId **blo
 	return count;
 }
 
+/*
+ * A share lock normally overtakes those that wait for the row.  On heap it does
+ * not if the row's multixact has a conflicting member, even a finished one.
+ */
+static bool
+must_pass_queue(const ZClaim *claim)
+{
+	return claim->mode <= LockTupleShare && claim->lockers.count > 0 && !Exists(claim->first) &&
+		DoLockModesConflict(queue_modes[claim->lockers.strongest], queue_modes[claim->mode]);
+}
+
 /* Wait with the page unlocked.  Returns false if we may not. */
 static bool
 wait_for_blockers(ZClaim *claim, const TransactionId *blockers, int count)
@@ -225,6 +236,7 @@ TM_Result
 zheap_claim(ZClaim *claim)
 {
 	bool		newest = claim->version == ROW_VERSION_NEWEST;
+	bool		passed_queue = false;
 
 	for (;;)
 	{
@@ -262,6 +274,13 @@ zheap_claim(ZClaim *claim)
 			writer.type = 0;
 
 		count = list_blockers(claim, &writer, &blockers);
+		if (count == 0 && !passed_queue && must_pass_queue(claim))
+		{
+			passed_queue = true;
+			if (!wait_for_blockers(claim, NULL, 0))
+				return TM_WouldBlock;
+			continue;
+		}
 		if (count == 0)
 			return TM_Ok;
 		waited = wait_for_blockers(claim, blockers, count);

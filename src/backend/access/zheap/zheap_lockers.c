@@ -58,6 +58,7 @@ zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers)
 	count = GetMultiXactIdMembers(ZSlotLockId(slot), &lockers->members, false, true);
 	for (int i = 0; i < count; i++)
 	{
+		lockers->strongest = Max(lockers->strongest, (LockTupleMode) lockers->members[i].status);
 		if (TransactionIdIsInProgress(lockers->members[i].xid))
 			lockers->members[lockers->count++] = lockers->members[i];
 	}
