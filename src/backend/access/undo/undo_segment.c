@@ -208,6 +208,7 @@ UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
 	UndoShared->control = control;
 	LWLockRelease(UndoControlLock);
 	pg_atomic_fetch_add_u32(&UndoShared->closings, 1);
+	INJECTION_POINT("undo-segment-logged", NULL);
 
 	/* A crash may have left the file behind, with no record in it. */
 	locator = UndoSegmentLocator(segment);

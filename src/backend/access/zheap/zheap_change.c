@@ -18,6 +18,7 @@
 #include "access/zheap_page.h"
 #include "catalog/storage.h"
 #include "miscadmin.h"
+#include "utils/injection_point.h"
 #include "utils/rel.h"
 
 /* The highest command id with which transaction "last_writer" changed a row. */
@@ -194,6 +195,7 @@ write_change(ZPage *zp, int slot, const ZAuthor *author, ZRecord *record,
 		record->head.flags |= XLZ_CLEAR_VISIBLE;
 	zheap_write(zp, record);
 	record->undo = NULL;
+	INJECTION_POINT("zheap-row-changed", NULL);
 }
 
 static void

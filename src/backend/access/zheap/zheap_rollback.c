@@ -16,6 +16,7 @@
 #include "access/zheap.h"
 #include "access/zheap_page.h"
 #include "lib/stringinfo.h"
+#include "utils/injection_point.h"
 
 /* How many undo records one WAL record takes back, at most. */
 #define RECORDS_PER_STEP	4096
@@ -129,6 +130,7 @@ roll_back_step(ZPage *zp, int slot, UndoPtr since)
 	record.data_length = data.len;
 	zheap_write(zp, &record);
 	pfree(data.data);
+	INJECTION_POINT("zheap-rollback-step-done", NULL);
 }
 
 /*

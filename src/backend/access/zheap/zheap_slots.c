@@ -14,6 +14,7 @@
 #include "access/xact.h"
 #include "access/zheap_page.h"
 #include "storage/procarray.h"
+#include "utils/injection_point.h"
 
 #define MAX_RETIRED_PER_RECORD ((int) ((UNDO_MAX_BODY - sizeof(ZUndoHeader)) / sizeof(ZSlot)))
 
@@ -102,6 +103,7 @@ retire(ZPage *zp, ZSweepPlan *plan)
 		}
 		plan->sweep.nactions = count;
 		write_sweep(zp, plan, retired, count);
+		INJECTION_POINT("zheap-slots-retired", NULL);
 
 		total -= count;
 		memmove(plan->actions, plan->actions + count, total * sizeof(uint16));

@@ -212,6 +212,7 @@ store_update(ZUpdate *update)
 
 				zheap_place_rows(claim->rel, &author, &anywhere, &update->row, 1);
 				update->placed = true;
+				INJECTION_POINT("zheap-move-inserted", NULL);
 			}
 			return false;
 		}

@@ -19,6 +19,7 @@
 #include "replication/snapbuild.h"
 #include "storage/freespace.h"
 #include "storage/standby.h"
+#include "utils/injection_point.h"
 
 static void
 parse_record(XLogReaderState *reader, ZRecord *record)
@@ -135,6 +136,7 @@ zheap_redo(XLogReaderState *reader)
 		record.head.undo_length, RM_ZHEAP_ID, record.head.undo_flags};
 
 		UndoRedoAppend(reader, ZBLOCK_UNDO, record.head.value.undo, &header, record.undo);
+		INJECTION_POINT("zheap-redo-undo-appended", NULL);
 	}
 
 	if (record.type != XLOG_ZHEAP_UNDO_ONLY)
