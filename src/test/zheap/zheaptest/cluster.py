@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 SUPERUSER = "postgres"
 PORT = 5432
@@ -16,7 +17,7 @@ PORT = 5432
 # Marks a work directory as ours, and so as safe to empty.
 MARKER = ".zheaptest"
 
-CRASH = re.compile(r"^TRAP: |PANIC: |was terminated by signal")
+CRASH = re.compile(r"^TRAP: |PANIC: |was terminated by signal|runtime error: |ERROR: \w+Sanitizer")
 
 
 class SetupError(Exception):
@@ -60,10 +61,8 @@ class Cluster:
         self.datadir = workdir / "data"
         self.logfile = workdir / "postmaster.log"
 
-    def run(
-        self, command: Sequence[str | Path], cwd: Path | None = None
-    ) -> subprocess.CompletedProcess[str]:
-        """Run a program as the server's owner, pointed at this server."""
+    def as_owner(self) -> dict[str, Any]:
+        """Return subprocess's arguments for the server's owner, pointed at this server."""
         env = {k: v for k, v in os.environ.items() if not re.match(r"PG[A-Z]", k)}
         env.update(
             PATH=f"{self.bindir}{os.pathsep}{env.get('PATH', os.defpath)}",
@@ -74,19 +73,50 @@ class Cluster:
         account = server_account()
         if account:
             env["HOME"] = str(self.workdir)
+        return {
+            "env": env,
+            "user": account.pw_uid if account else None,
+            "group": account.pw_gid if account else None,
+            "extra_groups": [] if account else None,
+            "stdin": subprocess.DEVNULL,
+            "stderr": subprocess.STDOUT,
+        }
+
+    def run(
+        self, command: Sequence[str | Path], cwd: Path | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a program as the server's owner."""
         return subprocess.run(
             command,
             cwd=cwd or self.workdir,
-            env=env,
-            user=account.pw_uid if account else None,
-            group=account.pw_gid if account else None,
-            extra_groups=[] if account else None,
-            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
             check=False,
+            **self.as_owner(),
+        )
+
+    def configure(self, settings: Mapping[str, str], config_files: Sequence[Path] = ()) -> None:
+        """Add to the server's settings."""
+        with (self.datadir / "postgresql.conf").open("a") as conf:
+            conf.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+            conf.writelines(path.read_text() for path in config_files)
+
+    def initdb(self) -> None:
+        """Create the data directory."""
+        self.tool(
+            "initdb",
+            *("--no-sync", "--auth=trust", "--locale=C", "--encoding=UTF8"),
+            *("--username", SUPERUSER, "--pgdata", self.datadir),
+        )
+        self.configure(
+            {
+                "listen_addresses": "",
+                "unix_socket_directories": str(self.socketdir),
+                "port": str(PORT),
+                "fsync": "off",
+                "log_line_prefix": "%m %b[%p] %q%a ",
+            }
         )
 
     def tool(self, name: str, *args: str | Path) -> str:
@@ -121,22 +151,8 @@ def running_cluster(
     # A socket's path must be short, which that of workdir need not be.
     with tempfile.TemporaryDirectory(prefix="zheap-") as socketdir:
         cluster = Cluster(bindir, make_workdir(workdir), make_workdir(Path(socketdir)))
-        cluster.tool(
-            "initdb",
-            *("--no-sync", "--auth=trust", "--locale=C", "--encoding=UTF8"),
-            *("--username", SUPERUSER, "--pgdata", cluster.datadir),
-        )
-        defaults = {
-            "listen_addresses": "",
-            "unix_socket_directories": socketdir,
-            "port": str(PORT),
-            "fsync": "off",
-            "log_line_prefix": "%m %b[%p] %q%a ",
-        }
-        with (cluster.datadir / "postgresql.conf").open("a") as conf:
-            for name, value in {**defaults, **settings}.items():
-                conf.write(f"{name} = '{value}'\n")
-            conf.writelines(path.read_text() for path in config_files)
+        cluster.initdb()
+        cluster.configure(settings, config_files)
 
         pg_ctl = ("--pgdata", cluster.datadir, "--log", cluster.logfile)
         cluster.tool("pg_ctl", *pg_ctl, "start")

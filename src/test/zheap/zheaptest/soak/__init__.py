@@ -1,0 +1,1 @@
+"""A bank whose books must survive crashes and failovers."""
