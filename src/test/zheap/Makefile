@@ -8,7 +8,9 @@ TAP_TESTS = 1
 
 REGRESS_OPTS = --temp-config $(top_srcdir)/src/test/zheap/zheap.conf
 ISOLATION_OPTS = $(REGRESS_OPTS)
-EXTRA_INSTALL = contrib/dblink contrib/test_decoding
+EXTRA_INSTALL = contrib/dblink contrib/test_decoding \
+	contrib/pg_buffercache contrib/pg_prewarm contrib/pg_walinspect \
+	contrib/zheap_inspect src/test/modules/injection_points
 
 # A running server would not have zheap as its default engine.
 NO_INSTALLCHECK = 1

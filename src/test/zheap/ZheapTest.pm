@@ -19,15 +19,29 @@ use warnings FATAL => 'all';
 use Exporter 'import';
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
+use Test::More;
 use Time::HiRes qw(time usleep);
 
 our @EXPORT_OK = qw(
+  attach
   balances
+  check_rows
+  crash
+  create_stock
   digest
+  fill_segments
   kill_and_restart
+  open_changes
+  release
+  require_injection_points
+  start_query
+  start_standby
   start_zheap_node
   undo_segments
+  wait_at
   wait_for_discard
+  wait_for_removal
+  wait_for_rollback
   wait_until
 );
 
@@ -167,6 +181,259 @@ sub wait_for_discard
 
 	return wait_until(sub { undo_segments($node) <= $open_segments },
 		$seconds);
+}
+
+=pod
+
+=item wait_for_removal(files)
+
+Wait until none of the files exists.  There must be at least one.
+
+=cut
+
+sub wait_for_removal
+{
+	my @files = @_;
+
+	die 'no files to wait for' unless @files;
+	return wait_until(sub { !grep { -e } @files });
+}
+
+=pod
+
+=item start_standby(name, upstream, conf)
+
+Start a streaming standby from a new base backup.
+
+=cut
+
+sub start_standby
+{
+	my ($name, $upstream, $conf) = @_;
+	my $node = PostgreSQL::Test::Cluster->new($name);
+
+	$upstream->backup($name);
+	$node->init_from_backup($upstream, $name, has_streaming => 1);
+	$node->append_conf('postgresql.conf', $conf // '');
+	$node->start;
+	return $node;
+}
+
+=pod
+
+=item crash(node, sessions)
+
+Flush WAL, stop the server without a checkpoint, and dispose of its sessions.
+
+=cut
+
+sub crash
+{
+	my ($node, @sessions) = @_;
+
+	$node->safe_psql(
+		'postgres', q{
+		SELECT pg_logical_emit_message(false, 'flush', '', true)
+		WHERE NOT pg_is_in_recovery()});
+	$node->stop('immediate');
+	$_->{run}->kill_kill foreach @sessions;
+	return;
+}
+
+=pod
+
+=item create_stock(node, rows)
+
+Create the table "stock", on full pages, and the extension zheap_inspect.
+
+=cut
+
+sub create_stock
+{
+	my ($node, $rows) = @_;
+
+	$node->safe_psql(
+		'postgres', qq{
+		CREATE EXTENSION zheap_inspect;
+		CREATE TABLE stock (id int PRIMARY KEY, n int, label text);
+		INSERT INTO stock SELECT g, g, repeat('a', 200) FROM generate_series(1, $rows) g});
+	return;
+}
+
+=pod
+
+=item open_changes()
+
+Return SQL that begins a transaction and changes "stock" in every way.  It
+leaves alone the rows whose id ends in 0 or in 6 to 9.
+
+=cut
+
+sub open_changes
+{
+	return q{
+		BEGIN;
+		UPDATE stock SET n = -n, label = repeat('b', 200) WHERE id % 10 = 1;
+		UPDATE stock SET label = '' WHERE id % 10 = 2;
+		UPDATE stock SET label = repeat(label, 3) WHERE id % 10 = 3;
+		SAVEPOINT part;
+		UPDATE stock SET id = -id WHERE id % 10 = 4;
+		DELETE FROM stock WHERE id % 10 = 5;
+		RELEASE part;
+		INSERT INTO stock SELECT max(id) + generate_series(1, 50) FROM stock;};
+}
+
+=pod
+
+=item fill_segments(node)
+
+Commit enough undo to close a segment, and return the files of the closed ones.
+
+=cut
+
+sub fill_segments
+{
+	my ($node) = @_;
+
+	return map { $node->data_dir . "/$_" } split /\n/, $node->safe_psql(
+		'postgres', q{
+		BEGIN;
+		CREATE TABLE filler AS SELECT repeat('f', 1500) FROM generate_series(1, 1500);
+		DELETE FROM filler;
+		DROP TABLE filler;
+		SELECT path FROM undo_segments() WHERE NOT open;
+		COMMIT});
+}
+
+=pod
+
+=item check_rows(node, digest, name)
+
+Test that sequential, index and bitmap scans of "stock" all give this digest.
+
+=cut
+
+sub check_rows
+{
+	my ($node, $digest, $name) = @_;
+	my @methods = qw(seqscan indexscan bitmapscan);
+	my $sql = '';
+
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	foreach my $method (@methods)
+	{
+		$sql .= "SET enable_$_ = " . ($_ eq $method ? 'on;' : 'off;')
+		  foreach @methods;
+		$sql .= 'SELECT count(*), sum(hashtextextended(t::text, 0))
+			FROM stock t WHERE id > -1000000;';
+	}
+	return is($node->safe_psql('postgres', $sql),
+		join("\n", ($digest) x @methods), $name);
+}
+
+=pod
+
+=item wait_for_rollback(node)
+
+Wait until no page of "stock" has a change of an aborted transaction.
+
+=cut
+
+sub wait_for_rollback
+{
+	my ($node) = @_;
+
+	return $node->poll_query_until(
+		'postgres', q{
+		SELECT count(*) = 0
+		FROM generate_series(0, pg_relation_size('stock') / current_setting('block_size')::int - 1) b,
+			zheap_page_slots('stock', b)
+		WHERE kind = 'transaction' AND undo IS NOT NULL AND pg_xact_status(xid) = 'aborted'});
+}
+
+=pod
+
+=item require_injection_points()
+
+Skip the script if the build has no injection points.  Otherwise return the
+setting that lets any process wait at one.
+
+=cut
+
+sub require_injection_points
+{
+	plan skip_all => 'this build has no injection points'
+	  unless check_pg_config('#define USE_INJECTION_POINTS 1');
+	return "shared_preload_libraries = injection_points\n";
+}
+
+=pod
+
+=item attach(node, point)
+
+Make each process that reaches the injection point wait there.
+
+=cut
+
+sub attach
+{
+	my ($node, $point) = @_;
+
+	$node->safe_psql('postgres',
+		"SELECT injection_points_attach('$point', 'wait')");
+	return;
+}
+
+=pod
+
+=item wait_at(node, point)
+
+Wait until some process is waiting at the injection point.
+
+=cut
+
+sub wait_at
+{
+	my ($node, $point) = @_;
+
+	$node->poll_query_until('postgres',
+		"SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = '$point'")
+	  or die "nobody reaches $point";
+	return;
+}
+
+=pod
+
+=item release(node, point)
+
+Detach the injection point, and wake the process that is waiting there.
+
+=cut
+
+sub release
+{
+	my ($node, $point) = @_;
+
+	$node->safe_psql('postgres',
+		"SELECT injection_points_detach('$point'), injection_points_wakeup('$point')"
+	);
+	return;
+}
+
+=pod
+
+=item start_query(session, sql)
+
+Send SQL to a background psql, and do not wait for the result.
+
+=cut
+
+sub start_query
+{
+	my ($session, $sql) = @_;
+
+	$session->query_until(qr/started\n/, "\\echo started\n$sql;\n");
+	return;
 }
 
 =pod

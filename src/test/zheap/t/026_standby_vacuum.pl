@@ -1,0 +1,125 @@
+
+# What VACUUM and DDL do to a standby's queries, and feedback to VACUUM.
+# PostgreSQL's tests of this rely on heap's need for a cleanup lock.
+
+use strict;
+use warnings FATAL => 'all';
+
+use PostgreSQL::Test::Cluster;
+use PostgreSQL::Test::Utils;
+use Test::More;
+use ZheapTest qw(check_rows create_stock digest start_query start_standby
+  start_zheap_node);
+
+my $primary = start_zheap_node(
+	'primary',
+	"max_standby_streaming_delay = 0\nwal_keep_size = 1GB",
+	allows_streaming => 1);
+
+sub query { return $primary->safe_psql('postgres', shift); }
+
+create_stock($primary, 20000);
+query(
+	'CREATE TABLE shelf AS SELECT generate_series(1, 5) AS n; CREATE DATABASE other'
+);
+
+# A snapshot in another database holds the horizon, but not VACUUM.
+my $elsewhere = $primary->background_psql('other');
+$elsewhere->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+my $standby = start_standby('standby', $primary);
+
+sub catch_up
+{
+	query("SELECT pg_logical_emit_message(false, 'flush', '', true)");
+	$primary->wait_for_catchup($standby, 'replay', $primary->lsn('flush'));
+	return;
+}
+
+sub open_cursor
+{
+	my $session = $standby->background_psql('postgres');
+
+	$session->query_safe('BEGIN; DECLARE c CURSOR FOR TABLE shelf; FETCH c');
+	return $session;
+}
+
+sub conflicts_become
+{
+	my ($counts, $name) = @_;
+
+	return ok(
+		$standby->poll_query_until(
+			'postgres',
+			"SELECT confl_bufferpin, confl_snapshot, confl_lock
+			 FROM pg_stat_database_conflicts WHERE datname = 'postgres'",
+			$counts),
+		$name);
+}
+
+query('BEGIN; INSERT INTO shelf VALUES (0); ROLLBACK');
+query('SELECT pg_current_xact_id()');
+catch_up();
+my $reader = open_cursor();
+query('VACUUM FREEZE shelf');
+catch_up();
+is($reader->query_safe('FETCH ALL c'),
+	"2\n3\n4\n5", 'a cursor survives the cleaning of its page');
+
+query('UPDATE shelf SET n = -n');
+query('VACUUM FREEZE shelf');
+conflicts_become('0|1|0', 'freezing an update cancels an older snapshot');
+$reader->{run}->kill_kill;
+
+catch_up();
+$reader = open_cursor();
+query('DELETE FROM shelf WHERE n = -3');
+query('VACUUM shelf');
+conflicts_become('0|2|0', 'so does removing a deleted row');
+$reader->{run}->kill_kill;
+
+catch_up();
+$reader = open_cursor();
+query('DROP TABLE shelf');
+conflicts_become('0|2|1', 'dropping the table is a lock conflict');
+$reader->{run}->kill_kill;
+$elsewhere->quit;
+
+# Feedback moves the oldest xmin back while VACUUM is between two rounds.
+$standby->safe_psql('postgres',
+	'SELECT pg_wal_replay_pause()');
+$standby->poll_query_until('postgres',
+	"SELECT pg_get_wal_replay_pause_state() = 'paused'")
+  or die 'replay does not pause';
+query('DELETE FROM stock WHERE id % 3 = 0');
+query('UPDATE stock SET n = 0 WHERE id % 3 = 1');
+my $rows = digest($primary, 'stock');
+
+# An index-only scan keeps its index page pinned, which stops the first round.
+my $pin = $primary->background_psql('postgres');
+$pin->query_safe(
+	'BEGIN; SET enable_seqscan = off; SET enable_sort = off;
+	 DECLARE c CURSOR FOR SELECT id FROM stock ORDER BY id; FETCH c');
+my $vacuum = $primary->background_psql('postgres');
+start_query($vacuum,
+	"SET maintenance_work_mem = '64kB'; VACUUM (FREEZE, INDEX_CLEANUP on) stock");
+$primary->wait_for_event('client backend', 'BufferPin');
+is( query(
+		'SELECT heap_blks_scanned < heap_blks_total FROM pg_stat_progress_vacuum'),
+	't',
+	'VACUUM has pages left to sweep');
+
+$standby->append_conf('postgresql.conf', 'hot_standby_feedback = on');
+$standby->reload;
+$primary->poll_query_until('postgres',
+	'SELECT backend_xmin IS NOT NULL FROM pg_stat_replication')
+  or die 'no feedback';
+$pin->quit;
+is($vacuum->query_safe('SELECT 1'), 1, 'VACUUM finishes');
+$vacuum->quit;
+check_rows($primary, $rows, 'the rows are right');
+
+$standby->safe_psql('postgres', 'SELECT pg_wal_replay_resume()');
+catch_up();
+check_rows($standby, $rows, 'also on the standby');
+
+done_testing();
