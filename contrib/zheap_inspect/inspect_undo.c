@@ -161,12 +161,14 @@ emit_record(UndoPtr address, const UndoRecordHeader *header, const char *body, v
 		row_set(&row, RECORD_TABLESPACE, ObjectIdGetDatum(header->locator.spcOid));
 		row_set(&row, RECORD_DATABASE, ObjectIdGetDatum(header->locator.dbOid));
 		row_set(&row, RECORD_FILENODE, ObjectIdGetDatum(header->locator.relNumber));
-		row_set(&row, RECORD_BLOCK, Int64GetDatum(header->block));
+		if (BlockNumberIsValid(header->block))
+			row_set(&row, RECORD_BLOCK, Int64GetDatum(header->block));
 	}
 
 	row_add_flag(&row, header->flags & UNDO_NO_ROLLBACK, "no rollback");
 	row_add_flag(&row, header->flags & UNDO_NEW_FILE, "new file");
 	row_add_flag(&row, header->flags & UNDO_TEMPORARY, "temporary");
+	row_add_flag(&row, header->flags & UNDO_IF_CRASHED, "if crashed");
 	describe_body(&row, header, body);
 	row_set_flags(&row, RECORD_FLAGS);
 	row_set_bytes(&row, RECORD_BODY, body, header->length);

@@ -20,6 +20,9 @@
 /* GUC, in kilobytes */
 extern PGDLLIMPORT int rollback_overflow_size;
 
+/* GUC */
+extern PGDLLIMPORT char *undo_tablespaces;
+
 /* undo_append.c */
 
 /* Room for one record, in a buffer that is pinned and locked. */
@@ -66,12 +69,18 @@ extern UndoSegment *UndoListSegments(int *count);
 extern bool UndoSegmentIsOpen(UndoSegment segment);
 extern void UndoResetUnlogged(void);
 
+/* undo_tablespace.c */
+extern void UndoChooseTablespaces(void);
+extern bool UndoVacateTablespace(const char *name);
+
 /* undo_horizon.c */
 extern FullTransactionId UndoHorizon(void);
 extern TransactionId UndoMarker(void);
 extern void UndoNoteWriter(FullTransactionId xid);
 extern bool UndoFinishedXidCommitted(FullTransactionId xid);
+extern bool UndoCommitIsDurable(FullTransactionId xid);
 extern TransactionId UndoLimitClogTruncation(TransactionId cutoff);
+extern void UndoBeginWriting(void);
 extern void UndoBeginReading(void);
 
 /* undo_rollback.c */
@@ -93,6 +102,10 @@ typedef struct UndoTarget
 typedef void (*UndoRollbackFunction) (const UndoTarget *target,
 									  FullTransactionId xid, UndoPtr since);
 
+/* For records with UNDO_IF_CRASHED, a client has this instead.  It may be repeated. */
+typedef void (*UndoCrashFunction) (const UndoRecordHeader *header, const char *body);
+
+extern bool UndoWasInterrupted(FullTransactionId xid, TransactionId subxid);
 extern Buffer UndoReadTarget(const UndoTarget *target, BlockNumber block);
 extern void UndoBeginFileRemoval(void);
 extern void UndoEndFileRemoval(void);

@@ -30,7 +30,7 @@
  *
  *	20	byte offset within the segment
  *	 1	set if the segment is unlogged
- *	 6	tablespace number; always 0, for pg_default
+ *	 6	tablespace number, which the control page translates
  *	36	sequence number of the segment, which is never reused
  *	 1	always 0, so that a client can tag a field that holds an address
  *
@@ -44,6 +44,7 @@ typedef uint64 UndoSegment;
 #define InvalidUndoSegment		((UndoSegment) 0)
 #define UNDO_OFFSET_BITS		20
 #define UNDO_SEQUENCE_SHIFT		7
+#define UNDO_MAX_TABLESPACES	64
 #define UNDO_MAX_SEQUENCE		((UINT64CONST(1) << 36) - 1)
 #define UNDO_SEGMENT_SIZE		(1 << UNDO_OFFSET_BITS)
 #define UNDO_SEGMENT_BLOCKS		(UNDO_SEGMENT_SIZE / BLCKSZ)
@@ -65,8 +66,9 @@ typedef enum UndoPersistence
 
 #define UndoSegmentPersistence(segment) ((UndoPersistence) ((segment) & 1))
 #define UndoSegmentSequence(segment)	((segment) >> UNDO_SEQUENCE_SHIFT)
-#define UndoMakeSegment(sequence, persistence) \
-	((UndoSegment) ((sequence) << UNDO_SEQUENCE_SHIFT | (uint64) (persistence)))
+#define UndoSegmentTablespace(segment)	((int) ((segment) >> 1) & (UNDO_MAX_TABLESPACES - 1))
+#define UndoMakeSegment(sequence, tablespace, persistence) \
+	((UndoSegment) ((sequence) << UNDO_SEQUENCE_SHIFT | (uint64) (tablespace) << 1 | (uint64) (persistence)))
 
 /* The special space of every undo page, the control page included. */
 typedef struct UndoPageOpaque
@@ -102,6 +104,7 @@ typedef struct UndoRecordHeader
 #define UNDO_NO_ROLLBACK		0x01	/* only ever read */
 #define UNDO_NEW_FILE			0x02	/* an abort drops the file anyway */
 #define UNDO_TEMPORARY			0x04	/* the page is in local buffers */
+#define UNDO_IF_CRASHED			0x08	/* not about a page; an abort sees to it */
 
 /* The contents of the control page, and of each WAL record that changes it. */
 typedef struct UndoControlData
@@ -110,15 +113,20 @@ typedef struct UndoControlData
 	FullTransactionId horizon;
 	FullTransactionId discard_horizon;
 	TransactionId marker;
-	uint32		reserved;
+	uint32		flags;
+	Oid			tablespaces[UNDO_MAX_TABLESPACES];	/* pg_default is first */
 } UndoControlData;
+
+#define UNDO_XIDS_STORED		0x01	/* a client has stored xids on pages */
 
 /* Block 0 is the control page. */
 #define XLOG_UNDO_HORIZON		0x00	/* UndoControlData */
 #define XLOG_UNDO_CREATE		0x10	/* UndoControlData */
+#define XLOG_UNDO_CONTROL		0x40	/* UndoControlData */
 /* Block 0 is the first page of the new segment. */
 #define XLOG_UNDO_LINK			0x20	/* xl_undo_link */
-#define XLOG_UNDO_DROP			0x30	/* array of UndoSegment */
+#define XLOG_UNDO_DROP			0x30	/* array of RelFileLocator */
+#define XLOG_UNDO_SETTLED		0x50	/* FullTransactionId that crashed */
 
 typedef struct xl_undo_link
 {

@@ -24,6 +24,7 @@ typedef struct UndoRequest
 	uint64		bytes;			/* of records to roll back */
 	/* where its records begin in the last segment that it wrote to */
 	UndoPtr		last_run[UNDO_PERSISTENCES];
+	UndoPtr		last[UNDO_PERSISTENCES];	/* and its last record */
 } UndoRequest;
 
 /* Consecutive records of one transaction, within one segment. */
@@ -33,6 +34,8 @@ typedef struct UndoExtent
 	UndoPtr		last;			/* address of the last record */
 } UndoExtent;
 
+#define UNDO_ERROR_LENGTH		160
+
 /* A rollback that is left to the workers. */
 typedef struct UndoQueueEntry
 {
@@ -40,6 +43,8 @@ typedef struct UndoQueueEntry
 	ProcNumber	worker;			/* who is at it, if anyone */
 	int			failures;
 	TimestampTz retry_at;
+	uint64		bytes_done;
+	char		error[UNDO_ERROR_LENGTH];	/* of the last failure */
 } UndoQueueEntry;
 
 #define UNDO_QUEUE_SIZE			256
@@ -50,6 +55,8 @@ typedef struct UndoOpenSegment
 	UndoSegment segment;		/* invalid if the entry has none */
 	uint32		used;			/* offset of the first free byte */
 	bool		owned;
+	bool		making;			/* the owner is creating the file */
+	bool		revoked;		/* closed to transactions that start from now on */
 } UndoOpenSegment;
 
 typedef struct UndoBackend
@@ -72,6 +79,7 @@ typedef struct UndoSharedData
 	/* UndoControlLock; the same as the control page */
 	UndoControlData control;
 	bool		control_valid;
+	bool		vacating[UNDO_MAX_TABLESPACES]; /* no new segments there */
 
 	/* the parts of it that are read without that lock */
 	pg_atomic_uint64 horizon;
@@ -97,6 +105,7 @@ typedef struct UndoSharedData
 	ProcNumber	launcher;
 	uint64		searches_wanted;
 	uint64		searches_done;
+	UndoQueueEntry search;		/* how the wanted search is faring */
 	UndoQueueEntry queue[UNDO_QUEUE_SIZE];
 
 	UndoBackend backends[FLEXIBLE_ARRAY_MEMBER];
@@ -106,6 +115,7 @@ extern PGDLLIMPORT UndoSharedData *UndoShared;
 
 /* undo_clients.c */
 extern UndoRollbackFunction UndoClientRollback(RmgrId rmid);
+extern UndoCrashFunction UndoClientAfterCrash(RmgrId rmid);
 
 /* undo_control.c */
 extern void UndoWriteControl(uint8 info, const UndoControlData *control,
@@ -117,7 +127,14 @@ extern void UndoRedoControl(XLogReaderState *record);
 extern void UndoInitPage(Page page, UndoSegment segment);
 extern UndoOpenSegment *UndoOwnSegment(UndoPersistence persistence);
 extern void UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence);
-extern void UndoDropSegments(const UndoSegment *segments, int count, bool redo);
+extern void UndoRevokeSegments(int tablespace);
+extern bool UndoSegmentsInMaking(int tablespace);
+extern void UndoDropSegments(const UndoSegment *segments, int count);
+extern void UndoRemoveFiles(const RelFileLocator *locators, int count, bool redo);
+
+/* undo_tablespace.c */
+extern bool UndoSegmentSuits(UndoSegment segment);
+extern int	UndoNextTablespace(uint64 sequence);
 
 /* undo_horizon.c */
 extern FullTransactionId UndoComputeHorizon(void);
@@ -142,8 +159,10 @@ extern void UndoRollbackExtents(FullTransactionId xid,
 								const UndoExtent *extents, int count,
 								bool savepoint);
 extern void UndoRollbackRequest(const UndoRequest *request,
-								const UndoFilter *filter, bool locked);
-extern bool UndoAttempt(void (*function) (void *), void *arg);
+								const UndoFilter *filter, bool locked,
+								uint64 *progress);
+extern void UndoMarkSettled(FullTransactionId xid);
+extern bool UndoAttempt(void (*function) (void *), void *arg, char *message);
 extern void UndoCancelFileRemoval(void);
 
 /* undo_queue.c */
@@ -159,7 +178,7 @@ extern bool UndoQueueRunOne(void);
 
 /* undo_xact.c */
 extern UndoPtr UndoXactLastRun(UndoPersistence persistence);
-extern void UndoXactPrepareRecord(FullTransactionId xid,
+extern void UndoXactPrepareRecord(const UndoRecordHeader *header,
 								  UndoPersistence persistence);
 extern void UndoXactRecordWritten(UndoPtr address,
 								  const UndoRecordHeader *header);

@@ -279,11 +279,12 @@ typedef struct ZUndoImage
 #define XLOG_ZHEAP_TPD			0x80
 /* extra: xl_zheap_undo_only; the change itself skips WAL */
 #define XLOG_ZHEAP_UNDO_ONLY	0x90
+/* not in the frame: xl_zheap_logical, the old tuple and the new one */
+#define XLOG_ZHEAP_LOGICAL		0xA0
 
 #define XLZ_CLEAR_VISIBLE		0x01
 #define XLZ_SET_VISIBLE			0x02
 #define XLZ_UNLOCK				0x04	/* an update clears the row's locker */
-#define XLZ_LOGICAL				0x08	/* matters to logical decoding */
 
 typedef struct xl_zheap
 {
@@ -338,6 +339,25 @@ typedef struct xl_zheap_undo_only
 	RelFileLocator locator;
 	BlockNumber block;
 } xl_zheap_undo_only;
+
+typedef enum ZLogicalAction
+{
+	ZLOGICAL_INSERT,
+	ZLOGICAL_INSERT_MORE,		/* the next row's TOAST has been logged too */
+	ZLOGICAL_UPDATE,
+	ZLOGICAL_DELETE,
+	ZLOGICAL_SPECULATE,
+	ZLOGICAL_CONFIRM,
+	ZLOGICAL_RETRACT,
+} ZLogicalAction;
+
+typedef struct xl_zheap_logical
+{
+	RelFileLocator locator;
+	uint32		action;
+	uint32		old_length;		/* 0 if there is no such tuple */
+	uint32		new_length;
+} xl_zheap_logical;
 
 extern void zheap_redo(XLogReaderState *record);
 extern void zheap_desc(StringInfo buf, XLogReaderState *record);

@@ -174,8 +174,12 @@ typedef struct ZHistory
 	List	   *steps;			/* of ZStep, newest first */
 } ZHistory;
 
+/* Is a step worth keeping, after those that the history has? */
+typedef bool (*ZStepFilter) (const ZHistory *history, const ZVersion *before, void *arg);
+
 extern void zheap_read_histories(const ZPage *zp, OffsetNumber first, OffsetNumber last,
-								 TransactionId oldest_xmin, ZHistory *histories);
+								 TransactionId oldest_xmin, ZStepFilter filter, void *arg,
+								 ZHistory *histories);
 extern const ZVersion *zheap_last_contents(const ZHistory *history);
 
 /* zheap_tupleslot.c */

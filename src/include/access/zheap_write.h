@@ -114,8 +114,13 @@ extern bool zheap_needs_toast(Relation rel, const ZNewRow *row);
 extern void zheap_toast_row(Relation rel, ZNewRow *row, const ZVersion *old, int options);
 extern void zheap_toast_delete(Relation rel, const ZVersion *row, bool speculative);
 
+/* zheap_logical.c */
+extern bool zheap_is_decoded(Relation rel);
+extern bool zheap_must_log_key(Relation rel, const ZVersion *old, const ZNewRow *new);
+extern void zheap_log_logical(Relation rel, ZLogicalAction action, const ZVersion *old,
+							  bool with_key, const ZNewRow *new);
+
 /* zheap_insert.c */
-extern uint8 zheap_logical_flag(Relation rel, int options);
 extern void zheap_insert(Relation rel, TupleTableSlot *slot, CommandId cid, int options,
 						 struct BulkInsertStateData *bistate);
 extern void zheap_multi_insert(Relation rel, TupleTableSlot **slots, int count, CommandId cid,

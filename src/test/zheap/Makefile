@@ -1,9 +1,9 @@
 # src/test/zheap/Makefile
 
-REGRESS = ddl dense_pages own_changes physical row_format savepoints \
+REGRESS = ddl dense_pages new_files own_changes physical row_format savepoints \
 	storage_engine system_columns toast triggers
 ISOLATION = index_upkeep old_snapshot recheck row_locks serializable \
-	skip_locked update_after_abort
+	skip_locked superseded update_after_abort
 TAP_TESTS = 1
 
 REGRESS_OPTS = --temp-config $(top_srcdir)/src/test/zheap/zheap.conf

@@ -6,6 +6,7 @@ tests += {
     'sql': [
       'ddl',
       'dense_pages',
+      'new_files',
       'own_changes',
       'physical',
       'row_format',
@@ -27,6 +28,7 @@ tests += {
       'row_locks',
       'serializable',
       'skip_locked',
+      'superseded',
       'update_after_abort',
     ],
     'regress_args': ['--temp-config', files('zheap.conf')],
@@ -56,6 +58,12 @@ tests += {
       't/027_timelines.pl',
       't/028_tools.pl',
       't/029_stalled_rollback.pl',
+      't/030_new_files.pl',
+      't/031_undo_tablespaces.pl',
+      't/032_upgrade.pl',
+      't/033_faults.pl',
+      't/034_wraparound.pl',
+      't/035_hints.pl',
     ],
   },
 }

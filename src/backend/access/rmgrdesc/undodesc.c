@@ -18,7 +18,7 @@ undo_desc(StringInfo buf, XLogReaderState *record)
 	const char *data = XLogRecGetData(record);
 	const UndoControlData *control = (const UndoControlData *) data;
 	const xl_undo_link *link = (const xl_undo_link *) data;
-	const UndoSegment *segments = (const UndoSegment *) data;
+	const RelFileLocator *files = (const RelFileLocator *) data;
 
 	switch (XLogRecGetInfo(record) & ~XLR_INFO_MASK)
 	{
@@ -36,9 +36,20 @@ undo_desc(StringInfo buf, XLogReaderState *record)
 							 U64FromFullTransactionId(link->xid), link->previous);
 			break;
 		case XLOG_UNDO_DROP:
-			appendStringInfoString(buf, "segments:");
-			for (Size i = 0; i < XLogRecGetDataLen(record) / sizeof(UndoSegment); i++)
-				appendStringInfo(buf, " " UINT64_FORMAT, UndoSegmentSequence(segments[i]));
+			appendStringInfoString(buf, "files:");
+			for (Size i = 0; i < XLogRecGetDataLen(record) / sizeof(RelFileLocator); i++)
+				appendStringInfo(buf, " %s", relpathperm(files[i], MAIN_FORKNUM).str);
+			break;
+		case XLOG_UNDO_CONTROL:
+			appendStringInfo(buf, "flags: 0x%02X, tablespaces:", control->flags);
+			for (int i = 0; i < UNDO_MAX_TABLESPACES; i++)
+			{
+				if (OidIsValid(control->tablespaces[i]))
+					appendStringInfo(buf, " %d=%u", i, control->tablespaces[i]);
+			}
+			break;
+		case XLOG_UNDO_SETTLED:
+			appendStringInfo(buf, "xid: " UINT64_FORMAT, ((const FullTransactionId *) data)->value);
 			break;
 		default:
 			break;
@@ -58,6 +69,10 @@ undo_identify(uint8 info)
 			return "LINK";
 		case XLOG_UNDO_DROP:
 			return "DROP";
+		case XLOG_UNDO_CONTROL:
+			return "CONTROL";
+		case XLOG_UNDO_SETTLED:
+			return "SETTLED";
 		default:
 			return NULL;
 	}

@@ -39,6 +39,16 @@ zheap_desc(StringInfo buf, XLogReaderState *record)
 	xl_zheap_vacuum vacuum;
 	xl_zheap_tpd tpd;
 
+	if ((XLogRecGetInfo(record) & ~XLR_INFO_MASK) == XLOG_ZHEAP_LOGICAL)
+	{
+		const xl_zheap_logical *logical = (const xl_zheap_logical *) head;
+
+		appendStringInfo(buf, "rel: %u/%u/%u, action: %u, old_length: %u, new_length: %u",
+						 logical->locator.spcOid, logical->locator.dbOid, logical->locator.relNumber,
+						 logical->action, logical->old_length, logical->new_length);
+		return;
+	}
+
 	appendStringInfo(buf, "off: %u, flags: 0x%02X", head->offset, head->flags);
 	if (head->slot != ZHEAP_NO_SLOT)
 		appendStringInfo(buf, ", slot: %d", head->slot);
@@ -84,6 +94,7 @@ zheap_identify(uint8 info)
 		[XLOG_ZHEAP_VACUUM >> 4] = "VACUUM",
 		[XLOG_ZHEAP_TPD >> 4] = "TPD",
 		[XLOG_ZHEAP_UNDO_ONLY >> 4] = "UNDO_ONLY",
+		[XLOG_ZHEAP_LOGICAL >> 4] = "LOGICAL",
 	};
 
 	return info >> 4 < lengthof(names) ? names[info >> 4] : NULL;

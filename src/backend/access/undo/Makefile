@@ -9,11 +9,13 @@ OBJS = \
 	undo_clients.o \
 	undo_control.o \
 	undo_discard.o \
+	undo_funcs.o \
 	undo_horizon.o \
 	undo_queue.o \
 	undo_read.o \
 	undo_rollback.o \
 	undo_segment.o \
+	undo_tablespace.o \
 	undo_worker.o \
 	undo_xact.o \
 	undo_xlog.o

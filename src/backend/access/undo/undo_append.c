@@ -81,7 +81,7 @@ lock_room(UndoAppend *append)
 	Buffer		buffer = recent_buffer[persistence];
 
 	/* Whatever can fail must fail before the client's critical section. */
-	UndoXactPrepareRecord(append->header.xid, persistence);
+	UndoXactPrepareRecord(&append->header, persistence);
 
 	if (StartsPage(append->address))
 		buffer = ReadBufferWithoutRelcache(locator, MAIN_FORKNUM, block,
@@ -162,7 +162,7 @@ UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
 	append->header.rmid = rmid;
 	append->header.flags = flags;
 
-	if (!UndoPtrIsValid(find_room(open, length)))
+	if (!UndoPtrIsValid(find_room(open, length)) || open->revoked || !UndoSegmentSuits(open->segment))
 		UndoReplaceSegment(open, persistence);
 	if (open->used == 0 && UndoPtrIsValid(previous))
 		append_link(open, append->header.xid, previous);

@@ -14,18 +14,28 @@
 
 #include "access/undo_internal.h"
 #include "access/zheap.h"
+#include "catalog/storage_undo.h"
+
+pg_noreturn static void
+report_stranger(RmgrId rmid)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("undo record belongs to unknown resource manager %d", rmid));
+}
 
 UndoRollbackFunction
 UndoClientRollback(RmgrId rmid)
 {
-	switch (rmid)
-	{
-		case RM_ZHEAP_ID:
-			return zheap_undo;
-		default:
-			ereport(ERROR,
-					errcode(ERRCODE_DATA_CORRUPTED),
-					errmsg("undo record belongs to unknown resource manager %d",
-						   rmid));
-	}
+	if (rmid != RM_ZHEAP_ID)
+		report_stranger(rmid);
+	return zheap_undo;
+}
+
+UndoCrashFunction
+UndoClientAfterCrash(RmgrId rmid)
+{
+	if (rmid != RM_SMGR_ID)
+		report_stranger(rmid);
+	return storage_undo;
 }

@@ -58,6 +58,7 @@ UndoShmemInit(void)
 	pg_atomic_init_u32(&UndoShared->file_removers, 0);
 	pg_atomic_init_u64(&UndoShared->file_removals, 0);
 	UndoShared->launcher = INVALID_PROC_NUMBER;
+	UndoShared->search.worker = INVALID_PROC_NUMBER;
 
 	/* Nobody knows yet which transactions were left unfinished. */
 	UndoShared->searches_wanted = 1;
@@ -115,6 +116,7 @@ BootStrapUndo(void)
 		.horizon = FirstNormalFullTransactionId,
 		.discard_horizon = FirstNormalFullTransactionId,
 		.marker = FrozenTransactionId,
+		.tablespaces = {DEFAULTTABLESPACE_OID},
 	};
 	char	   *directory = GetDatabasePath(UndoDbOid, DEFAULTTABLESPACE_OID);
 	RelPathStr	path = relpathperm(control_locator, MAIN_FORKNUM);
@@ -181,7 +183,6 @@ UndoEndOfRecovery(TransactionId oldest_prepared)
 {
 	FullTransactionId next = ReadNextFullTransactionId();
 	UndoControlData control = UndoShared->control;
-	FullTransactionId floor;
 	UndoSegment *segments;
 	int			count;
 
@@ -196,18 +197,34 @@ UndoEndOfRecovery(TransactionId oldest_prepared)
 	pfree(segments);
 
 	/*
-	 * pg_resetwal may have moved the xid counters, and pg_upgrade brings
-	 * tables without their undo.  The horizon must not stay behind clog.
-	 * pg_upgrade starts the old cluster too, which may have work pending.
+	 * pg_upgrade brings tables without their undo, and xid counters that have
+	 * nothing to do with our horizons.  It starts the old cluster too, which
+	 * may have work pending.
 	 */
-	floor = FullTransactionIdFromAllowableAt(next, TransamVariables->oldestXid);
 	if (IsBinaryUpgrade && count == 0)
-		floor = control.discard_horizon = FullTransactionIdFromAllowableAt(next, oldest_prepared);
-	if (FullTransactionIdPrecedes(control.horizon, floor))
-		UndoRaiseHorizon(floor, control.discard_horizon, InvalidTransactionId);
+		control.horizon = control.discard_horizon =
+			FullTransactionIdFromAllowableAt(next, oldest_prepared);
+
+	/* pg_resetwal may have moved the counters either way. */
+	control.horizon = FullTransactionIdNewer(control.horizon,
+											 FullTransactionIdFromAllowableAt(next, TransamVariables->oldestXid));
+	control.horizon.value = Min(control.horizon.value, next.value);
+	control.discard_horizon.value = Min(control.discard_horizon.value, next.value);
+
+	if (memcmp(&control, &UndoShared->control, sizeof(control)) != 0)
+	{
+		XLogRecPtr	lsn;
+
+		UndoWriteControl(XLOG_UNDO_HORIZON, &control, &lsn);
+		XLogFlush(lsn);
+		install_control(&control);
+	}
 
 	if (count > 0)
-		UndoNoteWriter(next);
+	{
+		if (control.flags & UNDO_XIDS_STORED)
+			UndoNoteWriter(next);
+	}
 	else
 	{
 		/* No undo, so nothing to search for. */

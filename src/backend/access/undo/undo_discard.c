@@ -114,7 +114,7 @@ drop_below(FullTransactionId limit)
 		}
 		if (nbatch == MAX_SEGMENTS_PER_DROP || (nbatch > 0 && i == nclosed - 1))
 		{
-			UndoDropSegments(batch, nbatch, false);
+			UndoDropSegments(batch, nbatch);
 			nbatch = 0;
 		}
 	}
@@ -178,9 +178,12 @@ UndoDiscard(void)
 
 	if (raise || drop)
 	{
+		bool		passes_writers =
+			pg_atomic_read_u64(&UndoShared->newest_writer) >= U64FromFullTransactionId(horizon);
+
 		/* Leave undo in the open segments readable for as long as we can. */
 		UndoRaiseHorizon(possible, drop ? discard : InvalidFullTransactionId,
-						 new_marker());
+						 passes_writers ? new_marker() : InvalidTransactionId);
 		INJECTION_POINT("undo-horizon-raised", NULL);
 	}
 	if (!FullTransactionIdIsValid(pending_until))
@@ -188,7 +191,9 @@ UndoDiscard(void)
 		pending_horizon = UndoHorizon();
 		pending_until = ReadNextFullTransactionId();
 	}
-	CommitTransactionCommand();
+
+	/* With a commit timestamp, the marker would pass for a writer. */
+	AbortCurrentTransaction();
 
 	if (drop)
 	{

@@ -73,6 +73,19 @@ UndoFinishedXidCommitted(FullTransactionId xid)
 	return committed;
 }
 
+/* Would a crash leave this committed transaction committed? */
+bool
+UndoCommitIsDurable(FullTransactionId xid)
+{
+	bool		durable;
+
+	LWLockAcquire(XactTruncationLock, LW_SHARED);
+	durable = FullTransactionIdPrecedes(xid, UndoHorizon()) ||
+		!XLogNeedsFlush(TransactionIdGetCommitLSN(XidFromFullTransactionId(xid)));
+	LWLockRelease(XactTruncationLock);
+	return durable;
+}
+
 /*
  * How far the horizon could rise now.  An aborting transaction appears among
  * the unfinished ones before it leaves the procarray, so look in this order.
@@ -140,6 +153,33 @@ UndoLimitClogTruncation(TransactionId cutoff)
 	horizon = UndoHorizon();
 	return FullTransactionIdPrecedes(horizon, wanted) ?
 		XidFromFullTransactionId(horizon) : cutoff;
+}
+
+/*
+ * A client that stores xids calls this before it locks a page to change it.
+ * What is done here may have to wait for a lock.
+ */
+void
+UndoBeginWriting(void)
+{
+	(void) GetCurrentTransactionId();
+	UndoChooseTablespaces();
+
+	if (unlikely(!(UndoShared->control.flags & UNDO_XIDS_STORED)))
+	{
+		UndoControlData control;
+		XLogRecPtr	lsn;
+
+		LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
+		control = UndoShared->control;
+		control.flags |= UNDO_XIDS_STORED;
+		UndoWriteControl(XLOG_UNDO_CONTROL, &control, &lsn);
+		UndoShared->control = control;
+		LWLockRelease(UndoControlLock);
+	}
+
+	if (pg_atomic_read_u64(&UndoShared->newest_writer) < GetTopFullTransactionId().value)
+		UndoNoteWriter(GetTopFullTransactionId());
 }
 
 /*

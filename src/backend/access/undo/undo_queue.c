@@ -50,12 +50,14 @@ UndoWantSearch(void)
 }
 
 static void
-give_back_entry(UndoQueueEntry *entry)
+give_back_entry(UndoQueueEntry *entry, const char *error)
 {
 	int			delay = Min(1 << Min(entry->failures, 10), MAX_RETRY_DELAY_SECONDS);
 
 	entry->worker = INVALID_PROC_NUMBER;
 	entry->failures++;
+	entry->bytes_done = 0;
+	strlcpy(entry->error, error, UNDO_ERROR_LENGTH);
 	entry->retry_at = TimestampTzPlusSeconds(GetCurrentTimestamp(), delay);
 }
 
@@ -77,7 +79,7 @@ abandon_rollbacks(int code, Datum arg)
 	{
 		if (FullTransactionIdIsValid(UndoShared->queue[i].request.xid) &&
 			UndoShared->queue[i].worker == MyProcNumber)
-			give_back_entry(&UndoShared->queue[i]);
+			give_back_entry(&UndoShared->queue[i], "the worker was terminated");
 	}
 	LWLockRelease(UndoQueueLock);
 }
@@ -216,17 +218,20 @@ search_record(UndoPtr address, const UndoRecordHeader *header, const char *body,
 		state->request->last_run[UndoSegmentPersistence(UndoPtrSegment(address))] = address;
 	}
 	if (state->request != NULL)
+	{
 		state->request->bytes += SizeOfUndoRecordHeader + header->length;
+		state->request->last[UndoSegmentPersistence(UndoPtrSegment(address))] = address;
+	}
 	return true;
 }
 
 /*
- * Return a list of requests for the transactions that had aborted when we
- * were called, and that the horizon has not passed.  One that aborts meanwhile
+ * Return a list of requests for the transactions that had aborted when the
+ * snapshot was taken, and that the horizon has not passed.  One that aborts meanwhile
  * is left out, since we may have seen only a part of its undo.
  */
 static List *
-search_undo(void)
+search_undo(Snapshot snapshot)
 {
 	HASHCTL		info = {.keysize = sizeof(FullTransactionId),
 	.entrysize = sizeof(UndoRequest),.hcxt = CurrentMemoryContext};
@@ -237,7 +242,7 @@ search_undo(void)
 	int			count;
 	UndoSegment *segments;
 
-	state.snapshot = RegisterSnapshot(GetLatestSnapshot());
+	state.snapshot = snapshot;
 	segments = UndoListSegments(&count);
 
 	state.aborted = hash_create("Aborted transactions", 64, &info,
@@ -247,7 +252,6 @@ search_undo(void)
 		state.xid = InvalidFullTransactionId;
 		UndoScanSegment(UndoMakePtr(segments[i], 0, 0), search_record, &state);
 	}
-	UnregisterSnapshot(state.snapshot);
 
 	hash_seq_init(&status, state.aborted);
 	while ((request = hash_seq_search(&status)) != NULL)
@@ -255,33 +259,52 @@ search_undo(void)
 	return requests;
 }
 
-/* If a search is wanted, do it and queue what it finds. */
+static void
+run_search(void *snapshot)
+{
+	INJECTION_POINT("undo-before-search", NULL);
+	foreach_ptr(UndoRequest, request, search_undo(snapshot))
+	{
+		if (!UndoEnqueue(request))
+			UndoRollbackRequest(request, NULL, false, NULL);
+	}
+}
+
+/* If a search is wanted, attempt it and queue what it finds. */
 void
 UndoSearch(void)
 {
+	UndoQueueEntry *search = &UndoShared->search;
+	char		error[UNDO_ERROR_LENGTH] = "";
+	Snapshot	snapshot;
 	uint64		wanted;
 	bool		due;
+	bool		done;
 
-	LWLockAcquire(UndoQueueLock, LW_SHARED);
+	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
 	wanted = UndoShared->searches_wanted;
-	due = wanted != UndoShared->searches_done;
+	due = wanted != UndoShared->searches_done && search->retry_at <= GetCurrentTimestamp();
+	search->worker = due ? MyProcNumber : INVALID_PROC_NUMBER;
 	LWLockRelease(UndoQueueLock);
 	if (!due)
 		return;
 
 	StartTransactionCommand();
-	INJECTION_POINT("undo-before-search", NULL);
-	foreach_ptr(UndoRequest, request, search_undo())
-	{
-		if (!UndoEnqueue(request))
-			UndoRollbackRequest(request, NULL, false);
-	}
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	done = UndoAttempt(run_search, snapshot, error);
+	UnregisterSnapshot(snapshot);
 	CommitTransactionCommand();
 
 	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
-	UndoShared->searches_done = wanted;
-	if (UndoShared->searches_wanted == wanted)
-		pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
+	if (done)
+	{
+		*search = (UndoQueueEntry) {.worker = INVALID_PROC_NUMBER};
+		UndoShared->searches_done = wanted;
+		if (UndoShared->searches_wanted == wanted)
+			pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
+	}
+	else
+		give_back_entry(search, error);
 	LWLockRelease(UndoQueueLock);
 }
 
@@ -308,9 +331,11 @@ UndoQueueReady(void)
 }
 
 static void
-run_request(void *request)
+run_request(void *arg)
 {
-	UndoRollbackRequest(request, NULL, false);
+	UndoQueueEntry *entry = arg;
+
+	UndoRollbackRequest(&entry->request, NULL, false, &entry->bytes_done);
 }
 
 /* Attempt the oldest rollback that is ready.  Returns false if none is. */
@@ -320,6 +345,7 @@ UndoQueueRunOne(void)
 	TimestampTz now = GetCurrentTimestamp();
 	UndoQueueEntry *entry = NULL;
 	UndoRequest request;
+	char		error[UNDO_ERROR_LENGTH] = "";
 	bool		done;
 
 	UndoPrepareForAbort();
@@ -343,7 +369,7 @@ UndoQueueRunOne(void)
 		return false;
 
 	StartTransactionCommand();
-	done = UndoAttempt(run_request, &request);
+	done = UndoAttempt(run_request, entry, error);
 	CommitTransactionCommand();
 
 	if (!done)
@@ -359,7 +385,7 @@ UndoQueueRunOne(void)
 		pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
 	}
 	else
-		give_back_entry(entry);
+		give_back_entry(entry, error);
 	LWLockRelease(UndoQueueLock);
 
 	return true;
@@ -369,6 +395,7 @@ UndoQueueRunOne(void)
  * Roll back what aborted transactions have left in a file, or in a whole
  * database, before its pages are copied: their undo does not name the copy.
  * The caller's locks must keep writers and removers of those files away.
+ * Without a database, roll back everything; that needs no lock.
  */
 void
 UndoFinishRollbacks(Oid dbOid, const RelFileLocator *locator)
@@ -390,8 +417,13 @@ UndoFinishRollbacks(Oid dbOid, const RelFileLocator *locator)
 			requests = lappend(requests, &queued[i]);
 	}
 	if (search)
-		requests = search_undo();
+	{
+		Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
+
+		requests = search_undo(snapshot);
+		UnregisterSnapshot(snapshot);
+	}
 
 	foreach_ptr(UndoRequest, request, requests)
-		UndoRollbackRequest(request, &filter, true);
+		UndoRollbackRequest(request, OidIsValid(dbOid) ? &filter : NULL, OidIsValid(dbOid), NULL);
 }

@@ -157,7 +157,8 @@ copy_page(UndoPtr address, char *copy)
 
 /*
  * Pass the records from "start" to the end of its segment to a callback, with
- * no lock or pin held.  The scan ends quietly if the segment is dropped.
+ * no lock or pin held.  The scan ends quietly if the segment is dropped.  Pages
+ * fill in order, so an empty one before a used one has lost its records.
  */
 void
 UndoScanSegment(UndoPtr start, UndoScanCallback callback, void *arg)
@@ -165,13 +166,22 @@ UndoScanSegment(UndoPtr start, UndoScanCallback callback, void *arg)
 	UndoSegment segment = UndoPtrSegment(start);
 	uint32		offset = Max(UndoPtrPageOffset(start), SizeOfPageHeaderData);
 	PGAlignedBlock copy;
+	UndoPtr		hole = InvalidUndoPtr;
 
 	for (BlockNumber block = UndoPtrBlock(start); block < UNDO_SEGMENT_BLOCKS; block++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (!copy_page(UndoMakePtr(segment, block, offset), copy.data) ||
-			PageIsNew(copy.data))
+		if (!copy_page(UndoMakePtr(segment, block, offset), copy.data))
 			return;
+		if (PageIsNew(copy.data) && !UndoPtrIsValid(hole))
+			hole = UndoMakePtr(segment, block, offset);
+		else if (!PageIsNew(copy.data) && UndoPtrIsValid(hole) && !zero_damaged_pages)
+		{
+			/* Unless its owner has just gone on writing. */
+			if (copy_page(hole, copy.data) && PageIsNew(copy.data))
+				UndoReportDamage(hole, _("The page has lost its records."));
+			return;
+		}
 
 		while (offset < ((PageHeader) copy.data)->pd_lower)
 		{

@@ -13,7 +13,9 @@
  */
 #include "postgres.h"
 
+#include "access/clog.h"
 #include "access/undo_internal.h"
+#include "access/xlog.h"
 #include "access/xloginsert.h"
 #include "catalog/pg_class.h"
 #include "common/int.h"
@@ -21,6 +23,7 @@
 #include "storage/aio_subsys.h"
 #include "storage/bufmgr.h"
 #include "storage/latch.h"
+#include "utils/ascii.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
@@ -39,6 +42,9 @@ typedef struct UndoRollback
 	UndoPtr		last;			/* where to stop reading, if known */
 	UndoPtr		seen;			/* the last record that was read */
 	UndoPtr		link;			/* the link record that was read, if any */
+	uint64		bytes;			/* of the records that were read */
+	uint64	   *progress;		/* where to report that, if anywhere */
+	bool		crashed;		/* was a client told of a crash? */
 
 	UndoTarget *pages;
 	int			npages;
@@ -191,6 +197,9 @@ roll_back_batch(UndoRollback *rollback)
 			LWLockRelease(UndoFileLock);
 	}
 	rollback->npages = 0;
+
+	if (rollback->progress != NULL)
+		*rollback->progress = rollback->bytes;
 }
 
 static bool
@@ -209,6 +218,48 @@ wants_rollback(const UndoRollback *rollback, const UndoRecordHeader *header)
 	if (filter->locator != NULL)
 		return RelFileLocatorEquals(*filter->locator, header->locator);
 	return filter->dbOid == header->locator.dbOid;
+}
+
+/*
+ * Did a subtransaction of an aborted transaction, or that itself, end without
+ * an abort record?  False too once the transaction is settled.
+ */
+bool
+UndoWasInterrupted(FullTransactionId xid, TransactionId subxid)
+{
+	bool		interrupted;
+	XLogRecPtr	ignored;
+
+	LWLockAcquire(XactTruncationLock, LW_SHARED);
+	interrupted = !FullTransactionIdPrecedes(xid, UndoHorizon()) &&
+		TransactionIdGetStatus(XidFromFullTransactionId(xid), &ignored) != TRANSACTION_STATUS_ABORTED &&
+		TransactionIdGetStatus(subxid, &ignored) != TRANSACTION_STATUS_ABORTED;
+	LWLockRelease(XactTruncationLock);
+	return interrupted;
+}
+
+/* Mark a crashed transaction as aborted, so that no later search acts on it. */
+void
+UndoMarkSettled(FullTransactionId xid)
+{
+	LWLockAcquire(XactTruncationLock, LW_SHARED);
+	if (!FullTransactionIdPrecedes(xid, UndoHorizon()))
+		TransactionIdAbortTree(XidFromFullTransactionId(xid), 0, NULL);
+	LWLockRelease(XactTruncationLock);
+}
+
+static void
+clean_up_after_crash(UndoRollback *rollback, const UndoRecordHeader *header, const char *body)
+{
+	if (!UndoWasInterrupted(header->xid, XidFromFullTransactionId(header->xid)))
+		return;
+
+	if (!rollback->locked)
+		lock_out_removers();
+	UndoClientAfterCrash(header->rmid) (header, body);
+	if (!rollback->locked)
+		LWLockRelease(UndoFileLock);
+	rollback->crashed = true;
 }
 
 static bool
@@ -231,7 +282,13 @@ collect_page(UndoPtr address, const UndoRecordHeader *header, const char *body,
 	else if (UndoSegmentPersistence(UndoPtrSegment(address)) == UNDO_UNLOGGED)
 		target.relpersistence = RELPERSISTENCE_UNLOGGED;
 
-	if (wants_rollback(rollback, header) &&
+	rollback->bytes += SizeOfUndoRecordHeader + header->length;
+	if (header->flags & UNDO_IF_CRASHED)
+	{
+		if (!rollback->owner && wants_rollback(rollback, header))
+			clean_up_after_crash(rollback, header, body);
+	}
+	else if (wants_rollback(rollback, header) &&
 		(rollback->npages == 0 ||
 		 compare_targets(&rollback->pages[rollback->npages - 1], &target) != 0))
 	{
@@ -281,14 +338,15 @@ UndoRollbackExtents(FullTransactionId xid, const UndoExtent *extents, int count,
  */
 void
 UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
-					bool locked)
+					bool locked, uint64 *progress)
 {
-	UndoRollback rollback = {.xid = request->xid,.locked = locked,.filter = filter};
+	UndoRollback rollback = {.xid = request->xid,.locked = locked,.filter = filter,.progress = progress};
 
 	for (int persistence = 0; persistence < UNDO_PERSISTENCES; persistence++)
 	{
 		UndoPtr		run = request->last_run[persistence];
 
+		rollback.last = request->last[persistence];
 		while (UndoPtrIsValid(run))
 		{
 			rollback.link = rollback.seen = InvalidUndoPtr;
@@ -298,24 +356,34 @@ UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
 			 * A crash takes unlogged undo away, and logged undo is discarded
 			 * if another process has finished this rollback.
 			 */
-			if (!UndoPtrIsValid(rollback.seen) && persistence == UNDO_LOGGED &&
+			if ((UndoPtrIsValid(rollback.last) ? rollback.seen != rollback.last : !UndoPtrIsValid(rollback.seen)) &&
+				persistence == UNDO_LOGGED && !zero_damaged_pages &&
 				!FullTransactionIdPrecedes(request->xid, UndoHorizon()))
 				UndoReportDamage(run, _("Records that a rollback needs are missing."));
 			if (rollback.link >= run)
 				UndoReportDamage(run, _("The link to earlier records points forward."));
 			run = rollback.link;
+			rollback.last = InvalidUndoPtr;
 		}
 	}
 	roll_back_batch(&rollback);
+
+	if (rollback.crashed && filter == NULL)
+	{
+		XLogBeginInsert();
+		XLogRegisterData(&request->xid, sizeof(FullTransactionId));
+		XLogFlush(XLogInsert(RM_UNDO_ID, XLOG_UNDO_SETTLED));
+		UndoMarkSettled(request->xid);
+	}
 }
 
 /*
  * Call a function that reads and rolls back pages, in any transaction state.
  * If it fails, log the error, clean up and return false.  The caller must
- * hold no lightweight lock.
+ * hold no lightweight lock.  "message" may be NULL, or gets the error's.
  */
 bool
-UndoAttempt(void (*function) (void *), void *arg)
+UndoAttempt(void (*function) (void *), void *arg, char *message)
 {
 	MemoryContext caller_context = CurrentMemoryContext;
 	ResourceOwner caller_owner = CurrentResourceOwner;
@@ -347,6 +415,8 @@ UndoAttempt(void (*function) (void *), void *arg)
 		MemoryContextSwitchTo(context != NULL ? context : caller_context);
 		error = CopyErrorData();
 		FlushErrorState();
+		if (message != NULL && error->message != NULL)
+			ascii_safe_strlcpy(message, error->message, UNDO_ERROR_LENGTH);
 		error->elevel = LOG_SERVER_ONLY;
 		ThrowErrorData(error);
 		success = false;

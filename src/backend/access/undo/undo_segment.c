@@ -20,6 +20,7 @@
 #include "access/xlogutils.h"
 #include "catalog/pg_tablespace_d.h"
 #include "catalog/storage_xlog.h"
+#include "commands/tablespace.h"
 #include "common/int.h"
 #include "miscadmin.h"
 #include "storage/fd.h"
@@ -37,7 +38,7 @@ UndoSegmentLocator(UndoSegment segment)
 {
 	RelFileLocator locator;
 
-	locator.spcOid = DEFAULTTABLESPACE_OID;
+	locator.spcOid = UndoShared->control.tablespaces[UndoSegmentTablespace(segment)];
 	locator.dbOid = UndoDbOid;
 	locator.relNumber = (RelFileNumber) (UndoSegmentSequence(segment) % FILE_SEQUENCES * 2 +
 										 UndoSegmentPersistence(segment));
@@ -62,29 +63,29 @@ compare_segments(const void *a, const void *b)
 	return pg_cmp_u64(*(const UndoSegment *) a, *(const UndoSegment *) b);
 }
 
-/* Return the segments on disk in a palloc'd array, oldest first. */
-UndoSegment *
-UndoListSegments(int *count)
+/* Add the segments in one tablespace to a buffer. */
+static void
+list_tablespace(const UndoControlData *control, int tablespace, StringInfo segments)
 {
-	char	   *path = GetDatabasePath(UndoDbOid, DEFAULTTABLESPACE_OID);
-	Size		capacity = 16;
-	UndoSegment *segments = palloc_array(UndoSegment, capacity);
+	char	   *path = GetDatabasePath(UndoDbOid, control->tablespaces[tablespace]);
+	DIR		   *directory = AllocateDir(path);
+	uint64		next = control->next_sequence;
 	struct dirent *entry;
-	uint64		next;
-	DIR		   *directory;
 
-	LWLockAcquire(UndoControlLock, LW_SHARED);
-	next = UndoShared->control.next_sequence;
-	LWLockRelease(UndoControlLock);
+	/* The directory comes with the first segment. */
+	if (directory == NULL && errno == ENOENT && tablespace != 0)
+	{
+		pfree(path);
+		return;
+	}
 
-	*count = 0;
-	directory = AllocateDir(path);
 	while ((entry = ReadDir(directory, path)) != NULL)
 	{
 		RelFileNumber number;
 		ForkNumber	fork;
 		unsigned	segno;
 		uint64		sequence;
+		UndoSegment segment;
 
 		if (!parse_filename_for_nontemp_relation(entry->d_name, &number, &fork, &segno) ||
 			number == UndoControlRelNumber || fork != MAIN_FORKNUM || segno != 0)
@@ -95,21 +96,37 @@ UndoListSegments(int *count)
 		if (sequence - next > FILE_SEQUENCES / 2 && sequence > FILE_SEQUENCES)
 			sequence -= FILE_SEQUENCES;
 
-		if (*count == capacity)
-		{
-			capacity *= 2;
-			segments = repalloc_array(segments, UndoSegment, capacity);
-		}
-		segments[(*count)++] = UndoMakeSegment(sequence, number % 2);
+		segment = UndoMakeSegment(sequence, tablespace, number % 2);
+		appendBinaryStringInfo(segments, &segment, sizeof(segment));
 	}
 	FreeDir(directory);
 	pfree(path);
-
-	qsort(segments, *count, sizeof(UndoSegment), compare_segments);
-	return segments;
 }
 
-/* Can the segment still receive records?  Once false, false for good. */
+/* Return the segments on disk in a palloc'd array, oldest first. */
+UndoSegment *
+UndoListSegments(int *count)
+{
+	UndoControlData control;
+	StringInfoData segments;
+
+	LWLockAcquire(UndoControlLock, LW_SHARED);
+	control = UndoShared->control;
+	LWLockRelease(UndoControlLock);
+
+	initStringInfo(&segments);
+	for (int i = 0; i < UNDO_MAX_TABLESPACES; i++)
+	{
+		if (OidIsValid(control.tablespaces[i]))
+			list_tablespace(&control, i, &segments);
+	}
+
+	*count = segments.len / (int) sizeof(UndoSegment);
+	qsort(segments.data, *count, sizeof(UndoSegment), compare_segments);
+	return (UndoSegment *) segments.data;
+}
+
+/* Can a future transaction write to the segment?  Once false, false for good. */
 bool
 UndoSegmentIsOpen(UndoSegment segment)
 {
@@ -122,10 +139,46 @@ UndoSegmentIsOpen(UndoSegment segment)
 
 	LWLockAcquire(UndoSegmentLock, LW_SHARED);
 	for (int i = 0; i < MaxBackends && !open; i++)
-		open = UndoShared->backends[i].pool[persistence].segment == segment;
+		open = UndoShared->backends[i].pool[persistence].segment == segment &&
+			!UndoShared->backends[i].pool[persistence].revoked;
 	LWLockRelease(UndoSegmentLock);
 
 	return open;
+}
+
+/*
+ * Close the open segments in a tablespace.  An owner may notice this late, but
+ * then its transaction had an xid before, which is all that discard relies on.
+ */
+void
+UndoRevokeSegments(int tablespace)
+{
+	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+	for (int i = 0; i < MaxBackends * UNDO_PERSISTENCES; i++)
+	{
+		UndoOpenSegment *open = &UndoShared->backends[i / UNDO_PERSISTENCES].pool[i % UNDO_PERSISTENCES];
+
+		open->revoked |= UndoSegmentTablespace(open->segment) == tablespace;
+	}
+	LWLockRelease(UndoSegmentLock);
+	pg_atomic_fetch_add_u32(&UndoShared->closings, 1);
+}
+
+/* Might a segment's file be about to appear in the tablespace? */
+bool
+UndoSegmentsInMaking(int tablespace)
+{
+	bool		found = false;
+
+	LWLockAcquire(UndoSegmentLock, LW_SHARED);
+	for (int i = 0; i < MaxBackends * UNDO_PERSISTENCES; i++)
+	{
+		const UndoOpenSegment *open = &UndoShared->backends[i / UNDO_PERSISTENCES].pool[i % UNDO_PERSISTENCES];
+
+		found |= open->making && UndoSegmentTablespace(open->segment) == tablespace;
+	}
+	LWLockRelease(UndoSegmentLock);
+	return found;
 }
 
 static void
@@ -136,7 +189,7 @@ return_segments(int code, Datum arg)
 	for (int i = 0; i < UNDO_PERSISTENCES; i++)
 	{
 		if (owned[i] != NULL)
-			owned[i]->owned = false;
+			owned[i]->owned = owned[i]->making = false;
 		owned[i] = NULL;
 	}
 	LWLockRelease(UndoSegmentLock);
@@ -157,12 +210,17 @@ UndoOwnSegment(UndoPersistence persistence)
 		on_shmem_exit(return_segments, 0);
 	exit_registered = true;
 
-	/* Entries fill from the front, so the first free one is the best. */
+	/* Entries fill from the front, so the first free one that suits is the best. */
 	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
-	for (int i = 0; i < MaxBackends && choice == NULL; i++)
+	for (int i = 0; i < MaxBackends; i++)
 	{
-		if (!UndoShared->backends[i].pool[persistence].owned)
-			choice = &UndoShared->backends[i].pool[persistence];
+		UndoOpenSegment *open = &UndoShared->backends[i].pool[persistence];
+
+		if (open->owned)
+			continue;
+		choice = open;
+		if (open->segment == InvalidUndoSegment || open->revoked || UndoSegmentSuits(open->segment))
+			break;
 	}
 	if (choice == NULL)
 		elog(ERROR, "no free entry in the pool of undo segments");
@@ -173,19 +231,35 @@ UndoOwnSegment(UndoPersistence persistence)
 }
 
 /*
- * Close the entry's segment and give it a new one.  The file gets its full
- * size now, so that a full disk is an ordinary error here and not a failure
- * to write out a buffer later.
+ * The file gets its full size now, so that a full disk is an ordinary error
+ * here and not a failure to write out a buffer later.
  */
+static void
+create_file(UndoSegment segment)
+{
+	RelFileLocator locator = UndoSegmentLocator(segment);
+	SMgrRelation smgr = smgropen(locator, INVALID_PROC_NUMBER);
+	BlockNumber nblocks;
+
+	TablespaceCreateDbspace(locator.spcOid, UndoDbOid, false);
+	if (UndoSegmentPersistence(segment) == UNDO_LOGGED)
+		log_smgrcreate(&locator, MAIN_FORKNUM);
+
+	/* A crash may have left the file behind, with no record in it. */
+	smgrcreate(smgr, MAIN_FORKNUM, true);
+	nblocks = smgrnblocks(smgr, MAIN_FORKNUM);
+	if (nblocks < UNDO_SEGMENT_BLOCKS)
+		smgrzeroextend(smgr, MAIN_FORKNUM, nblocks,
+					   (int) (UNDO_SEGMENT_BLOCKS - nblocks), false);
+}
+
+/* Close the entry's segment and give it a new one. */
 void
 UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
 {
 	UndoControlData control;
 	UndoSegment segment;
-	RelFileLocator locator;
-	SMgrRelation smgr;
 	XLogRecPtr	lsn;
-	BlockNumber nblocks;
 
 	LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
 	control = UndoShared->control;
@@ -196,7 +270,7 @@ UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
 				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("undo addresses are exhausted"),
 				errhint("Move the data to a new cluster."));
-	segment = UndoMakeSegment(control.next_sequence, persistence);
+	segment = UndoMakeSegment(control.next_sequence, UndoNextTablespace(control.next_sequence), persistence);
 	control.next_sequence++;
 	UndoWriteControl(XLOG_UNDO_CREATE, &control, &lsn);
 
@@ -204,22 +278,24 @@ UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
 	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
 	open->segment = segment;
 	open->used = UNDO_SEGMENT_SIZE;
+	open->revoked = false;
+	open->making = true;
 	LWLockRelease(UndoSegmentLock);
 	UndoShared->control = control;
 	LWLockRelease(UndoControlLock);
 	pg_atomic_fetch_add_u32(&UndoShared->closings, 1);
-	INJECTION_POINT("undo-segment-logged", NULL);
 
-	/* A crash may have left the file behind, with no record in it. */
-	locator = UndoSegmentLocator(segment);
-	smgr = smgropen(locator, INVALID_PROC_NUMBER);
-	if (persistence == UNDO_LOGGED)
-		log_smgrcreate(&locator, MAIN_FORKNUM);
-	smgrcreate(smgr, MAIN_FORKNUM, true);
-	nblocks = smgrnblocks(smgr, MAIN_FORKNUM);
-	if (nblocks < UNDO_SEGMENT_BLOCKS)
-		smgrzeroextend(smgr, MAIN_FORKNUM, nblocks,
-					   (int) (UNDO_SEGMENT_BLOCKS - nblocks), false);
+	PG_TRY();
+	{
+		INJECTION_POINT("undo-segment-logged", NULL);
+		create_file(segment);
+	}
+	PG_FINALLY();
+	{
+		pg_write_barrier();
+		open->making = false;
+	}
+	PG_END_TRY();
 	open->used = 0;
 }
 
@@ -228,25 +304,32 @@ UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
  * one: the discard horizon has passed them.
  */
 void
-UndoDropSegments(const UndoSegment *segments, int count, bool redo)
+UndoDropSegments(const UndoSegment *segments, int count)
+{
+	RelFileLocator *locators = palloc_array(RelFileLocator, count);
+
+	for (int i = 0; i < count; i++)
+		locators[i] = UndoSegmentLocator(segments[i]);
+
+	XLogBeginInsert();
+	XLogRegisterData(locators, count * sizeof(RelFileLocator));
+	XLogFlush(XLogInsert(RM_UNDO_ID, XLOG_UNDO_DROP));
+	INJECTION_POINT("undo-drop-logged", NULL);
+
+	UndoRemoveFiles(locators, count, false);
+	pfree(locators);
+}
+
+void
+UndoRemoveFiles(const RelFileLocator *locators, int count, bool redo)
 {
 	SMgrRelation *files = palloc_array(SMgrRelation, count);
 
-	if (!redo)
-	{
-		XLogBeginInsert();
-		XLogRegisterData(segments, count * sizeof(UndoSegment));
-		XLogFlush(XLogInsert(RM_UNDO_ID, XLOG_UNDO_DROP));
-		INJECTION_POINT("undo-drop-logged", NULL);
-	}
-
 	for (int i = 0; i < count; i++)
 	{
-		RelFileLocator locator = UndoSegmentLocator(segments[i]);
-
-		files[i] = smgropen(locator, INVALID_PROC_NUMBER);
+		files[i] = smgropen(locators[i], INVALID_PROC_NUMBER);
 		if (redo)
-			XLogDropRelation(locator, MAIN_FORKNUM);
+			XLogDropRelation(locators[i], MAIN_FORKNUM);
 	}
 
 	/* Unlink at once, as replay does: no name is reused soon. */
@@ -267,12 +350,14 @@ UndoResetUnlogged(void)
 	int			count;
 	int			unlogged = 0;
 	UndoSegment *segments = UndoListSegments(&count);
+	RelFileLocator *locators = palloc_array(RelFileLocator, count);
 
 	for (int i = 0; i < count; i++)
 	{
 		if (UndoSegmentPersistence(segments[i]) == UNDO_UNLOGGED)
-			segments[unlogged++] = segments[i];
+			locators[unlogged++] = UndoSegmentLocator(segments[i]);
 	}
-	UndoDropSegments(segments, unlogged, true);
+	UndoRemoveFiles(locators, unlogged, true);
+	pfree(locators);
 	pfree(segments);
 }

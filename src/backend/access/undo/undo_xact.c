@@ -108,15 +108,14 @@ note_savepoint(SubTransactionId subid)
 
 /* Do all that could fail in UndoXactRecordWritten(). */
 void
-UndoXactPrepareRecord(FullTransactionId xid, UndoPersistence persistence)
+UndoXactPrepareRecord(const UndoRecordHeader *header, UndoPersistence persistence)
 {
 	UndoStream *stream = &xact.streams[persistence];
 
 	if (!FullTransactionIdIsValid(xact.request.xid))
 	{
 		UndoPrepareForAbort();
-		UndoNoteWriter(xid);
-		xact.request.xid = xid;
+		xact.request.xid = header->xid;
 	}
 	note_savepoint(GetCurrentSubTransactionId());
 	if (stream->count == stream->capacity)
@@ -136,7 +135,8 @@ UndoXactRecordWritten(UndoPtr address, const UndoRecordHeader *header)
 		xact.request.last_run[persistence] = address;
 		stream->sealed = true;
 	}
-	if (header->flags & UNDO_NO_ROLLBACK)
+	xact.request.last[persistence] = address;
+	if (header->flags & (UNDO_NO_ROLLBACK | UNDO_IF_CRASHED))
 		return;
 
 	if (stream->sealed)
@@ -186,7 +186,7 @@ AtSubAbort_Undo(void)
 	if (savepoint == NULL)
 		return;
 
-	if (!UndoAttempt(roll_back_own, savepoint))
+	if (!UndoAttempt(roll_back_own, savepoint, NULL))
 	{
 		/* Files of this subtransaction will be gone before the next attempt. */
 		xact.nsavepoints = 0;
@@ -209,10 +209,11 @@ UndoAnnounceAbort(void)
 	aborted = xact.request;
 }
 
+/* Its undo may name tables that a savepoint has unlocked. */
 static void
 roll_back_prepared(void *arg)
 {
-	UndoRollbackRequest(&aborted, NULL, true);
+	UndoRollbackRequest(&aborted, NULL, false, NULL);
 }
 
 /*
@@ -234,7 +235,7 @@ UndoRollbackAborted(void)
 		settled = UndoEnqueue(&aborted);
 
 	if (!settled)
-		settled = UndoAttempt(own ? roll_back_own : roll_back_prepared, NULL);
+		settled = UndoAttempt(own ? roll_back_own : roll_back_prepared, NULL, NULL);
 	if (!settled && !UndoEnqueue(&aborted))
 		UndoWantSearch();
 

@@ -46,6 +46,7 @@ undo_redo(XLogReaderState *record)
 	{
 		case XLOG_UNDO_HORIZON:
 		case XLOG_UNDO_CREATE:
+		case XLOG_UNDO_CONTROL:
 			redo_control(record);
 			break;
 		case XLOG_UNDO_LINK:
@@ -54,9 +55,12 @@ undo_redo(XLogReaderState *record)
 		case XLOG_UNDO_DROP:
 			/* The horizon that allows this must survive a restart. */
 			XLogFlush(record->EndRecPtr);
-			UndoDropSegments((UndoSegment *) XLogRecGetData(record),
-							 (int) (XLogRecGetDataLen(record) / sizeof(UndoSegment)),
+			UndoRemoveFiles((RelFileLocator *) XLogRecGetData(record),
+							 (int) (XLogRecGetDataLen(record) / sizeof(RelFileLocator)),
 							 true);
+			break;
+		case XLOG_UNDO_SETTLED:
+			UndoMarkSettled(*(FullTransactionId *) XLogRecGetData(record));
 			break;
 		default:
 			elog(PANIC, "undo_redo: unknown op code %u", info);

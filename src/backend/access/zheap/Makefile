@@ -17,6 +17,7 @@ OBJS = \
 	zheap_insert.o \
 	zheap_lock.o \
 	zheap_lockers.o \
+	zheap_logical.o \
 	zheap_oldlocks.o \
 	zheap_page.o \
 	zheap_rewrite.o \

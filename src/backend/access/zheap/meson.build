@@ -11,6 +11,7 @@ backend_sources += files(
   'zheap_insert.c',
   'zheap_lock.c',
   'zheap_lockers.c',
+  'zheap_logical.c',
   'zheap_oldlocks.c',
   'zheap_page.c',
   'zheap_rewrite.c',

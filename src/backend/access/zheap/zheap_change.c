@@ -77,8 +77,6 @@ log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh,
 	}
 	if (record->head.flags & (XLZ_CLEAR_VISIBLE | XLZ_SET_VISIBLE))
 		XLogRegisterBuffer(ZBLOCK_MAP, zp->map_buffer, 0);
-	if (record->head.flags & XLZ_LOGICAL)
-		XLogSetRecordFlags(XLOG_INCLUDE_ORIGIN);
 
 	return XLogInsert(RM_ZHEAP_ID, record->type);
 }

@@ -214,7 +214,14 @@ wait_for_blockers(ZClaim *claim, const TransactionId *blockers, int count)
 		FullTransactionIdEquals(claim->row.writer, GetTopFullTransactionIdIfAny());
 
 	zpage_unlock(&claim->page);
-	if (!later && !holder && !claim->queued && !join_queue(claim))
+
+	/*
+	 * The queue is the TID's, not the version's.  Whoever waits for lockers of
+	 * a version that has a successor must not hold up the successor's writers.
+	 */
+	if (Exists(claim->first) && (count > 1 || claim->first.status == ZXACT_COMMITTED))
+		leave_queue(claim);
+	else if (!later && !holder && !claim->queued && !join_queue(claim))
 		return false;
 
 	for (int i = 0; i < count; i++)
@@ -296,10 +303,6 @@ follow_move(ZClaim *claim)
 {
 	ZSuccessor	move = claim->last;
 
-	if (!ItemPointerIsValid(&move.new_tid))
-		ereport(ERROR,
-				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("could not serialize access due to concurrent update"));
 	zpage_close(&claim->page);
 	claim->tid = move.new_tid;
 	claim->version = move.new_version;

@@ -65,6 +65,24 @@ zheap_row_is_dead(const ZPage *zp, OffsetNumber offset, GlobalVisState *vistest,
 	return true;
 }
 
+/* An index marks entries dead without WAL, so no crash may revive the row. */
+static bool
+may_kill_entries(const ZPage *zp, OffsetNumber offset)
+{
+	FullTransactionId xid;
+	ZItem		item;
+
+	if (!zheap_row_is_dead(zp, offset, GlobalVisTestFor(zp->rel), NULL))
+		return false;
+	if (!RelationIsPermanent(zp->rel) || !zpage_item(zp, offset, &item))
+		return true;
+
+	/* A retirer's commit may say nothing about the deleter's. */
+	xid = zpage_visible_after(zp, item.writer);
+	return FullTransactionIdPrecedes(xid, UndoHorizon()) ||
+		(ZWriterIsSlot(item.writer) && UndoCommitIsDurable(xid));
+}
+
 static bool
 collect_skipped(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
@@ -89,7 +107,10 @@ find_serializable(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *v
 	if (version->state == ZROW_LIVE)
 	{
 		ItemPointerData tid;
-		bool		own = FullTransactionIdEquals(version->writer, GetTopFullTransactionIdIfAny());
+
+		/* After a rewrite, other transactions' versions bear our xid too. */
+		bool		own = FullTransactionIdEquals(version->writer, GetTopFullTransactionIdIfAny()) &&
+			zheap_sees_own_changes(InvalidCommandId);
 
 		ItemPointerSet(&tid, zp->target.block, offset);
 		PredicateLockTID(zp->rel, &tid, snapshot,
@@ -223,8 +244,7 @@ zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlo
 	}
 
 	if (all_dead != NULL)
-		*all_dead = version.state != ZROW_LIVE && zp->locked &&
-			zheap_row_is_dead(zp, offset, GlobalVisTestFor(zp->rel), NULL);
+		*all_dead = version.state != ZROW_LIVE && zp->locked && may_kill_entries(zp, offset);
 	return store_and_unlock(zp, offset, &version, slot);
 }
 

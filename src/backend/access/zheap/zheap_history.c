@@ -14,6 +14,13 @@
 
 #include "access/zheap_read.h"
 
+typedef struct ZHistoryState
+{
+	ZHistory   *histories;
+	ZStepFilter filter;
+	void	   *arg;
+} ZHistoryState;
+
 static void
 copy_version(ZVersion *to, const ZVersion *from)
 {
@@ -25,7 +32,8 @@ copy_version(ZVersion *to, const ZVersion *from)
 static bool
 add_step(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
-	ZHistory   *history = (ZHistory *) walk->arg + (offset - walk->first);
+	const ZHistoryState *state = walk->arg;
+	ZHistory   *history = &state->histories[offset - walk->first];
 	const ZUndoHeader *header = &change->undo.header;
 	ZStep	   *step;
 
@@ -33,7 +41,8 @@ add_step(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange
 		copy_version(&history->newest, before);
 	else if (header->type == ZUNDO_DELETE && (header->flags & ZUNDO_SPECULATIVE))
 		history->newest.state = ZROW_ABSENT;	/* nobody ever saw it */
-	else if (history->newest.state != ZROW_ABSENT)
+	else if (history->newest.state != ZROW_ABSENT &&
+			 (state->filter == NULL || state->filter(history, before, state->arg)))
 	{
 		step = palloc_object(ZStep);
 		step->change = *change;
@@ -49,8 +58,10 @@ add_step(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange
  */
 void
 zheap_read_histories(const ZPage *zp, OffsetNumber first, OffsetNumber last,
-					 TransactionId oldest_xmin, ZHistory *histories)
+					 TransactionId oldest_xmin, ZStepFilter filter, void *arg,
+					 ZHistory *histories)
 {
+	ZHistoryState state = {histories, filter, arg};
 	ZSight		sight = {ZSEE_OLDEST};
 	ZVersion   *rows = palloc_array(ZVersion, last - first + 1);
 	ZWalk		walk;
@@ -58,7 +69,7 @@ zheap_read_histories(const ZPage *zp, OffsetNumber first, OffsetNumber last,
 	sight.cutoff = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin);
 	zwalk_begin(&walk, zp, sight, rows, first, last);
 	walk.visitor = add_step;
-	walk.arg = histories;
+	walk.arg = &state;
 	zwalk_add_rows(&walk);
 	for (int i = 0; i <= last - first; i++)
 	{

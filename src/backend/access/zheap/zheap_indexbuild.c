@@ -38,6 +38,7 @@ typedef struct ZBuild
 	IndexBuildCallback callback;
 	void	   *callback_state;
 	Bitmapset  *columns;		/* that the index depends on */
+	bool		all_versions;	/* does each version get an entry? */
 	double		live_rows;
 } ZBuild;
 
@@ -110,10 +111,23 @@ entries_may_differ(const ZBuild *build, const ZVersion *a, const ZVersion *b)
 	return differ;
 }
 
+/* A row may have millions of versions, so keep only those that tell us more. */
+static bool
+step_matters(const ZHistory *history, const ZVersion *before, void *arg)
+{
+	const ZBuild *build = arg;
+	const ZVersion *last = zheap_last_contents(history);
+	const ZVersion *kept = history->steps != NIL ? &((ZStep *) llast(history->steps))->before : last;
+
+	if (last == NULL)
+		return true;
+	return before->state == ZROW_LIVE && (build->all_versions || kept == last) &&
+		entries_may_differ(build, kept, before);
+}
+
 /*
  * A TID gets one entry, for its last contents.  If an older version that is
  * still needed would get another, snapshots that old must not use the index.
- * A summarizing index simply takes them all.
  */
 static void
 index_history(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHistory *history)
@@ -128,10 +142,9 @@ index_history(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHist
 
 	foreach_ptr(ZStep, step, history->steps)
 	{
-		if (step->change.undo.header.type != ZUNDO_UPDATE ||
-			!entries_may_differ(build, last, &step->before))
+		if (&step->before == last)
 			continue;
-		if (build->index->rd_indam->amsummarizing)
+		if (build->all_versions)
 			index_version(build, block, offset, &step->before, false);
 		else
 			build->info->ii_BrokenHotChain = true;
@@ -148,7 +161,7 @@ index_all_needed(ZBuild *build, ZPage *zp, TransactionId oldest_xmin, MemoryCont
 	zpage_lock(zp, BUFFER_LOCK_SHARE);
 	max_offset = zp->max_offset;
 	histories = palloc_array(ZHistory, max_offset);
-	zheap_read_histories(zp, FirstOffsetNumber, max_offset, oldest_xmin, histories);
+	zheap_read_histories(zp, FirstOffsetNumber, max_offset, oldest_xmin, step_matters, build, histories);
 	zpage_unlock(zp);
 	MemoryContextSwitchTo(caller_context);
 
@@ -195,6 +208,10 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 	begin_build(&build, rel, index, info);
 	build.callback = callback;
 	build.callback_state = callback_state;
+
+	/* A summarizing index that is already in use cannot be kept from anyone. */
+	build.all_versions = index->rd_indam->amsummarizing &&
+		(anyvisible || ReindexIsProcessingIndex(RelationGetRelid(index)));
 
 	if (base == NULL)
 	{

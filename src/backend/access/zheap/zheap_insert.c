@@ -19,13 +19,6 @@
 #include "storage/predicate.h"
 #include "utils/rel.h"
 
-uint8
-zheap_logical_flag(Relation rel, int options)
-{
-	return RelationIsLogicallyLogged(rel) && !(options & TABLE_INSERT_NO_LOGICAL) &&
-		!OidIsValid(rel->rd_rel->relrewrite) ? XLZ_LOGICAL : 0;
-}
-
 /* Make a slot's row ready to be stored.  Returns true if it is palloc'd. */
 static bool
 prepare_row(Relation rel, TupleTableSlot *slot, const ZAuthor *author, int options, ZNewRow *row)
@@ -65,8 +58,7 @@ insert_slots(Relation rel, TupleTableSlot **slots, int count, ZAuthor author, in
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_TRANSACTION_STATE),
 				errmsg("cannot insert tuples in a parallel worker"));
-	(void) GetCurrentTransactionId();
-	author.wal_flags = zheap_logical_flag(rel, options);
+	UndoBeginWriting();
 
 	for (int i = 0; i < count; i++)
 		allocated[i] = prepare_row(rel, slots[i], &author, options, &rows[i]);
@@ -79,6 +71,10 @@ insert_slots(Relation rel, TupleTableSlot **slots, int count, ZAuthor author, in
 	for (int i = 0; i < count; i++)
 	{
 		zslot_set_location(slots[i], rel, &rows[i]);
+		if (zheap_is_decoded(rel) && !(options & TABLE_INSERT_NO_LOGICAL))
+			zheap_log_logical(rel, author.undo_flags & ZUNDO_SPECULATIVE ? ZLOGICAL_SPECULATE :
+							  i < count - 1 ? ZLOGICAL_INSERT_MORE : ZLOGICAL_INSERT,
+							  NULL, false, &rows[i]);
 		if (allocated[i])
 			pfree(rows[i].row);
 	}
@@ -142,6 +138,8 @@ zheap_complete_speculative(Relation rel, TupleTableSlot *slot, uint32 token, boo
 
 		zheap_write(&zp, &record);
 		zpage_close(&zp);
+		if (zheap_is_decoded(rel))
+			zheap_log_logical(rel, ZLOGICAL_CONFIRM, NULL, false, NULL);
 		return;
 	}
 
@@ -152,6 +150,8 @@ zheap_complete_speculative(Relation rel, TupleTableSlot *slot, uint32 token, boo
 	zheap_remove_row(&zp, item.writer, &author, offset, NULL);
 	zpage_close(&zp);
 
+	if (zheap_is_decoded(rel))
+		zheap_log_logical(rel, ZLOGICAL_RETRACT, NULL, false, NULL);
 	zheap_toast_delete(rel, &row, true);
 	zheap_release_version(&row);
 	pgstat_count_heap_delete(rel);

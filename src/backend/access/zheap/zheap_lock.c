@@ -73,8 +73,7 @@ zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version, Snapshot 
 	};
 	TM_Result	result;
 
-	/* Assigning an xid can wait for a lock, so do it before locking a page. */
-	(void) GetCurrentTransactionId();
+	UndoBeginWriting();
 
 	tmfd->traversed = false;
 	for (;;)

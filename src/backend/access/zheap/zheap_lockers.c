@@ -15,6 +15,7 @@
 #include "access/xact.h"
 #include "access/zheap_write.h"
 #include "storage/procarray.h"
+#include "utils/injection_point.h"
 
 StaticAssertDecl((int) MultiXactStatusForKeyShare == (int) LockTupleKeyShare &&
 				 (int) MultiXactStatusForShare == (int) LockTupleShare &&
@@ -130,7 +131,8 @@ slot_for_lockers(const ZLockers *lockers)
 
 /*
  * Store a row's lockers, on a page that is locked exclusively.  If the page
- * has no slot for them, make one, and return false with the page unlocked.
+ * has no slot for them, make one, and return false with the page unlocked; the
+ * same if the row is gone.
  */
 bool
 zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
@@ -139,16 +141,25 @@ zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 	ZRecord		record = {XLOG_ZHEAP_LOCK,.head.offset = offset,.data = &mode,.data_length = 1};
 	ZSlot		wanted;
 	int			slot;
+	ZItem		item;
 
 	/* Even a lone locker may end up in someone else's multixact. */
 	MultiXactIdSetOldestMember();
 	wanted = slot_for_lockers(lockers);
 	UndoNoteWriter(wanted.xid);
 
+	INJECTION_POINT("zheap-before-lock-slot", NULL);
 	slot = zheap_reserve_slot(zp, wanted);
 	if (slot == ZHEAP_NO_SLOT)
 	{
 		zheap_add_tpd(zp);
+		return false;
+	}
+
+	/* If a transaction that moved the row has just ended, a sweep removes one half. */
+	if (!zpage_item(zp, offset, &item) || item.row == NULL)
+	{
+		zpage_unlock(zp);
 		return false;
 	}
 

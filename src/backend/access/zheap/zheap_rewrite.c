@@ -23,12 +23,28 @@
 #include "commands/progress.h"
 #include "miscadmin.h"
 #include "pgstat.h"
+#include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/tuplesort.h"
 
 #define BATCH_ROWS		256
 #define REWRITE_OPTIONS (TABLE_INSERT_SKIP_FSM | TABLE_INSERT_NO_LOGICAL)
+
+/* Where a recently inserted row of the old table has been put. */
+typedef struct ZArrival
+{
+	ItemPointerData old_tid;	/* hash key */
+	ZNewRow		place;
+} ZArrival;
+
+/* A move that is repeated last, when the row's next place is known. */
+typedef struct ZPendingMove
+{
+	ItemPointerData tid;		/* in the new table */
+	ItemPointerData old_target;
+	ZAuthor		author;
+} ZPendingMove;
 
 typedef struct ZRewrite
 {
@@ -38,6 +54,9 @@ typedef struct ZRewrite
 	BufferAccessStrategy strategy;
 	Tuplesortstate *sort;
 	MemoryContext row_context;	/* for one page or row of the old table */
+	MemoryContext move_context;
+	HTAB	   *arrivals;
+	List	   *moves;
 
 	/* frozen rows that wait to be written */
 	MemoryContext batch_context;
@@ -96,27 +115,23 @@ write_frozen(ZRewrite *rewrite, ZNewRow row)
 		flush_batch(rewrite);
 }
 
-/* A moved row's new place is lost, so FOR KEY SHARE cannot follow it. */
 static ZAuthor
 author_of(const ZStep *step)
 {
 	const ZUndo *undo = &step->change.undo;
 	uint8		flags = ZUNDO_REWRITTEN | (undo->header.flags & (ZUNDO_EXCLUSIVE | ZUNDO_OTHER_PARTITION));
 
-	if (undo->header.type == ZUNDO_MOVE)
-		flags |= ZUNDO_EXCLUSIVE;
 	return (ZAuthor)
 	{
 		undo->header.cid, flags,.xid = undo->author,.subxid = undo->header.subxid
 	};
 }
 
+/* Repeat an update in place, or with "moved" a move, or with no row a delete. */
 static void
-repeat_change(ZRewrite *rewrite, ItemPointer tid, const ZStep *step, ZNewRow *after)
+repeat_change(ZRewrite *rewrite, ItemPointer tid, const ZAuthor *author, ZNewRow *after, bool moved)
 {
 	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
-	ZAuthor		author = author_of(step);
-	ZNewRow		nowhere = {0};
 	ZPage		zp;
 	int			slot;
 
@@ -124,13 +139,46 @@ repeat_change(ZRewrite *rewrite, ItemPointer tid, const ZStep *step, ZNewRow *af
 	zpage_lock_for_change(&zp);
 	slot = zheap_reserve_own_slot(&zp);
 	Assert(slot != ZHEAP_NO_SLOT);
-
-	if (step->change.undo.header.type == ZUNDO_UPDATE)
-		zheap_overwrite_row(&zp, slot, &author, offset, after);
+	if (after != NULL && !moved)
+		zheap_overwrite_row(&zp, slot, author, offset, after);
 	else
-		zheap_remove_row(&zp, slot, &author, offset,
-						 step->change.undo.header.type == ZUNDO_MOVE ? &nowhere : NULL);
+		zheap_remove_row(&zp, slot, author, offset, after);
 	zpage_close(&zp);
+}
+
+static void
+repeat_step(ZRewrite *rewrite, ItemPointer tid, const ZStep *step, ZNewRow *after)
+{
+	ZAuthor		author = author_of(step);
+	MemoryContext caller_context;
+	ZPendingMove *move;
+
+	if (step->change.undo.header.type != ZUNDO_MOVE)
+	{
+		repeat_change(rewrite, tid, &author, after->row != NULL ? after : NULL, false);
+		return;
+	}
+
+	caller_context = MemoryContextSwitchTo(rewrite->move_context);
+	move = palloc_object(ZPendingMove);
+	move->tid = *tid;
+	move->old_target = step->change.undo.new_tid;
+	move->author = author;
+	rewrite->moves = lappend(rewrite->moves, move);
+	MemoryContextSwitchTo(caller_context);
+}
+
+static void
+repeat_moves(ZRewrite *rewrite)
+{
+	foreach_ptr(ZPendingMove, move, rewrite->moves)
+	{
+		ZArrival   *arrival = hash_search(rewrite->arrivals, &move->old_target, HASH_FIND, NULL);
+
+		/* If the insert's undo went meanwhile, everyone sees the move by now. */
+		CHECK_FOR_INTERRUPTS();
+		repeat_change(rewrite, &move->tid, &move->author, arrival != NULL ? &arrival->place : NULL, true);
+	}
 }
 
 static void
@@ -173,8 +221,10 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 
 	flush_batch(rewrite);
 	zheap_place_rows(rewrite->new_rel, &author, &placement, &rows[base], 1);
+	if (base < nsteps)
+		((ZArrival *) hash_search(rewrite->arrivals, old_tid, HASH_ENTER, NULL))->place = rows[base];
 	for (int i = base - 1; i >= 0; i--)
-		repeat_change(rewrite, &rows[base].tid, list_nth(history->steps, i), &rows[i]);
+		repeat_step(rewrite, &rows[base].tid, list_nth(history->steps, i), &rows[i]);
 }
 
 static void
@@ -220,7 +270,7 @@ copy_rows(ZRewrite *rewrite, ZPage *zp, OffsetNumber first, OffsetNumber last, b
 	zpage_lock(zp, BUFFER_LOCK_SHARE);
 	last = Max(Min(last, zp->max_offset), first);
 	histories = palloc_array(ZHistory, last - first + 1);
-	zheap_read_histories(zp, first, last, rewrite->oldest_xmin, histories);
+	zheap_read_histories(zp, first, last, rewrite->oldest_xmin, NULL, NULL, histories);
 	zpage_unlock(zp);
 
 	for (OffsetNumber offset = first; offset <= last; offset++)
@@ -327,12 +377,17 @@ zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index, bool 
 					   double *tups_recently_dead)
 {
 	ZRewrite	rewrite = {old_rel, new_rel, oldest_xmin, GetAccessStrategy(BAS_BULKWRITE)};
+	HASHCTL		info = {.keysize = sizeof(ItemPointerData),.entrysize = sizeof(ZArrival)};
 
-	(void) GetCurrentTransactionId();
+	UndoBeginWriting();
 	rewrite.row_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite rows",
 												ALLOCSET_DEFAULT_SIZES);
 	rewrite.batch_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite batch",
 												  ALLOCSET_DEFAULT_SIZES);
+	info.hcxt = rewrite.move_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite moves",
+															 ALLOCSET_DEFAULT_SIZES);
+	rewrite.arrivals = hash_create("zheap rewrite arrivals", 64, &info,
+								   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	if (use_sort)
 		rewrite.sort = tuplesort_begin_cluster(RelationGetDescr(old_rel), index,
 											   maintenance_work_mem, NULL, TUPLESORT_NONE);
@@ -344,8 +399,10 @@ zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index, bool 
 	if (use_sort)
 		write_sorted(&rewrite);
 	flush_batch(&rewrite);
+	repeat_moves(&rewrite);
 
 	MemoryContextDelete(rewrite.row_context);
+	MemoryContextDelete(rewrite.move_context);
 	MemoryContextDelete(rewrite.batch_context);
 	FreeAccessStrategy(rewrite.strategy);
 

@@ -116,7 +116,8 @@ retire(ZPage *zp, ZSweepPlan *plan)
  * finished lockers, and release the space that committed changes left unused.
  * With "for_slot", also retire if no slot comes free otherwise.
  *
- * Rows stay where they are, but their writer and locker fields may change.
+ * Rows lose their bytes if their delete has committed or their insert has
+ * aborted.  The others stay where they are, but may get new writers and lockers.
  */
 void
 zheap_sweep(ZPage *zp, bool for_slot)

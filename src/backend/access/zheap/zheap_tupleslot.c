@@ -166,10 +166,21 @@ zslot_getsysattr(TupleTableSlot *base, int attnum, bool *isnull)
 static bool
 zslot_is_current_xact_tuple(TupleTableSlot *base)
 {
+	FullTransactionId writer = ((ZheapTupleTableSlot *) base)->writer;
+	Relation	rel;
+	bool		new_file;
+
 	require_location(base);
-	return FullTransactionIdIsValid(GetTopFullTransactionIdIfAny()) &&
-		FullTransactionIdEquals(((ZheapTupleTableSlot *) base)->writer,
-								GetTopFullTransactionIdIfAny());
+	if (!ZXidIsFrozen(writer))
+		return FullTransactionIdIsValid(writer) &&
+			FullTransactionIdEquals(writer, GetTopFullTransactionIdIfAny());
+
+	/* It may come from our COPY FREEZE.  A false yes costs only a check. */
+	rel = relation_open(base->tts_tableOid, NoLock);
+	new_file = rel->rd_createSubid != InvalidSubTransactionId ||
+		rel->rd_firstRelfilelocatorSubid != InvalidSubTransactionId;
+	relation_close(rel, NoLock);
+	return new_file;
 }
 
 static void

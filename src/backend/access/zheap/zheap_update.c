@@ -43,7 +43,7 @@ begin_change(ZClaim *claim, bool wait, const char *parallel_message)
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_TRANSACTION_STATE),
 				errmsg_internal("%s", parallel_message));
-	(void) GetCurrentTransactionId();
+	UndoBeginWriting();
 	claim->policy = wait ? LockWaitBlock : LockWaitSkip;
 	claim->contents = true;
 }
@@ -100,7 +100,7 @@ zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version, Command
 		.rel = rel,.tid = *tid,.version = *version,.snapshot = snapshot,.cid = cid,
 		.mode = LockTupleExclusive,.operation = XLTW_Delete,
 	};
-	ZAuthor		author = {cid, ZUNDO_EXCLUSIVE, zheap_logical_flag(rel, 0)};
+	ZAuthor		author = {cid, ZUNDO_EXCLUSIVE};
 	TM_Result	result;
 	int			slot = ZHEAP_NO_SLOT;
 
@@ -118,6 +118,8 @@ zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version, Command
 		zheap_remove_row(&claim.page, slot, &author, ItemPointerGetOffsetNumber(tid), NULL);
 		zpage_unlock(&claim.page);
 
+		if (zheap_is_decoded(rel))
+			zheap_log_logical(rel, ZLOGICAL_DELETE, &claim.row, true, NULL);
 		zheap_toast_delete(rel, &claim.row, false);
 		pgstat_count_heap_delete(rel);
 		*version = claim.version;
@@ -223,7 +225,6 @@ store_update(ZUpdate *update)
 	/* FOR UPDATE goes on excluding FOR KEY SHARE through a later update. */
 	if (claim->mode == LockTupleExclusive || zlockers_own_mode(&claim->lockers) == LockTupleExclusive)
 		author.undo_flags = ZUNDO_EXCLUSIVE;
-	author.wal_flags = zheap_logical_flag(claim->rel, 0);
 	if (forget_hold(update) && claim->lockers.count == 0)
 		author.wal_flags |= XLZ_UNLOCK;
 
@@ -262,6 +263,7 @@ zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTa
 	ZClaim	   *claim = &update.claim;
 	bool		allocated;
 	char	   *original = update.row.row = zslot_get_row(slot, &update.row.length, &allocated);
+	ZNewRow		untoasted = update.row;
 	TM_Result	result;
 
 	begin_change(claim, wait, _("cannot update tuples during a parallel operation"));
@@ -291,6 +293,9 @@ zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTa
 		*version = claim->version;
 		*update_indexes = update.placed ? TU_All : update.summary_changed ? TU_Summarizing : TU_None;
 		zslot_set_location(slot, rel, &update.row);
+		if (zheap_is_decoded(rel))
+			zheap_log_logical(rel, ZLOGICAL_UPDATE, &claim->row,
+							  zheap_must_log_key(rel, &claim->row, &untoasted), &update.row);
 		if (update.placed)
 			pgstat_count_heap_update(rel, false,
 									 ItemPointerGetBlockNumber(&update.row.tid) != claim->page.target.block);

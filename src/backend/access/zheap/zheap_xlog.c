@@ -14,9 +14,6 @@
 #include "access/xlogutils.h"
 #include "access/zheap_page.h"
 #include "catalog/pg_class.h"
-#include "replication/decode.h"
-#include "replication/slot.h"
-#include "replication/snapbuild.h"
 #include "storage/freespace.h"
 #include "storage/standby.h"
 #include "utils/injection_point.h"
@@ -113,6 +110,9 @@ zheap_redo(XLogReaderState *reader)
 	xl_zheap_undo_only target;
 	ZRecord		record;
 
+	if ((XLogRecGetInfo(reader) & ~XLR_INFO_MASK) == XLOG_ZHEAP_LOGICAL)
+		return;
+
 	parse_record(reader, &record);
 	if (record.type == XLOG_ZHEAP_UNDO_ONLY)
 		memcpy(&target, record.extra, sizeof(target));
@@ -149,29 +149,4 @@ zheap_mask(char *pagedata, BlockNumber blkno)
 {
 	mask_page_lsn_and_checksum(pagedata);
 	mask_unused_space(pagedata);
-}
-
-/* Refuse to decode a change, so that no consumer misses one unawares. */
-void
-zheap_decode(LogicalDecodingContext *ctx, XLogRecordBuffer *buf)
-{
-	RelFileLocator locator;
-	ZRecord		record;
-
-	parse_record(buf->record, &record);
-	if (!(record.head.flags & XLZ_LOGICAL))
-		return;
-
-	ReorderBufferProcessXid(ctx->reorder, XLogRecGetXid(buf->record), buf->origptr);
-	XLogRecGetBlockTag(buf->record, ZBLOCK_DATA, &locator, NULL, NULL);
-	if (ctx->fast_forward || locator.dbOid != ctx->slot->data.database ||
-		SnapBuildCurrentState(ctx->snapshot_builder) < SNAPBUILD_FULL_SNAPSHOT)
-		return;
-
-	ereport(ERROR,
-			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("logical decoding of changes to zheap tables is not supported"),
-			errdetail("The record at %X/%X changes the table in file \"%s\".",
-					  LSN_FORMAT_ARGS(buf->origptr), relpathperm(locator, MAIN_FORKNUM).str),
-			errhint("Use only heap tables in a database that has logical replication slots."));
 }

@@ -156,8 +156,8 @@ def _prepare(build: Build, tests: list[Test]) -> dict[str, str]:
     account.provide(Path(initdb.env["INITDB_TEMPLATE"]), empty=True)
     for name in ("PG_REGRESS", "REGRESS_SHLIB", "INITDB_TEMPLATE", "top_builddir"):
         env[name] = initdb.env[name]
-    if run_all(account, build.folder, [initdb], env).failures:
-        raise Failure("initdb failed, so no test can run")
+    if failures := run_all(account, build.folder, [initdb], env).failures:
+        raise Failure(f"initdb failed, so no test can run: {failures[0]}")
     return env
 
 

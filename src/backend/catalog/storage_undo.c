@@ -1,0 +1,102 @@
+/*-------------------------------------------------------------------------
+ *
+ * storage_undo.c
+ *	  Removing the files that a crashed transaction created.
+ *
+ * An abort removes the transaction's new files, and its WAL record names them.
+ * A crash leaves no such record.  So each new file gets an undo record, which
+ * is applied only if the transaction that wrote it crashed.
+ *
+ *
+ * IDENTIFICATION
+ *	  src/backend/catalog/storage_undo.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/clog.h"
+#include "access/undo.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xloginsert.h"
+#include "catalog/pg_class_d.h"
+#include "catalog/storage_undo.h"
+#include "miscadmin.h"
+#include "storage/md.h"
+#include "storage/smgr.h"
+#include "utils/relmapper.h"
+
+/* Call this before the file is created. */
+void
+StorageUndoCreate(RelFileLocator locator)
+{
+	xl_smgr_undo xlrec = {.locator = locator};
+	UndoAppend	append;
+	XLogRecPtr	lsn;
+
+	/* A cluster that initdb or pg_upgrade did not finish is thrown away. */
+	if (!IsUnderPostmaster || IsBinaryUpgrade)
+		return;
+
+	xlrec.creator = GetCurrentTransactionId();
+	UndoChooseTablespaces();
+	UndoPrepareAppend(&append, RM_SMGR_ID, RELPERSISTENCE_PERMANENT, locator,
+					  InvalidBlockNumber, UNDO_IF_CRASHED, sizeof(xlrec.creator));
+	xlrec.xid = append.header.xid;
+	xlrec.address = append.address;
+
+	START_CRIT_SECTION();
+	UndoWrite(&append, &xlrec.creator);
+	XLogBeginInsert();
+	XLogRegisterData(&xlrec, sizeof(xlrec));
+	UndoRegisterBuffer(&append, 0);
+	lsn = XLogInsert(RM_SMGR_ID, XLOG_SMGR_UNDO);
+	UndoFinishAppend(&append, lsn);
+	END_CRIT_SECTION();
+
+	/* The file must not outlive the knowledge of it. */
+	XLogFlush(lsn);
+}
+
+/* The undo layer's way in, for a transaction that crashed. */
+void
+storage_undo(const UndoRecordHeader *header, const char *body)
+{
+	RelFileLocator locator = header->locator;
+	TransactionId creator;
+
+	/* After a rollback to a savepoint, the number may belong to another file. */
+	memcpy(&creator, body, sizeof(creator));
+	if (!UndoWasInterrupted(header->xid, creator))
+		return;
+
+	/* A rewrite of a mapped catalog takes effect before it commits. */
+	if (!smgrexists(smgropen(locator, INVALID_PROC_NUMBER), MAIN_FORKNUM) ||
+		RelationMapHasFile(locator))
+		return;
+
+	XLogBeginInsert();
+	XLogRegisterData(&locator, sizeof(locator));
+	XLogFlush(XLogInsert(RM_SMGR_ID, XLOG_SMGR_REMOVE));
+	DropRelationFiles(&locator, 1, false);
+}
+
+void
+storage_undo_redo(XLogReaderState *record)
+{
+	if ((XLogRecGetInfo(record) & ~XLR_INFO_MASK) == XLOG_SMGR_UNDO)
+	{
+		const xl_smgr_undo *xlrec = (xl_smgr_undo *) XLogRecGetData(record);
+		UndoRecordHeader header = {xlrec->xid, xlrec->locator, InvalidBlockNumber,
+		sizeof(xlrec->creator), RM_SMGR_ID, UNDO_IF_CRASHED};
+
+		UndoRedoAppend(record, 0, xlrec->address, &header, &xlrec->creator);
+	}
+	else
+	{
+		/* Recovery must not end before this record once the file is gone. */
+		XLogFlush(record->EndRecPtr);
+		DropRelationFiles((RelFileLocator *) XLogRecGetData(record), 1, true);
+	}
+}
