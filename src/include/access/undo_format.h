@@ -104,7 +104,8 @@ typedef struct UndoRecordHeader
 #define UNDO_NO_ROLLBACK		0x01	/* only ever read */
 #define UNDO_NEW_FILE			0x02	/* an abort drops the file anyway */
 #define UNDO_TEMPORARY			0x04	/* the page is in local buffers */
-#define UNDO_IF_CRASHED			0x08	/* not about a page; an abort sees to it */
+#define UNDO_IF_CRASHED			0x08	/* not about a page; an abort sees to
+										 * it */
 
 /* The contents of the control page, and of each WAL record that changes it. */
 typedef struct UndoControlData

@@ -56,7 +56,8 @@ typedef struct UndoOpenSegment
 	uint32		used;			/* offset of the first free byte */
 	bool		owned;
 	bool		making;			/* the owner is creating the file */
-	bool		revoked;		/* closed to transactions that start from now on */
+	bool		revoked;		/* closed to transactions that start from now
+								 * on */
 } UndoOpenSegment;
 
 typedef struct UndoBackend

@@ -15,6 +15,8 @@ EXTRA_INSTALL = contrib/dblink contrib/test_decoding \
 # A running server would not have zheap as its default engine.
 NO_INSTALLCHECK = 1
 
+export enable_injection_points
+
 subdir = src/test/zheap
 top_builddir = ../../..
 include $(top_builddir)/src/Makefile.global

@@ -35,6 +35,9 @@ tests += {
     'runningcheck': false,
   },
   'tap': {
+    'env': {
+      'enable_injection_points': get_option('injection_points') ? 'yes' : 'no',
+    },
     'tests': [
       't/001_pgbench.pl',
       't/002_pgbench_crash.pl',

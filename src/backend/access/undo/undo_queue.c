@@ -298,7 +298,10 @@ UndoSearch(void)
 	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
 	if (done)
 	{
-		*search = (UndoQueueEntry) {.worker = INVALID_PROC_NUMBER};
+		*search = (UndoQueueEntry)
+		{
+			.worker = INVALID_PROC_NUMBER
+		};
 		UndoShared->searches_done = wanted;
 		if (UndoShared->searches_wanted == wanted)
 			pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);

@@ -289,8 +289,8 @@ collect_page(UndoPtr address, const UndoRecordHeader *header, const char *body,
 			clean_up_after_crash(rollback, header, body);
 	}
 	else if (wants_rollback(rollback, header) &&
-		(rollback->npages == 0 ||
-		 compare_targets(&rollback->pages[rollback->npages - 1], &target) != 0))
+			 (rollback->npages == 0 ||
+			  compare_targets(&rollback->pages[rollback->npages - 1], &target) != 0))
 	{
 		if (rollback->npages == MAX_BATCH_PAGES)
 			roll_back_batch(rollback);

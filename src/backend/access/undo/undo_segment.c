@@ -210,7 +210,10 @@ UndoOwnSegment(UndoPersistence persistence)
 		on_shmem_exit(return_segments, 0);
 	exit_registered = true;
 
-	/* Entries fill from the front, so the first free one that suits is the best. */
+	/*
+	 * Entries fill from the front, so the first free one that suits is the
+	 * best.
+	 */
 	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
 	for (int i = 0; i < MaxBackends; i++)
 	{

@@ -56,8 +56,8 @@ undo_redo(XLogReaderState *record)
 			/* The horizon that allows this must survive a restart. */
 			XLogFlush(record->EndRecPtr);
 			UndoRemoveFiles((RelFileLocator *) XLogRecGetData(record),
-							 (int) (XLogRecGetDataLen(record) / sizeof(RelFileLocator)),
-							 true);
+							(int) (XLogRecGetDataLen(record) / sizeof(RelFileLocator)),
+							true);
 			break;
 		case XLOG_UNDO_SETTLED:
 			UndoMarkSettled(*(FullTransactionId *) XLogRecGetData(record));

@@ -216,8 +216,9 @@ wait_for_blockers(ZClaim *claim, const TransactionId *blockers, int count)
 	zpage_unlock(&claim->page);
 
 	/*
-	 * The queue is the TID's, not the version's.  Whoever waits for lockers of
-	 * a version that has a successor must not hold up the successor's writers.
+	 * The queue is the TID's, not the version's.  Whoever waits for lockers
+	 * of a version that has a successor must not hold up the successor's
+	 * writers.
 	 */
 	if (Exists(claim->first) && (count > 1 || claim->first.status == ZXACT_COMMITTED))
 		leave_queue(claim);

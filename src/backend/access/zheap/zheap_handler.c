@@ -17,6 +17,7 @@
 #include "catalog/pg_am_d.h"
 #include "storage/bufmgr.h"
 #include "utils/fmgrprotos.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 /* The planner assumes at least this size for a table without statistics. */
@@ -86,6 +87,19 @@ zheap_copy_data(Relation rel, const RelFileLocator *locator)
 static bool
 zheap_needs_toast_table(Relation rel)
 {
+	TupleDesc	desc = RelationGetDescr(rel);
+
+	/* The widest rows that heap allows fit only with such a column toasted. */
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(desc, i);
+
+		if (!attribute->attisdropped && attribute->attlen == -1 &&
+			attribute->attgenerated != ATTRIBUTE_GENERATED_VIRTUAL &&
+			attribute->attstorage == TYPSTORAGE_PLAIN &&
+			get_typstorage(attribute->atttypid) != TYPSTORAGE_PLAIN)
+			return true;
+	}
 	return GetHeapamTableAmRoutine()->relation_needs_toast_table(rel);
 }
 

@@ -156,7 +156,10 @@ zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 		return false;
 	}
 
-	/* If a transaction that moved the row has just ended, a sweep removes one half. */
+	/*
+	 * If a transaction that moved the row has just ended, a sweep removes one
+	 * half.
+	 */
 	if (!zpage_item(zp, offset, &item) || item.row == NULL)
 	{
 		zpage_unlock(zp);

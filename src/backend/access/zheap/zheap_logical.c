@@ -144,7 +144,10 @@ zheap_decode(LogicalDecodingContext *ctx, XLogRecordBuffer *buf)
 	RepOriginId origin = XLogRecGetOrigin(buf->record);
 	ReorderBufferChange *change;
 
-	/* Other records may be rollbacks that bear the xid of a finished transaction. */
+	/*
+	 * Other records may be rollbacks that bear the xid of a finished
+	 * transaction.
+	 */
 	if ((XLogRecGetInfo(buf->record) & ~XLR_INFO_MASK) != XLOG_ZHEAP_LOGICAL)
 		return;
 

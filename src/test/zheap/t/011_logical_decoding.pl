@@ -97,7 +97,7 @@ same_stream(
 	'a streamed transaction', q{
 	BEGIN;
 	INSERT INTO item SELECT g, g, 0, noise(g, g % 3 * 60) FROM generate_series(10, 400) g;
-	UPDATE item SET n = 3 WHERE id >= 10;
+	DO $$ BEGIN FOR i IN 10 .. 400 LOOP UPDATE item SET n = 3 WHERE id = i; END LOOP; END $$;
 	COMMIT}, qr/streamed block.*committing streamed/s, ", 'stream-changes', '1'");
 
 # The slots now fall behind.

@@ -13,7 +13,7 @@ use ZheapTest qw(digest start_zheap_node wait_for_discard);
 plan skip_all => 'needs injection points'
   if $ENV{enable_injection_points} ne 'yes';
 
-my $node = start_zheap_node('main');
+my $node = start_zheap_node('main', '');
 $node->safe_psql(
 	'postgres', q{
 	CREATE EXTENSION injection_points;
