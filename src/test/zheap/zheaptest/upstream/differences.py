@@ -83,8 +83,6 @@ def check_acceptable(reason: str, hunks: Sequence[Hunk]) -> None:
     """Insist on a one-line reason, and refuse changed errors and waits."""
     if not reason.strip() or "\n" in reason:
         raise NotAcceptable("a difference needs a reason of one line")
-    if not hunks:
-        raise NotAcceptable("there is no difference to accept")
     for hunk in hunks:
         if any(NEVER_PHYSICAL.search(line) for line in hunk.changes):
             raise NotAcceptable(f"an error or a wait differs:\n{hunk}")
@@ -104,6 +102,8 @@ def read_accepted(path: Path) -> list[Hunk]:
 
 def write_accepted(path: Path, reason: str, hunks: Sequence[Hunk]) -> None:
     """Record hunks as the accepted difference of a test."""
+    if not hunks:
+        raise NotAcceptable("there is no difference to accept")
     check_acceptable(reason, hunks)
     path.parent.mkdir(parents=True, exist_ok=True)
     text = f"# {reason}\n" + "".join(map(str, hunks))
