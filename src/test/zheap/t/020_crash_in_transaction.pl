@@ -90,11 +90,12 @@ crash_at(
 
 # The snapshot keeps four committed transactions in the slots of one page.
 my $old = $node->background_psql('postgres');
-$old->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
-my $next_writer = q{
-	SELECT count(*) = 4 FROM zheap_page_slots('stock', 0) WHERE kind = 'transaction'};
-query('UPDATE stock SET n = n + 1 WHERE id = 8')
-  until query($next_writer) eq 't';
+my $xmin = $old->query_safe(
+	'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_snapshot_xmin(pg_current_snapshot())'
+);
+my $taken = "SELECT count(*) FROM zheap_page_slots('stock', 0)
+	WHERE kind = 'transaction' AND xid >= '$xmin'";
+query('UPDATE stock SET n = n + 1 WHERE id = 8') until query($taken) == 4;
 crash_at(
 	'zheap-slots-retired', 'a retire',
 	before => 'BEGIN',
