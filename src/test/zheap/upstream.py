@@ -58,6 +58,7 @@ def main() -> int:
         runner.check_orphans(suite, accepted, report)
         if args.tests:
             suite = replace(suite, tests=args.tests, schedule=None)
+        suite = suites.with_heap_catalogs(suite, workdir.with_name(f"{suite.name}-input"))
 
         if args.accept is not None:
             for test in suite.tests:

@@ -18,12 +18,13 @@ SETTINGS = {
 }
 
 # The tables that a suite leaves behind, and a new one.  The create_am test
-# leaves some that name their access method.
+# leaves some that name their access method, and user catalog tables are heap.
 ENGINES_QUERY = """
 CREATE TABLE public.engine_probe ();
 SELECT a.amname, c.relname
   FROM pg_class c JOIN pg_am a ON a.oid = c.relam
  WHERE c.relkind IN ('r', 'm') AND c.oid >= 16384 AND c.relname !~ '^tableam_'
+   AND concat(c.reloptions) !~ 'user_catalog_table'
 """
 
 

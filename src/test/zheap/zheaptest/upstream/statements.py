@@ -16,6 +16,9 @@ TOKEN = re.compile(
 
 QUERIES = {"select", "table", "values", "with", "insert", "update", "delete", "merge"}
 
+# These return a stream, whose order is its meaning.
+DECODING = re.compile(r"pg_logical_slot_(get|peek)_(binary_)?changes")
+
 # A statement as its tokens, in lower case.
 Statement = list[str]
 
@@ -69,7 +72,7 @@ class OrderTracker:
     def any_order(self, tokens: Statement) -> bool:
         """Is this a query whose rows may come in any order?"""
         words = top_level(tokens)
-        if not words:
+        if not words or any(map(DECODING.fullmatch, tokens)):
             return False
         verb = words[0]
         if verb in ("declare", "prepare"):

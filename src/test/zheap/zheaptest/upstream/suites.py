@@ -3,7 +3,8 @@
 import argparse
 import json
 import re
-from dataclasses import dataclass, field
+import shutil
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..cluster import SetupError
@@ -13,15 +14,15 @@ EXCLUDED = {
     "amcheck": "inspects heap pages",
     "pageinspect": "inspects heap pages",
     "pg_freespacemap": "inspects heap pages",
-    "pg_logicalinspect": "needs logical decoding of zheap changes",
     "pg_surgery": "edits heap pages",
     "pg_visibility": "inspects heap pages",
     "pg_walinspect": "inspects heap's WAL records",
     "pgrowlocks": "inspects heap pages",
     "pgstattuple": "inspects heap pages",
-    "test_decoding": "needs logical decoding of zheap changes",
     "zheap_inspect": "names its engines itself",
 }
+
+USER_CATALOG = re.compile(rb"WITH \([^()]*\buser_catalog_table = true")
 
 
 @dataclass
@@ -53,6 +54,24 @@ def variants(directory: Path, test: str, suffix: str) -> list[Path]:
     """Return those of TEST, TEST_0 ... TEST_9 that exist."""
     names = [test, *(f"{test}_{digit}" for digit in range(10))]
     return [path for name in names if (path := directory / (name + suffix)).exists()]
+
+
+def name_heap_for_catalogs(text: bytes) -> bytes:
+    """Add USING heap wherever a script creates a user catalog table."""
+    return USER_CATALOG.sub(rb"USING heap \g<0>", text)
+
+
+def with_heap_catalogs(suite: Suite, copy: Path) -> Suite:
+    """Return the suite, or if it has user catalog tables, a copy where they are heap."""
+    if not any(USER_CATALOG.search(suite.script(test).read_bytes()) for test in suite.tests):
+        return suite
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(suite.inputdir, copy)
+    suite = replace(suite, inputdir=copy)
+    for test in suite.tests:
+        for path in (suite.script(test), *suite.expected_files(test)):
+            path.write_bytes(name_heap_for_catalogs(path.read_bytes()))
+    return suite
 
 
 def core_suite(srcdir: Path, name: str) -> Suite:

@@ -56,6 +56,7 @@ class JudgeTest(unittest.TestCase):
             "SELECT n FROM t UNION SELECT 1 ORDER BY 1 \\g",
             "SELECT n FROM t ORDER BY n; DELETE FROM t;",
             "EXPLAIN SELECT n FROM t;",
+            "SELECT n FROM (SELECT * FROM pg_logical_slot_get_changes('s', NULL, NULL)) c;",
             "\\d t",
             "DECLARE c CURSOR FOR SELECT n FROM t ORDER BY n;\nFETCH ALL FROM c;",
             "FETCH ALL FROM unknown;",
