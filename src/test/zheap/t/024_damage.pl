@@ -173,7 +173,6 @@ with_damage(
 		my (undef, $stdout, $stderr) = $node->psql('postgres',
 			"SELECT count(*) FROM stock WHERE label LIKE 'z%'");
 
-		local $TODO = 'the search takes a page of zeroes for the end';
 		like(
 			"$stdout$stderr",
 			qr/ERROR:  damaged undo .* block 0 of file "$undo"/,
