@@ -28,7 +28,10 @@ sub read_files
 		"SELECT pg_relation_filepath('stock')
 		 UNION SELECT path FROM undo_segments() UNION SELECT 'base/9/1'");
 
-	return map { $_ => slurp_file($node->data_dir . "/$_") } @paths;
+	# A segment from before the last crash may be discarded at any moment.
+	return map {
+		$_ => eval { slurp_file($node->data_dir . "/$_") } // ''
+	} @paths;
 }
 
 # Put one half of each changed page back as it was.  Return how many there are.
