@@ -74,6 +74,7 @@ typedef struct ZClaim
 	ZSuccessor	last;
 
 	bool		queued;			/* do we hold the heavyweight tuple lock? */
+	bool		still_held;		/* was a superseded version found locked? */
 } ZClaim;
 
 extern TM_Result zheap_claim(ZClaim *claim);
@@ -86,7 +87,7 @@ extern void zheap_end_claim(ZClaim *claim);
 #define ZHEAP_MAX_OLD_LOCKS 16
 
 extern void zheap_note_old_lock(const ZClaim *claim, TransactionId locker);
-extern int	zheap_list_old_locks(const ZClaim *claim, TransactionId *lockers);
+extern int	zheap_list_old_locks(ZClaim *claim, TransactionId *lockers);
 
 /* zheap_lock.c */
 extern TM_Result zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version,

@@ -178,10 +178,19 @@ list_blockers(const ZClaim *claim, const ZSuccessor *writer, TransactionId **blo
 			(*blockers)[count++] = locker->xid;
 	}
 
+	qsort(*blockers, count, sizeof(TransactionId), xidComparator);
+
+	/* On a later version, heap looks no further than a lock of our own. */
+	for (int i = 0; claim->chained && i < claim->lockers.count; i++)
+	{
+		TransactionId locker = claim->lockers.members[i].xid;
+
+		while (count > 0 && (*blockers)[count - 1] > locker && TransactionIdIsCurrentTransactionId(locker))
+			count--;
+	}
+
 	if (count == 0)
 		pfree(*blockers);
-	else
-		qsort(*blockers, count, sizeof(TransactionId), xidComparator);
 	return count;
 }
 
@@ -270,8 +279,8 @@ zheap_claim(ZClaim *claim)
 		{
 			TransactionId lockers[ZHEAP_MAX_OLD_LOCKS];
 
-			count = claim->mode == LockTupleExclusive ? zheap_list_old_locks(claim, lockers) : 0;
-			if (count == 0)
+			count = zheap_list_old_locks(claim, lockers);
+			if (count == 0 || claim->mode != LockTupleExclusive)
 				return outcome_of(&writer);
 			qsort(lockers, count, sizeof(TransactionId), xidComparator);
 			if (!wait_for_blockers(claim, lockers, count))

@@ -62,6 +62,24 @@ lock_everywhere(ZClaim *claim)
 	return result;
 }
 
+/*
+ * While a superseded version is still locked, heap takes its update for one in
+ * progress, and waits for the holders of the next version before it gives up.
+ */
+static void
+wait_for_next_version(const ZClaim *claim)
+{
+	bool		moved = claim->first.type == ZUNDO_MOVE;
+	ZClaim		next = {
+		.rel = claim->rel,.tid = moved ? claim->first.new_tid : claim->tid,
+		.version = moved ? claim->first.new_version : claim->first.change,
+		.cid = claim->cid,.mode = claim->mode,.policy = claim->policy,.chained = true,
+	};
+
+	(void) zheap_claim(&next);
+	zheap_end_claim(&next);
+}
+
 TM_Result
 zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version, Snapshot snapshot,
 				   TupleTableSlot *slot, CommandId cid, LockTupleMode mode,
@@ -79,6 +97,10 @@ zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version, Snapshot 
 	for (;;)
 	{
 		result = lock_everywhere(&claim);
+		if (result == TM_Updated && claim.still_held && mode != LockTupleKeyShare &&
+			(flags & TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS) && claim.first.type != ZUNDO_DELETE)
+			wait_for_next_version(&claim);
+		claim.still_held = false;
 		zheap_describe_failure(&claim, result, tmfd);
 		if (result != TM_Updated || !(flags & TUPLE_LOCK_FLAG_FIND_LAST_VERSION))
 			break;

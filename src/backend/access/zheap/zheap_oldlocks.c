@@ -3,11 +3,11 @@
  * zheap_oldlocks.c
  *	  Which FOR KEY SHARE locks were taken on superseded versions of a row.
  *
- * A row's lockers do not say since when they hold it.  That matters in one
- * case: whoever wants to delete a superseded version, or lock it FOR UPDATE,
- * first waits for that version's lockers, and only then learns that it is
- * superseded.  Snapshots do not survive a restart, so this table is in memory.
- * It may forget an entry, which only brings the inevitable result sooner.
+ * A row's lockers do not say since when they hold it.  That matters only
+ * to someone who wants a superseded version, and who on heap would wait because
+ * of that version's lockers before learning that it is superseded.  Snapshots
+ * do not survive a restart, so this table is in memory.  It may forget an
+ * entry, which only brings the inevitable result sooner.
  *
  *
  * IDENTIFICATION
@@ -109,10 +109,11 @@ zheap_note_old_lock(const ZClaim *claim, TransactionId locker)
 
 /*
  * List the other running transactions that have locked the claim's version,
- * which has been superseded.  There are at most ZHEAP_MAX_OLD_LOCKS.
+ * which has been superseded.  There are at most ZHEAP_MAX_OLD_LOCKS.  Our own
+ * lock counts only towards claim->still_held.
  */
 int
-zheap_list_old_locks(const ZClaim *claim, TransactionId *lockers)
+zheap_list_old_locks(ZClaim *claim, TransactionId *lockers)
 {
 	FullTransactionId horizon = UndoHorizon();
 	ZOldLockBucket *bucket = bucket_of(claim);
@@ -132,7 +133,10 @@ zheap_list_old_locks(const ZClaim *claim, TransactionId *lockers)
 
 	for (int i = 0; i < count; i++)
 	{
-		if (!TransactionIdIsCurrentTransactionId(lockers[i]) && TransactionIdIsInProgress(lockers[i]))
+		if (!TransactionIdIsInProgress(lockers[i]))
+			continue;
+		claim->still_held = true;
+		if (!TransactionIdIsCurrentTransactionId(lockers[i]))
 			lockers[running++] = lockers[i];
 	}
 	return running;

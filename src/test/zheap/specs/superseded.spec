@@ -21,6 +21,7 @@ session old
 step old_begin	{ BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1 AS started; }
 step old_delete	{ DELETE FROM parent WHERE id = 1; }
 step old_child	{ INSERT INTO child VALUES (1); }
+step old_share	{ SELECT id FROM parent WHERE id = 1 FOR SHARE; }
 step old_end	{ COMMIT; }
 
 session locker
@@ -72,6 +73,12 @@ permutation old_begin write_one key_share old_delete locker_end old_end
 # Meanwhile it does not hold up the writers of the newest version.
 permutation key_share write_begin write_one delete_one write_end
 	write_begin write_one third_two third_one write_end locker_two third_end locker_end
+
+# A lock on a version that is still held waits for the next version's writer.
+permutation old_begin key_share write_one write_begin write_one old_share write_end old_end locker_end
+permutation old_begin write_one write_begin write_one old_child old_share write_end old_end
+permutation old_begin write_one old_child write_begin write_one old_share write_end old_end
+permutation old_begin write_one write_begin write_one old_share write_end old_end
 
 # A finished exclusive locker still keeps a share lock behind the queue.
 permutation key_share lock_one delete_one third_share locker_end
