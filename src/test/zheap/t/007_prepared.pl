@@ -4,6 +4,7 @@
 use strict;
 use warnings FATAL => 'all';
 
+use File::Copy qw(copy);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
@@ -74,5 +75,18 @@ query(
 $node->restart;
 is(query("ROLLBACK PREPARED 'creator'; SELECT to_regclass('fleeting') IS NULL"),
 	't', 'rollback of the transaction that created the table');
+
+# A crash between a checkpoint's state files and its update of pg_control.
+my $late = start_zheap_node('late', "max_prepared_transactions = 1\nwal_keep_size = 64MB");
+my $control = $late->data_dir . '/global/pg_control';
+$late->safe_psql('postgres', 'CREATE TABLE item (n int); CHECKPOINT');
+copy($control, $late->basedir . '/pg_control') or die "cannot copy: $!";
+$late->safe_psql('postgres',
+	"INSERT INTO item VALUES (1); BEGIN; UPDATE item SET n = 2; PREPARE TRANSACTION 'late'; CHECKPOINT");
+$late->stop('immediate');
+copy($late->basedir . '/pg_control', $control) or die "cannot copy: $!";
+$late->start;
+is($late->safe_psql('postgres', "TABLE item; COMMIT PREPARED 'late'; TABLE item"),
+	"1\n2", 'a transaction prepared after the last whole checkpoint survives');
 
 done_testing();
