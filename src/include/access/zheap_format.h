@@ -359,7 +359,7 @@ typedef struct xl_zheap_logical
 	uint32		new_length;
 } xl_zheap_logical;
 
-extern void zheap_redo(XLogReaderState *record);
+extern void zheap_redo(XLogReaderState *reader);
 extern void zheap_desc(StringInfo buf, XLogReaderState *record);
 extern const char *zheap_identify(uint8 info);
 extern void zheap_mask(char *pagedata, BlockNumber blkno);

@@ -185,13 +185,13 @@ extern const ZVersion *zheap_last_contents(const ZHistory *history);
 /* zheap_tupleslot.c */
 extern PGDLLIMPORT const TupleTableSlotOps TTSOpsZheapTuple;
 
-extern void zslot_store(TupleTableSlot *slot, Relation rel, BlockNumber block,
+extern void zslot_store(TupleTableSlot *base, Relation rel, BlockNumber block,
 						OffsetNumber offset, const ZVersion *version, bool copy);
-extern void zslot_want_header(TupleTableSlot *slot);
-extern void zslot_set_location(TupleTableSlot *slot, Relation rel, const ZNewRow *row);
-extern char *zslot_get_row(TupleTableSlot *slot, Size *length, bool *should_free);
+extern void zslot_want_header(TupleTableSlot *base);
+extern void zslot_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row);
+extern char *zslot_get_row(TupleTableSlot *base, Size *length, bool *should_free);
 extern uint64 zheap_save_version(Relation rel, ItemPointer tid, RowVersion version);
-extern void zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *slot);
+extern void zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *base);
 
 /* zheap_scan.c */
 

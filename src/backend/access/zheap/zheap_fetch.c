@@ -175,7 +175,7 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 	}
 
 	/* Waiting for a retracted speculative insert could deadlock. */
-	if (!zpage_item(zp, offset, &item) ||
+	if (!zpage_item(zp, offset, &item) || item.row == NULL ||
 		(item.deleted && (zrow_info(item.row) & ZROW_SPECULATIVE)))
 		return;
 	zversion_from_item(version, zp, &item);

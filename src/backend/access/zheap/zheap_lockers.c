@@ -183,6 +183,9 @@ zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried)
 	ZLockers	lockers = {0};
 	ZPage		zp;
 
+	if (carried->count <= 0)
+		return;
+
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	do
 	{

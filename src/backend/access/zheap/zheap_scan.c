@@ -30,7 +30,7 @@ advance(ZScanDesc scan)
 	int64		step = ScanDirectionIsBackward(scan->direction) ? -1 : 1;
 	int64		index = step > 0 ? 0 : (int64) scan->count - 1;
 
-	if (scan->started && !BlockNumberIsValid(scan->requested))
+	if (scan->nblocks == 0 || (scan->started && !BlockNumberIsValid(scan->requested)))
 		return InvalidBlockNumber;
 	if (scan->started)
 		index = ((int64) scan->requested + scan->nblocks - scan->start) % scan->nblocks + step;
@@ -38,7 +38,7 @@ advance(ZScanDesc scan)
 		scan->base.rs_flags &= ~SO_ALLOW_SYNC;
 	scan->started = true;
 
-	if (scan->nblocks > 0 && (scan->base.rs_flags & SO_ALLOW_SYNC) && step > 0)
+	if ((scan->base.rs_flags & SO_ALLOW_SYNC) && step > 0)
 		ss_report_location(scan->base.rs_rd, (scan->start + index) % scan->nblocks);
 	if (index < 0 || index >= scan->count)
 		return scan->requested = InvalidBlockNumber;

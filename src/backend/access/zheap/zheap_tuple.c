@@ -154,7 +154,7 @@ align_value(ZDeformState *state, const char *value, Size size, Size length, int 
 	Size		needed = length + (Size) ncolumns * MAXIMUM_ALIGNOF;
 	char	   *copy;
 
-	if (state->scratch_size < needed)
+	if (state->scratch == NULL || state->scratch_size < needed)
 	{
 		Assert(state->scratch_used == 0);
 		if (state->scratch != NULL)

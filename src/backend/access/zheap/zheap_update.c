@@ -240,7 +240,7 @@ store_update(ZUpdate *update)
 		zheap_overwrite_row(zp, slot, &author, offset, &update->row);
 	zpage_unlock(zp);
 
-	if (update->placed && claim->lockers.count > 0)
+	if (update->placed)
 		zheap_carry_lockers(claim->rel, &update->row.tid, &claim->lockers);
 	return true;
 }

@@ -57,8 +57,8 @@ $session->query_safe(
 	q{BEGIN; UPDATE item SET note = repeat('d', 100); CHECKPOINT;
 	SELECT pg_buffercache_evict_relation('item')});
 open my $handle, '+<', $file or die "cannot open $file: $!";
-sysseek $handle, 4000, 0;
-syswrite $handle, 'damage';
+sysseek($handle, 4000, 0) or die "cannot seek: $!";
+syswrite($handle, 'damage') or die "cannot write: $!";
 close $handle;
 $session->query_safe('ROLLBACK');
 $session->quit;
