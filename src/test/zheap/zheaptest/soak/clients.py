@@ -256,6 +256,8 @@ class StandbyAuditor(Auditor):
 
     def step(self, sql: Session) -> None:
         """Audit one snapshot."""
+        # The locks of a primary that has been killed stay until it is back.
+        sql("SET lock_timeout = '1s'")
         # As with heap, a rewrite keeps only the rows that the primary's snapshots need.
         sql("BEGIN ISOLATION LEVEL REPEATABLE READ; LOCK holder, ledger IN ACCESS SHARE MODE")
         scans = [scan for scan in books.SCANS[1:] if not scan.primary_only]
