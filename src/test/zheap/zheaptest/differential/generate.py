@@ -22,6 +22,7 @@ class Transaction:
 
     savepoints: int = 0
     rolled_back: bool = False
+    one_snapshot: bool = False
     # "ordered", "unordered" or "locking"
     cursor: str | None = None
     cursor_level: int = 0
@@ -109,14 +110,25 @@ class Round:
     def statement(self, session: int) -> None:
         """Run a statement from the round's mix."""
         (maker,) = self.rng.choices(list(self.mix), list(self.mix.values()))
-        self.twins.run(maker(session))
+        step = maker(session)
+        # A snapshot could see the new key and a deleted row's too, and a foreign
+        # key check would then succeed or fail by the one that it met first.
+        if (
+            self.tables.key
+            and self.transactions[session].one_snapshot
+            and self.twins.in_transaction(session)
+            and maker in self.make.shared_writes()
+            and step.sql.startswith(("INSERT INTO item", "UPDATE item SET id"))
+        ):
+            return
+        self.twins.run(step)
 
     def begin(self, session: int) -> None:
         """Start a transaction."""
         level = self.rng.choice(["READ COMMITTED", "READ COMMITTED", "REPEATABLE READ"])
         if session in self.serializable:
             level = "SERIALIZABLE"
-        self.transactions[session] = Transaction()
+        self.transactions[session] = Transaction(one_snapshot=level != "READ COMMITTED")
         self.run(session, f"BEGIN ISOLATION LEVEL {level}")
 
     def release(self, session: int) -> None:
