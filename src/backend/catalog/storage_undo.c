@@ -80,6 +80,9 @@ storage_undo(const UndoRecordHeader *header, const char *body)
 	XLogRegisterData(&locator, sizeof(locator));
 	XLogFlush(XLogInsert(RM_SMGR_ID, XLOG_SMGR_REMOVE));
 	DropRelationFiles(&locator, 1, false);
+	ereport(LOG,
+			errmsg("removed file \"%s\" of crashed transaction " UINT64_FORMAT,
+				   relpathperm(locator, MAIN_FORKNUM).str, U64FromFullTransactionId(header->xid)));
 }
 
 void

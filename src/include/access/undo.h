@@ -127,7 +127,7 @@ extern Size UndoShmemSize(void);
 extern void UndoShmemInit(void);
 extern void BootStrapUndo(void);
 extern void StartupUndo(void);
-extern void UndoEndOfRecovery(TransactionId oldest_prepared);
+extern void UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared);
 
 /* undo_worker.c */
 extern void UndoRegisterWorkers(void);

@@ -91,6 +91,9 @@ typedef struct UndoSharedData
 	pg_atomic_uint64 replay_horizon;
 	/* the highest xid that a client has stored anywhere */
 	pg_atomic_uint64 newest_writer;
+	/* set at the end of recovery, which saw all later transactions end */
+	FullTransactionId oldest_replayed;
+
 	/* announced aborts and queue entries, plus one if a search is due */
 	pg_atomic_uint32 unfinished;
 	/* changes when a segment is closed */
@@ -134,6 +137,7 @@ extern void UndoDropSegments(const UndoSegment *segments, int count);
 extern void UndoRemoveFiles(const RelFileLocator *locators, int count, bool redo);
 
 /* undo_tablespace.c */
+extern void UndoCheckTablespace(Oid tablespace, bool dropped_ok);
 extern bool UndoSegmentSuits(UndoSegment segment);
 extern int	UndoNextTablespace(uint64 sequence);
 

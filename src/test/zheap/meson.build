@@ -67,6 +67,7 @@ tests += {
       't/033_faults.pl',
       't/034_wraparound.pl',
       't/035_hints.pl',
+      't/036_mistaken_crash.pl',
     ],
   },
 }

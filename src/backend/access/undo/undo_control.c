@@ -177,9 +177,12 @@ StartupUndo(void)
 		install_control((UndoControlData *) PageGetContents(page.data));
 }
 
-/* Get ready for transactions that write. */
+/*
+ * Get ready for transactions that write.  "oldest_replayed" is the oldest that
+ * was running at the checkpoint from which we started, if that is known.
+ */
 void
-UndoEndOfRecovery(TransactionId oldest_prepared)
+UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 {
 	FullTransactionId next = ReadNextFullTransactionId();
 	UndoControlData control = UndoShared->control;
@@ -192,6 +195,9 @@ UndoEndOfRecovery(TransactionId oldest_prepared)
 				errmsg("undo control file \"%s\" is damaged",
 					   relpathperm(control_locator, MAIN_FORKNUM).str),
 				errhint("Restore the cluster from a backup."));
+
+	if (TransactionIdIsValid(oldest_replayed))
+		UndoShared->oldest_replayed = FullTransactionIdFromAllowableAt(next, oldest_replayed);
 
 	segments = UndoListSegments(&count);
 	pfree(segments);

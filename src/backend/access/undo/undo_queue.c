@@ -187,6 +187,10 @@ had_aborted(FullTransactionId xid, Snapshot snapshot)
 	TransactionId short_xid = XidFromFullTransactionId(xid);
 	bool		aborted = false;
 
+	/* A snapshot leaves out its own transaction. */
+	if (FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
+		return false;
+
 	LWLockAcquire(XactTruncationLock, LW_SHARED);
 	if (!FullTransactionIdPrecedes(xid, UndoHorizon()))
 		aborted = !XidInMVCCSnapshot(short_xid, snapshot) && !TransactionIdDidCommit(short_xid);

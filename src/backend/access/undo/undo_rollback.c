@@ -23,6 +23,7 @@
 #include "storage/aio_subsys.h"
 #include "storage/bufmgr.h"
 #include "storage/latch.h"
+#include "storage/procarray.h"
 #include "utils/ascii.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
@@ -147,7 +148,10 @@ target_exists(UndoRollback *rollback, const UndoTarget *target)
 		if (rollback->owner || smgrexists(smgr, MAIN_FORKNUM))
 			rollback->file_blocks = smgrnblocks(smgr, MAIN_FORKNUM);
 		else
+		{
+			UndoCheckTablespace(target->locator.spcOid, true);
 			rollback->file_blocks = 0;
+		}
 		rollback->file = target->locator;
 		rollback->file_removals = removals;
 
@@ -222,7 +226,9 @@ wants_rollback(const UndoRollback *rollback, const UndoRecordHeader *header)
 
 /*
  * Did a subtransaction of an aborted transaction, or that itself, end without
- * an abort record?  False too once the transaction is settled.
+ * an abort record?  False too once the transaction is settled, and for one that
+ * ended before the WAL that recovery replayed: clog may be all that knows of
+ * its commit, and pg_resetwal or a repair by hand may have cost it that.
  */
 bool
 UndoWasInterrupted(FullTransactionId xid, TransactionId subxid)
@@ -232,6 +238,7 @@ UndoWasInterrupted(FullTransactionId xid, TransactionId subxid)
 
 	LWLockAcquire(XactTruncationLock, LW_SHARED);
 	interrupted = !FullTransactionIdPrecedes(xid, UndoHorizon()) &&
+		!FullTransactionIdPrecedes(xid, UndoShared->oldest_replayed) &&
 		TransactionIdGetStatus(XidFromFullTransactionId(xid), &ignored) != TRANSACTION_STATUS_ABORTED &&
 		TransactionIdGetStatus(subxid, &ignored) != TRANSACTION_STATUS_ABORTED;
 	LWLockRelease(XactTruncationLock);
@@ -254,6 +261,7 @@ clean_up_after_crash(UndoRollback *rollback, const UndoRecordHeader *header, con
 	if (!UndoWasInterrupted(header->xid, XidFromFullTransactionId(header->xid)))
 		return;
 
+	UndoCheckTablespace(header->locator.spcOid, true);
 	if (!rollback->locked)
 		lock_out_removers();
 	UndoClientAfterCrash(header->rmid) (header, body);
@@ -341,6 +349,10 @@ UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
 					bool locked, uint64 *progress)
 {
 	UndoRollback rollback = {.xid = request->xid,.locked = locked,.filter = filter,.progress = progress};
+
+	if (!FullTransactionIdPrecedes(request->xid, UndoHorizon()) &&
+		TransactionIdIsInProgress(XidFromFullTransactionId(request->xid)))
+		elog(ERROR, "cannot roll back running transaction " UINT64_FORMAT, request->xid.value);
 
 	for (int persistence = 0; persistence < UNDO_PERSISTENCES; persistence++)
 	{

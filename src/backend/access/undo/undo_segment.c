@@ -75,6 +75,8 @@ list_tablespace(const UndoControlData *control, int tablespace, StringInfo segme
 	/* The directory comes with the first segment. */
 	if (directory == NULL && errno == ENOENT && tablespace != 0)
 	{
+		if (UndoShared->control.tablespaces[tablespace] == control->tablespaces[tablespace])
+			UndoCheckTablespace(control->tablespaces[tablespace], false);
 		pfree(path);
 		return;
 	}

@@ -18,6 +18,8 @@
  */
 #include "postgres.h"
 
+#include <sys/stat.h>
+
 #include "access/undo_internal.h"
 #include "access/xact.h"
 #include "access/xlog.h"
@@ -82,13 +84,15 @@ assign_number(int number, Oid tablespace)
 	UndoShared->vacating[number] = false;
 }
 
-/* Return the tablespace's number, or -1 if it has been dropped meanwhile. */
+/*
+ * Return the tablespace's number, or -1 if it has been dropped meanwhile.
+ * The caller has locked it.
+ */
 static int
 enlist(Oid tablespace)
 {
 	int			number = -1;
 
-	LockSharedObject(TableSpaceRelationId, tablespace, 0, AccessShareLock);
 	if (SearchSysCacheExists1(TABLESPACEOID, ObjectIdGetDatum(tablespace)))
 	{
 		LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
@@ -105,7 +109,6 @@ enlist(Oid tablespace)
 		UndoShared->vacating[number] = false;
 		LWLockRelease(UndoControlLock);
 	}
-	UnlockSharedObject(TableSpaceRelationId, tablespace, 0, AccessShareLock);
 	return number;
 }
 
@@ -120,6 +123,7 @@ UndoChooseTablespaces(void)
 	Oid			found[UNDO_MAX_TABLESPACES] = {0};
 	char	   *setting;
 	List	   *names;
+	bool		complete = true;
 
 	if (likely(choice_valid))
 		return;
@@ -135,8 +139,18 @@ UndoChooseTablespaces(void)
 		Oid			tablespace = name[0] == '\0' ? DEFAULTTABLESPACE_OID : get_tablespace_oid(name, true);
 		int			number;
 
-		if (OidIsValid(tablespace) && tablespace != GLOBALTABLESPACE_OID &&
-			(number = enlist(tablespace)) >= 0)
+		if (!OidIsValid(tablespace) || tablespace == GLOBALTABLESPACE_OID)
+			continue;
+
+		/* DROP TABLESPACE may be waiting for our transaction to end. */
+		if (!ConditionalLockSharedObject(TableSpaceRelationId, tablespace, 0, AccessShareLock))
+		{
+			complete = false;
+			continue;
+		}
+		number = enlist(tablespace);
+		UnlockSharedObject(TableSpaceRelationId, tablespace, 0, AccessShareLock);
+		if (number >= 0)
 			found[number] = tablespace;
 	}
 	list_free(names);
@@ -145,7 +159,34 @@ UndoChooseTablespaces(void)
 	nchosen = 0;
 	for (int number = 0; number < UNDO_MAX_TABLESPACES; number++)
 		nchosen += OidIsValid(chosen[number] = found[number]);
-	choice_valid = true;
+	choice_valid = complete;
+}
+
+/*
+ * Before taking a missing file for one that was removed, make sure that its
+ * tablespace is not merely unmounted.
+ */
+void
+UndoCheckTablespace(Oid tablespace, bool dropped_ok)
+{
+	char		path[MAXPGPATH];
+	struct stat status;
+
+	if (tablespace == DEFAULTTABLESPACE_OID || tablespace == GLOBALTABLESPACE_OID)
+		return;
+
+	/* A drop removes the directory before the link, so a retry may be due. */
+	snprintf(path, sizeof(path), "%s/%u", PG_TBLSPC_DIR, tablespace);
+	if (dropped_ok && lstat(path, &status) != 0 && errno == ENOENT)
+		return;
+
+	snprintf(path, sizeof(path), "%s/%u/%s", PG_TBLSPC_DIR, tablespace, TABLESPACE_VERSION_DIRECTORY);
+	if (stat(path, &status) != 0)
+		ereport(ERROR,
+				errcode_for_file_access(),
+				errmsg("could not access tablespace directory \"%s\": %m", path),
+				errdetail("It may hold undo, or changes that must be rolled back."),
+				errhint("Mount the tablespace."));
 }
 
 /* Is the segment where this session wants its undo? */
@@ -190,8 +231,8 @@ static bool
 has_segments(int number)
 {
 	int			count;
+	bool		found = UndoSegmentsInMaking(number);	/* must come first */
 	UndoSegment *segments = UndoListSegments(&count);
-	bool		found = UndoSegmentsInMaking(number);
 
 	for (int i = 0; i < count; i++)
 		found |= UndoSegmentTablespace(segments[i]) == number;

@@ -100,6 +100,16 @@ same_stream(
 	DO $$ BEGIN FOR i IN 10 .. 400 LOOP UPDATE item SET n = 3 WHERE id = i; END LOOP; END $$;
 	COMMIT}, qr/streamed block.*committing streamed/s, ", 'stream-changes', '1'");
 
+my $columns = join ', ', map { "b$_ bool DEFAULT true, n$_ int8 DEFAULT 1" } 1 .. 600;
+like(
+	$node->safe_psql(
+		'zheap', qq{
+		CREATE TABLE wide ($columns, note text);
+		INSERT INTO wide (note) VALUES (noise(1, 300));
+		SELECT data FROM pg_logical_slot_get_changes('zheap', NULL, NULL)}),
+	qr/n600\[bigint\]:1 note\[text\]:'\w{9600}'/,
+	'a row that is too wide for heap is decoded');
+
 # The slots now fall behind.
 $node->safe_psql('zheap',
 	"CREATE TABLE bulk AS SELECT g, noise(g, 3) FROM generate_series(1, 50000) g;

@@ -44,8 +44,16 @@ is(digest($node, 'item'), $before, 'readers find undo there');
 is( $node->safe_psql('postgres', "SELECT count(*) FROM pg_tablespace_databases($oid{one})"),
 	0, 'undo is not listed as a database');
 
-(undef, undef, $error) = $node->psql('postgres', 'DROP TABLESPACE one');
-like($error, qr/holds undo that is still needed/, 'needed undo is not dropped');
+my $dropper = $node->background_psql('postgres', on_error_stop => 0);
+$dropper->query_until(qr/sent/, "\\echo sent\nDROP TABLESPACE one;\n");
+$node->wait_for_event('client backend', 'UndoVacateTablespace');
+is( $node->psql(
+		'postgres', "SET lock_timeout = 1; SET undo_tablespaces = one; CREATE TABLE other (n int)"),
+	0,
+	'writers do not wait for the drop');
+$dropper->query('SELECT');
+$dropper->quit;
+ok($node->log_contains(qr/holds undo that is still needed/), 'needed undo is not dropped');
 
 # The writer goes on, outside that tablespace for now.
 $writer->query_safe(q{UPDATE item SET note = repeat('c', 100)});
