@@ -73,7 +73,8 @@ typedef struct ZClaim
 	ZSuccessor	first_running;
 	ZSuccessor	last;
 
-	bool		queued;			/* do we hold the heavyweight tuple lock? */
+	ItemPointerData queue;		/* the heavyweight tuple lock that we hold, if
+								 * any */
 	bool		still_held;		/* was a superseded version found locked? */
 } ZClaim;
 

@@ -137,24 +137,38 @@ wait_for_transaction(ZClaim *claim, TransactionId xid, XLTW_Oper operation, bool
 	return true;
 }
 
-/* Take our place among the row's waiters, so that they go first come, first served. */
-static bool
-join_queue(ZClaim *claim)
-{
-	if (claim->policy == LockWaitBlock)
-		LockTuple(claim->rel, &claim->tid, queue_modes[claim->mode]);
-	else if (!ConditionalLockTuple(claim->rel, &claim->tid, queue_modes[claim->mode],
-								   claim->policy == LockWaitError && log_lock_failures))
-		return refuse_to_wait(claim);
-	return claim->queued = true;
-}
-
 static void
 leave_queue(ZClaim *claim)
 {
-	if (claim->queued)
-		UnlockTuple(claim->rel, &claim->tid, queue_modes[claim->mode]);
-	claim->queued = false;
+	if (ItemPointerIsValid(&claim->queue))
+		UnlockTuple(claim->rel, &claim->queue, queue_modes[claim->mode]);
+	ItemPointerSetInvalid(&claim->queue);
+}
+
+/*
+ * Take our place among the row's waiters, so that they go first come, first
+ * served.  Those who wait on account of a superseded version's lockers must not
+ * hold up the writers of its successor.  They have a queue of their own, named
+ * by the spare bits of the offset.
+ */
+static bool
+join_queue(ZClaim *claim, bool superseded)
+{
+	ItemPointerData queue = claim->tid;
+
+	if (superseded)
+		queue.ip_posid += SUPERSEDED_OFFSET_BIT * (1 + claim->first.change % 63);
+	if (memcmp(&queue, &claim->queue, sizeof(queue)) == 0)
+		return true;
+	leave_queue(claim);
+
+	if (claim->policy == LockWaitBlock)
+		LockTuple(claim->rel, &queue, queue_modes[claim->mode]);
+	else if (!ConditionalLockTuple(claim->rel, &queue, queue_modes[claim->mode],
+								   claim->policy == LockWaitError && log_lock_failures))
+		return refuse_to_wait(claim);
+	claim->queue = queue;
+	return true;
 }
 
 /* List those to wait for, in the order in which heap's multixact has them. */
@@ -218,20 +232,14 @@ wait_for_blockers(ZClaim *claim, const TransactionId *blockers, int count)
 		(claim->mode == LockTupleKeyShare && Exists(claim->first) &&
 		 !(claim->first.flags & ZUNDO_EXCLUSIVE));
 
+	bool		superseded = Exists(claim->first) && (count > 1 || claim->first.status == ZXACT_COMMITTED);
+
 	/* Those in the queue may be waiting for us. */
 	bool		holder = zlockers_own_mode(&claim->lockers) >= 0 ||
 		FullTransactionIdEquals(claim->row.writer, GetTopFullTransactionIdIfAny());
 
 	zpage_unlock(&claim->page);
-
-	/*
-	 * The queue is the TID's, not the version's.  Whoever waits for lockers
-	 * of a version that has a successor must not hold up the successor's
-	 * writers.
-	 */
-	if (Exists(claim->first) && (count > 1 || claim->first.status == ZXACT_COMMITTED))
-		leave_queue(claim);
-	else if (!later && !holder && !claim->queued && !join_queue(claim))
+	if (!later && !holder && !join_queue(claim, superseded))
 		return false;
 
 	for (int i = 0; i < count; i++)
@@ -280,8 +288,11 @@ zheap_claim(ZClaim *claim)
 			TransactionId lockers[ZHEAP_MAX_OLD_LOCKS];
 
 			count = zheap_list_old_locks(claim, lockers);
-			if (count == 0 || claim->mode != LockTupleExclusive)
+			if (claim->mode != LockTupleExclusive)
+				count = 0;
+			if (count == 0 && (!claim->still_held || passed_queue))
 				return outcome_of(&writer);
+			passed_queue = true;
 			qsort(lockers, count, sizeof(TransactionId), xidComparator);
 			if (!wait_for_blockers(claim, lockers, count))
 				return TM_WouldBlock;

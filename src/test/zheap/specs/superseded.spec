@@ -74,6 +74,9 @@ permutation old_begin write_one key_share old_delete locker_end old_end
 permutation key_share write_begin write_one delete_one write_end
 	write_begin write_one third_two third_one write_end locker_two third_end locker_end
 
+# It does hold up others who want its own version.
+permutation old_begin key_share write_begin write_one delete_one write_end old_share locker_end old_end
+
 # A lock on a version that is still held waits for the next version's writer.
 permutation old_begin key_share write_one write_begin write_one old_share write_end old_end locker_end
 permutation old_begin write_one write_begin write_one old_child old_share write_end old_end
