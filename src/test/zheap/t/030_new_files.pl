@@ -66,6 +66,20 @@ is($node->safe_psql('postgres', 'SELECT count(*) FROM kept'),
 $node->wait_for_replay_catchup($standby);
 is(strays($standby), 0, 'the standby has removed them too');
 
+# The files are removed by an abort whose record nobody flushes.
+$session = $node->background_psql('postgres');
+$session->query_safe($work);
+kill 'STOP', split /\n/,
+  $node->safe_psql(
+	'postgres',
+	"SELECT pid FROM pg_stat_activity
+	 WHERE backend_type IN ('walwriter', 'discard worker', 'background writer')");
+$session->query_safe('ROLLBACK');
+$session->quit;
+kill_and_restart($node);
+settle($node);
+is(strays($node), 0, 'a lost abort leaves no files either');
+
 $node->safe_psql('postgres', "$work; PREPARE TRANSACTION 'p'");
 kill_and_restart($node);
 settle($node);
