@@ -11,23 +11,20 @@
 #ifndef INSPECT_H
 #define INSPECT_H
 
-#include "catalog/pg_type_d.h"
+#include "catalog/objectaddress.h"
 #include "funcapi.h"
-#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/xid8.h"
 #include "varatt.h"
 
 #define INSPECT_MAX_COLUMNS		16
-#define INSPECT_MAX_FLAGS		8
 
 /* A result row, whose columns are null until they are set. */
 typedef struct InspectRow
 {
 	Datum		values[INSPECT_MAX_COLUMNS];
 	bool		isnull[INSPECT_MAX_COLUMNS];
-	Datum		flags[INSPECT_MAX_FLAGS];
-	int			nflags;
+	List	   *flags;			/* names */
 } InspectRow;
 
 static inline void
@@ -65,17 +62,14 @@ row_set_bytes(InspectRow *row, int column, const char *bytes, Size length)
 static inline void
 row_add_flag(InspectRow *row, int set, const char *name)
 {
-	if (set == 0)
-		return;
-	Assert(row->nflags < INSPECT_MAX_FLAGS);
-	row->flags[row->nflags++] = CStringGetTextDatum(name);
+	if (set != 0)
+		row->flags = lappend(row->flags, pstrdup(name));
 }
 
 static inline void
 row_set_flags(InspectRow *row, int column)
 {
-	row_set(row, column,
-			PointerGetDatum(construct_array_builtin(row->flags, row->nflags, TEXTOID)));
+	row_set(row, column, PointerGetDatum(strlist_to_textarray(row->flags)));
 }
 
 static inline void

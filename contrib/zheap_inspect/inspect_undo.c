@@ -15,7 +15,7 @@
 #include "access/undo.h"
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
-#include "access/zheap_format.h"
+#include "access/zheap_page.h"
 #include "inspect.h"
 #include "utils/memutils.h"
 
@@ -106,19 +106,23 @@ describe_image(InspectRow *row, const char *body)
 }
 
 static void
-describe_change(InspectRow *row, const char *body)
+describe_change(InspectRow *row, ZSlot source, const char *body, int length)
 {
 	ZUndoHeader header;
+	ZUndo		undo;
 
-	memcpy(&header, body, sizeof(header));
-	if (header.type < ZUNDO_INSERT || header.type > ZUNDO_RETIRE)
+	if (!zundo_decode(&undo, source, body, length))
 		return;
+	header = undo.header;
 
 	row_set_text(row, RECORD_TYPE, change_types[header.type]);
 	row_add_flag(row, header.flags & ZUNDO_EXCLUSIVE, "exclusive");
+	row_add_flag(row, header.flags & ZUNDO_BESIDE_LOCK, "beside lock");
 	row_add_flag(row, header.flags & ZUNDO_SPECULATIVE, "speculative");
 	row_add_flag(row, header.flags & ZUNDO_OTHER_PARTITION, "other partition");
 	row_add_flag(row, header.flags & ZUNDO_REWRITTEN, "rewritten");
+	row_add_flag(row, header.flags & ZUNDO_CHUNK, "chunk");
+	row_add_flag(row, header.flags & ZUNDO_INDEXED, "indexed");
 	row_set(row, RECORD_CHANGE, UInt64GetDatum(header.change));
 	if (header.type != ZUNDO_RETIRE)
 	{
@@ -133,16 +137,18 @@ describe_change(InspectRow *row, const char *body)
 
 /* A body that we do not understand leaves its columns null. */
 static void
-describe_body(InspectRow *row, const UndoRecordHeader *header, const char *body)
+describe_body(InspectRow *row, UndoPtr address, const UndoRecordHeader *header, const char *body)
 {
+	ZSlot		source = {header->xid, address};
+
 	if (header->rmid == RM_UNDO_ID && header->length == sizeof(UndoPtr))
 		describe_link(row, body);
 	else if (header->rmid != RM_ZHEAP_ID)
 		return;
 	else if (header->length >= sizeof(ZUndoImage) && body[0] == ZUNDO_IMAGE)
 		describe_image(row, body);
-	else if (header->length >= sizeof(ZUndoHeader))
-		describe_change(row, body);
+	else
+		describe_change(row, source, body, header->length);
 }
 
 static bool
@@ -169,7 +175,7 @@ emit_record(UndoPtr address, const UndoRecordHeader *header, const char *body, v
 	row_add_flag(&row, header->flags & UNDO_NEW_FILE, "new file");
 	row_add_flag(&row, header->flags & UNDO_TEMPORARY, "temporary");
 	row_add_flag(&row, header->flags & UNDO_IF_CRASHED, "if crashed");
-	describe_body(&row, header, body);
+	describe_body(&row, address, header, body);
 	row_set_flags(&row, RECORD_FLAGS);
 	row_set_bytes(&row, RECORD_BODY, body, header->length);
 

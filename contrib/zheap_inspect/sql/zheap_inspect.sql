@@ -9,6 +9,7 @@ CREATE VIEW own_undo AS
 -- Each kind of change
 --
 CREATE TABLE t (id int PRIMARY KEY, note text) USING zheap WITH (autovacuum_enabled = off);
+CREATE INDEX ON t USING hash (id);	-- so that a row can move
 BEGIN;
 INSERT INTO t VALUES (1, 'one'), (2, NULL), (3, 'three'), (4, 'four');
 UPDATE t SET note = 'o' WHERE id = 1;
@@ -37,7 +38,7 @@ WITH RECURSIVE chain AS (
   UNION ALL
   SELECT u.* FROM chain c JOIN own_undo u ON u.address = c.previous)
 SELECT array_agg(change ORDER BY change DESC) FROM chain;
-SELECT position('three' IN body) > 0 AS has_old_row FROM own_undo WHERE type = 'delete';
+SELECT length(body) < 10 AS without_the_row FROM own_undo WHERE type = 'delete';
 COMMIT;
 
 --

@@ -91,8 +91,8 @@ storage_undo_redo(XLogReaderState *record)
 	if ((XLogRecGetInfo(record) & ~XLR_INFO_MASK) == XLOG_SMGR_UNDO)
 	{
 		const xl_smgr_undo *xlrec = (xl_smgr_undo *) XLogRecGetData(record);
-		UndoRecordHeader header = {xlrec->xid, xlrec->locator, InvalidBlockNumber,
-		sizeof(xlrec->creator), RM_SMGR_ID, UNDO_IF_CRASHED};
+		UndoRecordHeader header = {xlrec->xid, xlrec->locator, RM_SMGR_ID, UNDO_IF_CRASHED,
+		sizeof(xlrec->creator), InvalidBlockNumber};
 
 		UndoRedoAppend(record, 0, xlrec->address, &header, &xlrec->creator);
 	}

@@ -14,6 +14,7 @@
 #define UNDO_H
 
 #include "access/undo_format.h"
+#include "port/atomics.h"
 #include "storage/buf.h"
 #include "storage/smgr.h"
 
@@ -22,6 +23,17 @@ extern PGDLLIMPORT int rollback_overflow_size;
 
 /* GUC */
 extern PGDLLIMPORT char *undo_tablespaces;
+
+typedef enum UndoLimitAction
+{
+	UNDO_LIMIT_FAIL_WRITER,
+	UNDO_LIMIT_GIVE_UP_READER,
+} UndoLimitAction;
+
+/* GUCs; the sizes are -1 for no limit */
+extern PGDLLIMPORT int max_undo_size;	/* in megabytes */
+extern PGDLLIMPORT int undo_limit_action;
+extern PGDLLIMPORT int transaction_undo_limit;	/* in kilobytes */
 
 /* undo_append.c */
 
@@ -59,6 +71,8 @@ typedef bool (*UndoScanCallback) (UndoPtr address,
 
 extern int	UndoRead(UndoReader *reader, UndoPtr address,
 					 FullTransactionId xid, void *body, Size size);
+extern void UndoReadHeader(UndoReader *reader, UndoPtr address,
+						   UndoRecordHeader *header);
 extern void UndoReaderEnd(UndoReader *reader);
 extern void UndoScanSegment(UndoPtr start, UndoScanCallback callback, void *arg);
 pg_noreturn extern void UndoReportDamage(UndoPtr address, const char *problem);
@@ -82,6 +96,26 @@ extern bool UndoCommitIsDurable(FullTransactionId xid);
 extern TransactionId UndoLimitClogTruncation(TransactionId cutoff);
 extern void UndoBeginWriting(void);
 extern void UndoBeginReading(void);
+
+/* undo_giveup.c */
+
+/* The last horizon that may have passed a snapshot, or 0. */
+extern PGDLLIMPORT pg_atomic_uint64 *UndoForcedHorizon;
+
+extern void UndoCheckOldSnapshot(void);
+
+/*
+ * Raise "snapshot too old" if this process has been given up.  A client calls
+ * this AFTER it has read anything that depends on the horizon, and before it
+ * relies on that: a page, an index, the horizon itself, or "gone".
+ */
+static inline void
+UndoCheckSnapshot(void)
+{
+	pg_read_barrier();
+	if (unlikely(pg_atomic_read_u64(UndoForcedHorizon) != 0))
+		UndoCheckOldSnapshot();
+}
 
 /* undo_rollback.c */
 
@@ -107,6 +141,8 @@ typedef void (*UndoCrashFunction) (const UndoRecordHeader *header, const char *b
 
 extern bool UndoWasInterrupted(FullTransactionId xid, TransactionId subxid);
 extern Buffer UndoReadTarget(const UndoTarget *target, BlockNumber block);
+
+/* undo_removal.c */
 extern void UndoBeginFileRemoval(void);
 extern void UndoEndFileRemoval(void);
 
@@ -119,6 +155,8 @@ extern void UndoRollbackAborted(void);
 extern void AtSubAbort_Undo(void);
 extern void AtEOXact_Undo(void);
 extern void AtPrepare_Undo(void);
+extern void undo_twophase_recover(TransactionId xid, uint16 info,
+								  void *recdata, uint32 len);
 extern void undo_twophase_preabort(TransactionId xid, uint16 info,
 								   void *recdata, uint32 len);
 
@@ -128,6 +166,9 @@ extern void UndoShmemInit(void);
 extern void BootStrapUndo(void);
 extern void StartupUndo(void);
 extern void UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared);
+
+/* undo_inventory.c */
+extern void CheckPointUndo(void);
 
 /* undo_worker.c */
 extern void UndoRegisterWorkers(void);

@@ -25,6 +25,9 @@
 #define UndoDbOid				((Oid) 9)
 #define UndoControlRelNumber	((RelFileNumber) 1)
 
+/* In the data directory; pg_upgrade knows this name too. */
+#define UNDO_INVENTORY_FILE		"pg_undo_inventory"
+
 /*
  * An undo address.  From the least significant bit up:
  *
@@ -74,7 +77,8 @@ typedef enum UndoPersistence
 typedef struct UndoPageOpaque
 {
 	UndoSegment segment;		/* invalid on the control page */
-	uint32		reserved;
+	uint16		context;		/* offset of the last record that has one */
+	uint16		reserved;
 	uint16		magic;
 	uint16		version;
 } UndoPageOpaque;
@@ -85,19 +89,33 @@ typedef struct UndoPageOpaque
 /*
  * Records lie back to back, unaligned, from the page header to pd_lower.
  * The header says who wrote a record and which page it concerns; only the
- * resource manager understands the body that follows.
+ * resource manager understands the body that follows.  It is stored as:
+ *
+ *	uint16	length of the body, plus UNDO_SHARED_CONTEXT
+ *	uint32	block
+ *
+ * and then its context, which is the struct below up to "length", or with that
+ * flag the uint16 offset of an earlier record on the page that has the same.
  */
 typedef struct UndoRecordHeader
 {
 	FullTransactionId xid;		/* top-level transaction */
 	RelFileLocator locator;
-	BlockNumber block;
-	uint16		length;			/* of the body */
 	RmgrId		rmid;
 	uint8		flags;
+	uint16		length;			/* of the body */
+	BlockNumber block;
+	uint16		size;			/* of the whole record, once it is stored */
 } UndoRecordHeader;
 
-#define SizeOfUndoRecordHeader	(offsetof(UndoRecordHeader, flags) + sizeof(uint8))
+#define UNDO_SHARED_CONTEXT		0x8000
+#define UNDO_CONTEXT_OFFSET		(sizeof(uint16) + sizeof(BlockNumber))
+#define UNDO_CONTEXT_SIZE		offsetof(UndoRecordHeader, length)
+
+/* The two sizes that a stored header can have. */
+#define SizeOfUndoRecordHeader	(UNDO_CONTEXT_OFFSET + UNDO_CONTEXT_SIZE)
+#define SizeOfShortUndoHeader	(UNDO_CONTEXT_OFFSET + sizeof(uint16))
+
 #define UNDO_MAX_BODY \
 	(UNDO_PAGE_END - SizeOfPageHeaderData - SizeOfUndoRecordHeader)
 
@@ -124,6 +142,7 @@ typedef struct UndoControlData
 #define XLOG_UNDO_HORIZON		0x00	/* UndoControlData */
 #define XLOG_UNDO_CREATE		0x10	/* UndoControlData */
 #define XLOG_UNDO_CONTROL		0x40	/* UndoControlData */
+#define XLOG_UNDO_FORCE			0x60	/* a HORIZON that passes snapshots */
 /* Block 0 is the first page of the new segment. */
 #define XLOG_UNDO_LINK			0x20	/* xl_undo_link */
 #define XLOG_UNDO_DROP			0x30	/* array of RelFileLocator */

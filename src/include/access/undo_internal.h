@@ -13,9 +13,12 @@
 
 #include "access/undo.h"
 #include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
 #include "port/atomics.h"
+#include "storage/condition_variable.h"
 #include "storage/lock.h"
 #include "storage/procnumber.h"
+#include "utils/snapshot.h"
 
 /* Enough to find all the undo of a transaction. */
 typedef struct UndoRequest
@@ -56,6 +59,7 @@ typedef struct UndoOpenSegment
 	uint32		used;			/* offset of the first free byte */
 	bool		owned;
 	bool		making;			/* the owner is creating the file */
+	bool		unmade;			/* that failed, and is to be tried again */
 	bool		revoked;		/* closed to transactions that start from now
 								 * on */
 } UndoOpenSegment;
@@ -75,8 +79,43 @@ typedef struct UndoBackend
 	UndoOpenSegment pool[UNDO_PERSISTENCES];
 } UndoBackend;
 
+/* What the views show of a process, or of a prepared transaction. */
+typedef struct UndoUsage
+{
+	pg_atomic_uint64 xid;		/* its last transaction to write undo */
+	pg_atomic_uint64 written;	/* by that one */
+
+	/* its own rollback, in bytes */
+	uint64		rollback_total;
+	uint64		rollback_done;
+	bool		to_savepoint;	/* is one to a savepoint under way? */
+} UndoUsage;
+
+/* Each record updates it, so it has a cache line to itself. */
+typedef union UndoUsagePadded
+{
+	UndoUsage	usage;
+	char		pad[PG_CACHE_LINE_SIZE];
+} UndoUsagePadded;
+
+/* How much undo had been written when next_xid was yet to be assigned. */
+typedef struct UndoSample
+{
+	FullTransactionId next_xid;
+	uint64		written;
+	TimestampTz time;
+} UndoSample;
+
+#define UNDO_MAX_SAMPLES		512
+
 typedef struct UndoSharedData
 {
+	/* UndoForcedHorizon points here, away from what changes often */
+	pg_atomic_uint64 forced_horizon;
+	/* an xmin below this no longer holds the horizon */
+	pg_atomic_uint64 ignored_below;
+	pg_atomic_uint64 readers_given_up;
+
 	/* UndoControlLock; the same as the control page */
 	UndoControlData control;
 	bool		control_valid;
@@ -105,6 +144,21 @@ typedef struct UndoSharedData
 	pg_atomic_uint32 file_removers;
 	pg_atomic_uint64 file_removals;
 
+	/* for max_undo_size; the discard worker corrects any drift */
+	pg_atomic_uint32 closed_files;
+	/* their number at the last warning, or 0 once it has fallen again */
+	pg_atomic_uint32 warned_files;
+
+	/* the discard worker, and the numbers of its rounds */
+	ProcNumber	discarder;
+	pg_atomic_uint64 round_begun;
+	pg_atomic_uint64 round_ended;
+	ConditionVariable discard_progress;
+
+	/* UndoControlLock; both next_xid and written rise */
+	int			nsamples;
+	UndoSample	samples[UNDO_MAX_SAMPLES];
+
 	/* UndoQueueLock */
 	ProcNumber	launcher;
 	uint64		searches_wanted;
@@ -116,6 +170,9 @@ typedef struct UndoSharedData
 } UndoSharedData;
 
 extern PGDLLIMPORT UndoSharedData *UndoShared;
+extern PGDLLIMPORT UndoUsagePadded *UndoUsages;
+
+#define UndoUsageOf(procnumber) (&UndoUsages[procnumber].usage)
 
 /* undo_clients.c */
 extern UndoRollbackFunction UndoClientRollback(RmgrId rmid);
@@ -127,7 +184,11 @@ extern void UndoWriteControl(uint8 info, const UndoControlData *control,
 extern void UndoPublishHorizon(const UndoControlData *control);
 extern void UndoRedoControl(XLogReaderState *record);
 
+/* undo_read.c */
+extern Buffer UndoReadPage(UndoPtr address);
+
 /* undo_segment.c */
+extern int	UndoCompareSegments(const void *a, const void *b);
 extern void UndoInitPage(Page page, UndoSegment segment);
 extern UndoOpenSegment *UndoOwnSegment(UndoPersistence persistence);
 extern void UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence);
@@ -135,6 +196,12 @@ extern void UndoRevokeSegments(int tablespace);
 extern bool UndoSegmentsInMaking(int tablespace);
 extern void UndoDropSegments(const UndoSegment *segments, int count);
 extern void UndoRemoveFiles(const RelFileLocator *locators, int count, bool redo);
+
+/* undo_inventory.c */
+extern void UndoInventoryForget(const RelFileLocator *locators, int count, bool redo);
+extern void UndoInventoryForgetUnlogged(void);
+extern bool UndoInventoryHas(const RelFileLocator *locator);
+extern void UndoInventoryCheck(void);
 
 /* undo_tablespace.c */
 extern void UndoCheckTablespace(Oid tablespace, bool dropped_ok);
@@ -145,11 +212,68 @@ extern int	UndoNextTablespace(uint64 sequence);
 extern FullTransactionId UndoComputeHorizon(void);
 extern void UndoRaiseHorizon(FullTransactionId horizon,
 							 FullTransactionId discard_horizon,
-							 TransactionId marker);
-extern void UndoResolveConflicts(FullTransactionId horizon);
+							 TransactionId marker, bool forced);
+extern bool UndoTryToAssignXid(void);
+extern void UndoResolveConflicts(FullTransactionId horizon, bool forced);
 
 /* undo_discard.c */
 extern bool UndoDiscard(void);
+
+/* undo_worker.c */
+extern void UndoWakeDiscardWorker(void);
+
+/* undo_holders.c */
+
+typedef enum UndoHolderKind
+{
+	UNDO_HOLDER_SESSION,
+	UNDO_HOLDER_PREPARED,
+	UNDO_HOLDER_SLOT,
+	UNDO_HOLDER_STANDBY,
+	UNDO_HOLDER_ROLLBACK,
+} UndoHolderKind;
+
+/* Something that keeps the horizon from rising. */
+typedef struct UndoHolder
+{
+	UndoHolderKind kind;
+	int			pid;			/* 0 if no process is at it */
+	Oid			database;
+	Oid			role;
+	NameData	slot;
+	FullTransactionId xid;		/* its own, if it has one */
+	FullTransactionId xmin;		/* of its oldest snapshot, if it has one */
+	FullTransactionId held;		/* the lower; invalid if it holds nothing */
+	uint64		own_bytes;
+} UndoHolder;
+
+extern List *UndoListHolders(void);
+extern char *UndoDescribeHolder(const UndoHolder *holder);
+
+/* undo_growth.c */
+
+/* All in bytes, and counted since initdb. */
+typedef struct UndoSizes
+{
+	uint64		written;
+	uint64		discarded;
+	uint64		on_disk;		/* now */
+} UndoSizes;
+
+extern void UndoTakeSample(void);
+extern void UndoForgetSamples(void);
+extern void UndoMeasure(UndoSizes *sizes);
+extern uint64 UndoWrittenSince(const UndoSizes *sizes, FullTransactionId xid,
+							   TimestampTz *since);
+
+/* undo_limit.c */
+extern void UndoCheckLimits(void);
+extern void UndoCountClosedFile(void);
+extern void UndoCorrectClosedFiles(int change);
+
+/* undo_giveup.c */
+extern FullTransactionId UndoPassReaders(FullTransactionId safe, FullTransactionId wanted);
+extern void UndoPublishForcedHorizon(FullTransactionId horizon);
 
 /* undo_rollback.c */
 
@@ -162,13 +286,19 @@ typedef struct UndoFilter
 
 extern void UndoRollbackExtents(FullTransactionId xid,
 								const UndoExtent *extents, int count,
-								bool savepoint);
+								bool savepoint, uint64 *progress);
 extern void UndoRollbackRequest(const UndoRequest *request,
 								const UndoFilter *filter, bool locked,
 								uint64 *progress);
 extern void UndoMarkSettled(FullTransactionId xid);
 extern bool UndoAttempt(void (*function) (void *), void *arg, char *message);
+
+/* undo_removal.c */
 extern void UndoCancelFileRemoval(void);
+extern void UndoLockOutRemovers(void);
+
+/* undo_search.c */
+extern List *UndoFindAborted(Snapshot snapshot);
 
 /* undo_queue.c */
 extern void UndoPrepareForAbort(void);
@@ -183,6 +313,7 @@ extern bool UndoQueueRunOne(void);
 
 /* undo_xact.c */
 extern UndoPtr UndoXactLastRun(UndoPersistence persistence);
+extern uint64 UndoXactWritten(void);
 extern void UndoXactPrepareRecord(const UndoRecordHeader *header,
 								  UndoPersistence persistence);
 extern void UndoXactRecordWritten(UndoPtr address,

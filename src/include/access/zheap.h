@@ -20,4 +20,13 @@ extern void ZheapShmemInit(void);
 extern void zheap_undo(const UndoTarget *target, FullTransactionId xid,
 					   UndoPtr since);
 
+/* GUCs, in milliseconds and in blocks */
+extern PGDLLIMPORT int index_cleaner_delay;
+extern PGDLLIMPORT int index_cleaner_buffers;
+
+extern void ZheapRegisterCleaner(void);
+extern void ZheapCleanerMain(Datum arg);
+extern bool IsZheapCleaner(void);
+extern void ZheapForgetDatabase(Oid database);
+
 #endif							/* ZHEAP_H */

@@ -47,10 +47,17 @@ typedef struct ZSlot
 /* The last bytes of every page, in this and all future versions. */
 typedef struct ZPageTrailer
 {
-	uint16		flags;			/* none is defined */
+	uint16		flags;
 	uint8		kind;
 	uint8		version;
 } ZPageTrailer;
+
+/* An unfinished transaction may have shifted space between its own rows. */
+#define ZPAGE_BORROWED			0x0001
+
+/* Columns that have changed in place, so that index entries may be stale. */
+#define ZPAGE_STALE_COLUMNS	0xFFF0
+#define ZColumnFlag(attnum)	((uint16) (0x0010 << ((attnum) - 1) % 12))
 
 #define ZPAGE_DATA				0xD1
 #define ZPAGE_TPD				0xD2
@@ -76,6 +83,21 @@ StaticAssertDecl(sizeof(ZPageOpaque) == 112, "zheap's special space has the wron
 
 #define ZHEAP_PAGE_END			(BLCKSZ - sizeof(ZPageOpaque))
 #define ZPageGetOpaque(page)	((ZPageOpaque *) ((page) + ZHEAP_PAGE_END))
+
+/* Nothing is pruned here, so the page header has these in pd_prune_xid. */
+typedef struct ZPageCounts
+{
+	uint16		live_bytes;		/* the length of the rows that are not deleted */
+	uint16		debts;			/* changes that may have left index entries */
+} ZPageCounts;
+
+#define ZPageGetCounts(page)	((ZPageCounts *) &((PageHeader) (page))->pd_prune_xid)
+#define ZPageLiveBytes(page)	(ZPageGetCounts(page)->live_bytes)
+#define ZPageDebts(page)		(ZPageGetCounts(page)->debts)
+#define ZPageStaleColumns(page) (ZPageGetTrailer(page)->flags & ZPAGE_STALE_COLUMNS)
+
+/* A count that gets here is no longer exact, and stays until VACUUM clears it. */
+#define ZDEBTS_COUNTLESS		PG_UINT16_MAX
 
 /* A TPD page has more slots, from the page header to pd_lower. */
 typedef struct ZTpdOpaque
@@ -142,7 +164,8 @@ typedef struct ZTpdOpaque
 #define ZROW_HAS_NULLS			0x0800
 #define ZROW_HAS_EXTERNAL		0x1000
 #define ZROW_SPECULATIVE		0x2000
-/* 0x4000 and 0x8000 are reserved */
+#define ZROW_HAS_XMIN		0x4000	/* its last four bytes are its xmin */
+/* 0x8000 is reserved */
 
 #define ZHEAP_MAX_ROW_SIZE		(ZHEAP_PAGE_END - SizeOfPageHeaderData - sizeof(ItemIdData))
 
@@ -175,6 +198,17 @@ zrow_set_info(char *row, uint16 info)
 	row[4] = (char) (info >> 8);
 }
 
+/* The xmin that a row stores, or an invalid xid. */
+static inline TransactionId
+zrow_xmin(const char *row, Size length)
+{
+	TransactionId xmin = InvalidTransactionId;
+
+	if ((zrow_info(row) & ZROW_HAS_XMIN) && length >= ZROW_HEADER_SIZE + sizeof(xmin))
+		memcpy(&xmin, row + length - sizeof(xmin), sizeof(xmin));
+	return xmin;
+}
+
 /* The slot of the row's locker, or ZHEAP_NO_SLOT. */
 static inline int
 zrow_locker(const char *row)
@@ -188,6 +222,15 @@ zrow_lock_mode(const char *row)
 	return (int) (zrow_state(row) >> ZROW_MODE_SHIFT & 3);
 }
 
+/*
+ * A row of a TOAST table has the value's OID, a position and a chunk.  Four of
+ * the largest fill a page, and a chunk is cut short where its page ends.  So
+ * the position, chunk_seq, counts bytes and not chunks.
+ */
+#define ZCHUNK_OVERHEAD			(ZROW_HEADER_SIZE + sizeof(Oid) + sizeof(int32) + VARHDRSZ)
+#define ZCHUNK_MAX_SIZE \
+	((ZHEAP_PAGE_END - SizeOfPageHeaderData) / 4 - sizeof(ItemIdData) - ZCHUNK_OVERHEAD)
+
 /* Where a writer is given as an xid, these stand for the other cases. */
 #define ZXID_RETIRED			FullTransactionIdFromU64(1)
 #define ZXID_FROZEN				FullTransactionIdFromU64(2)
@@ -195,17 +238,62 @@ zrow_lock_mode(const char *row)
 #define ZXidIsFrozen(xid)		(U64FromFullTransactionId(xid) == 2)
 
 /*
- * An undo record is this header, then the true author's xid if
- * ZUNDO_REWRITTEN is set, then, unaligned:
+ * In undo and WAL, most integers are "numbers": seven bits to a byte, lowest
+ * first, with the high bit set in all but the last byte.
+ */
+static inline char *
+znumber_put(char *to, uint64 value)
+{
+	for (; value >= 0x80; value >>= 7)
+		*to++ = (char) (value | 0x80);
+	*to++ = (char) value;
+	return to;
+}
+
+/* A number that is cut off by "end" leaves *from beyond that. */
+static inline uint64
+znumber_get(const char **from, const char *end)
+{
+	uint64		value = 0;
+
+	for (int shift = 0; *from < end && shift < 64; shift += 7)
+	{
+		uint8		byte = (uint8) *(*from)++;
+
+		value |= (uint64) (byte & 0x7F) << shift;
+		if (byte < 0x80)
+			return value;
+	}
+	*from = end + 1;
+	return 0;
+}
+
+/*
+ * An undo record begins with a byte that has its type and the ZFORM_* bits, and
+ * a byte of flags.  Then come these numbers, of which a "distance" is twice a
+ * difference, or if that is negative, one less than twice its magnitude:
  *
- * INSERT	uint32: how many consecutive rows, or the speculative token
- * UPDATE	uint16, uint16: how many bytes at the start and at the end of the
- *			body stayed the same; then the old bytes between them
- * DELETE	the old body
- * MOVE		ItemPointerData, uint64: the new row's TID and change number; then
- *			the old body
- * RETIRE	the retired slots; "previous" and "previous_writer" are the page's
- *			previous history
+ *	offset, cid, change
+ *	previous			distance from this record's address; 0 for none
+ *	previous_writer		if ZFORM_WRITER_XID; distance from the record's xid
+ *	max_cid				if ZFORM_MAX_CID; otherwise the same as cid
+ *	subxid				if ZFORM_SUBXID; otherwise the record's xid
+ *	savepoint			if ZFORM_SAVEPOINT
+ *	the true author		if ZUNDO_REWRITTEN
+ *
+ * The rest depends on the type:
+ *
+ * INSERT	a number: how many consecutive rows, or the speculative token
+ * UPDATE	with ZUNDO_PATCH, where the length stayed the same: runs, each of
+ *			which is the number of bytes of the body to skip, the number that
+ *			changed, and the exclusive or of their old and new values.  Without
+ *			it: the numbers of bytes at the start and at the end of the body
+ *			that stayed the same, and the old bytes between them
+ * DELETE	nothing: the row keeps its bytes until a retire record takes them
+ * MOVE		the new row's ItemPointerData and its change number
+ * RETIRE	a uint16 count, that many slots, and for each row that they deleted
+ *			a ZRetiredRow and the body.  "previous" and "previous_writer" are
+ *			the page's previous history
  */
 typedef enum ZUndoType
 {
@@ -217,23 +305,50 @@ typedef enum ZUndoType
 	ZUNDO_IMAGE,				/* a ZUndoImage instead */
 } ZUndoType;
 
+#define ZFORM_TYPE_MASK			0x07
+#define ZFORM_MAX_CID			0x08
+#define ZFORM_SUBXID			0x10
+#define ZFORM_SAVEPOINT			0x20
+#define ZFORM_WRITER_MASK		0xC0
+#define ZFORM_WRITER_FROZEN		0x00
+#define ZFORM_WRITER_RETIRED	0x40
+#define ZFORM_WRITER_SELF		0x80
+#define ZFORM_WRITER_XID		0xC0
+
+/* All but the row's bytes; no record has both a savepoint and a true author. */
+#define ZUNDO_MAX_FIELDS		75
+#define ZUNDO_MAX_RETIRE_FIELDS 34
+
 #define ZUNDO_EXCLUSIVE			0x01	/* conflicts with FOR KEY SHARE */
 #define ZUNDO_SPECULATIVE		0x02	/* such an insert, or its retraction */
 #define ZUNDO_OTHER_PARTITION	0x04	/* the deleted row lives on there */
 #define ZUNDO_REWRITTEN			0x08	/* a change that a rewrite repeated */
+#define ZUNDO_PATCH				0x10	/* see above */
+#define ZUNDO_CHUNK				0x20	/* an insert into a TOAST table */
+#define ZUNDO_INDEXED			0x40	/* the index cleaner looks after the
+										 * table */
+#define ZUNDO_BESIDE_LOCK		0x80	/* see zheap_update.c */
 
+/* The fields that all types have, decoded. */
 typedef struct ZUndoHeader
 {
 	uint8		type;
 	uint8		flags;
 	OffsetNumber offset;
 	TransactionId subxid;		/* whom to wait for */
+	SubTransactionId savepoint; /* and which part of it, if it has no xid */
 	CommandId	cid;
 	CommandId	max_cid;		/* no record from here on has a higher one */
 	uint64		change;			/* the page's change number afterwards */
 	UndoPtr		previous;		/* the transaction's last record for the page */
 	FullTransactionId previous_writer;
 } ZUndoHeader;
+
+typedef struct ZRetiredRow
+{
+	OffsetNumber offset;
+	uint16		length;			/* of the body */
+} ZRetiredRow;
 
 /* A row version that a trigger event refers to.  The row follows. */
 typedef struct ZUndoImage
@@ -250,9 +365,14 @@ typedef struct ZUndoImage
 } ZUndoImage;
 
 /*
- * Every WAL record has the same frame.  The main data is an xl_zheap, the
- * body of the undo record if there is one, and then the "extra" named below.
- * "Data" goes with the data page, and is left out if an image of that is.
+ * Every WAL record has the same frame.  The main data begins with a byte that
+ * has the flags, and above them the undo record's.  Then come, as numbers, the
+ * other fields of an xl_zheap in order, with one added to the slot; the body of
+ * the undo record if there is one; and the "extra" named below.
+ *
+ * "Data" goes with the data page, and is left out if an image of that is.  With
+ * XLZ_PATCH it is instead the end of the undo record, and the length of that
+ * part is one more number before the undo.
  */
 #define ZBLOCK_DATA				0
 #define ZBLOCK_UNDO				1
@@ -261,7 +381,10 @@ typedef struct ZUndoImage
 
 /* data: for each row a uint16 length and the body */
 #define XLOG_ZHEAP_INSERT		0x00
-/* data: as in the undo record, but the new bytes */
+/*
+ * data: a patch, or two uint16 lengths as in the undo record and the new bytes
+ * extra: if B-tree columns change, their uint16 of ZPAGE_STALE_COLUMNS
+ */
 #define XLOG_ZHEAP_UPDATE		0x10
 /* also the old half of a move */
 #define XLOG_ZHEAP_DELETE		0x20
@@ -281,10 +404,14 @@ typedef struct ZUndoImage
 #define XLOG_ZHEAP_UNDO_ONLY	0x90
 /* not in the frame: xl_zheap_logical, the old tuple and the new one */
 #define XLOG_ZHEAP_LOGICAL		0xA0
+/* not in the frame: xl_zheap_space */
+#define XLOG_ZHEAP_SPACE		0xB0
 
 #define XLZ_CLEAR_VISIBLE		0x01
 #define XLZ_SET_VISIBLE			0x02
 #define XLZ_UNLOCK				0x04	/* an update clears the row's locker */
+#define XLZ_PATCH				0x08
+#define XLZ_UNDO_SHIFT			4
 
 typedef struct xl_zheap
 {
@@ -296,14 +423,31 @@ typedef struct xl_zheap
 	uint8		flags;
 } xl_zheap;
 
+#define XL_ZHEAP_MAX_SIZE		40
+
+/* A change to a page, as its WAL record has it. */
+typedef struct ZRecord
+{
+	uint8		type;
+	xl_zheap	head;
+	const char *undo;
+	const char *extra;
+	Size		extra_length;
+	const char *data;
+	Size		data_length;
+} ZRecord;
+
 #define ZSWEEP_FREEZE_OLD		0x01
 #define ZSWEEP_FREEZE_ALL		0x02	/* both generations; forget history */
 #define ZSWEEP_AGE				0x04	/* the young generation becomes old */
+#define ZSWEEP_SETTLED			0x08	/* no writer is unfinished */
 
 /* An action is one of these plus a slot number. */
-#define ZACTION_TRIM			0x1000	/* committed; free its rows' space */
-#define ZACTION_FREE			0x2000	/* that, and freeze them */
-#define ZACTION_RETIRE			0x3000	/* that, and retire them */
+#define ZACTION_TRIM			0x1000	/* committed; cut its rows' slack */
+#define ZACTION_FREE			0x2000	/* that, and freeze them, or if
+										 * deleted remove them */
+#define ZACTION_RETIRE			0x3000	/* that, and retire them, deleted ones
+										 * without bytes */
 #define ZACTION_MASK			0xF000
 
 typedef struct xl_zheap_sweep
@@ -320,11 +464,16 @@ typedef struct xl_zheap_restore
 	uint16		length;			/* of the body; 0 if the row goes away */
 } xl_zheap_restore;
 
+/* A length that stands for no body: the row stays as a retracted chunk. */
+#define ZRESTORE_RETRACT		PG_UINT16_MAX
+
 typedef struct xl_zheap_vacuum
 {
 	FullTransactionId conflict; /* newest xid that everyone must see */
-	uint32		ndead;
-	uint32		nunused;
+	uint16		ndead;
+	uint16		nunused;
+	uint16		debts;			/* the page's new values */
+	uint16		stale_columns;
 } xl_zheap_vacuum;
 
 typedef struct xl_zheap_tpd
@@ -340,6 +489,15 @@ typedef struct xl_zheap_undo_only
 	BlockNumber block;
 } xl_zheap_undo_only;
 
+/* What the free space map is to say of some consecutive pages. */
+typedef struct xl_zheap_space
+{
+	RelFileLocator locator;
+	BlockNumber block;
+	uint16		count;
+	uint16		space;
+} xl_zheap_space;
+
 typedef enum ZLogicalAction
 {
 	ZLOGICAL_INSERT,
@@ -349,6 +507,7 @@ typedef enum ZLogicalAction
 	ZLOGICAL_SPECULATE,
 	ZLOGICAL_CONFIRM,
 	ZLOGICAL_RETRACT,
+	ZLOGICAL_CHUNK,				/* an insert into a TOAST table */
 } ZLogicalAction;
 
 typedef struct xl_zheap_logical
@@ -359,6 +518,7 @@ typedef struct xl_zheap_logical
 	uint32		new_length;
 } xl_zheap_logical;
 
+extern void zheap_parse_record(XLogReaderState *reader, ZRecord *record);
 extern void zheap_redo(XLogReaderState *reader);
 extern void zheap_desc(StringInfo buf, XLogReaderState *record);
 extern const char *zheap_identify(uint8 info);

@@ -15,7 +15,9 @@
 #include "access/undo.h"
 #include "access/zheap_format.h"
 #include "nodes/bitmapset.h"
+#include "port/atomics.h"
 #include "storage/bufmgr.h"
+#include "utils/rel.h"
 #include "utils/relcache.h"
 
 /* zheap_tuple.c */
@@ -43,13 +45,27 @@ extern Size zrow_compute_size(TupleDesc desc, const Datum *values, const bool *i
 extern void zrow_fill(char *row, TupleDesc desc, const Datum *values, const bool *isnull);
 extern char *zrow_form(TupleDesc desc, const Datum *values, const bool *isnull,
 					   Size *length);
+extern char *zrow_add_xmin(char *row, Size *length, TransactionId xmin, bool owned);
 extern void zrow_deform(const char *row, Size length, TupleDesc desc, int ncolumns,
 						Datum *values, bool *isnull, ZDeformState *state);
 extern void zrow_get_values(const char *row, Size length, TupleDesc desc,
 							ZValues *result);
 extern void zrow_free_values(ZValues *values);
-extern bool zrow_columns_differ(TupleDesc desc, const Bitmapset *columns,
-								const ZValues *a, const ZValues *b);
+extern bool zrow_may_differ(TupleDesc desc, const Bitmapset *columns,
+							const char *a, Size a_length, const char *b, Size b_length);
+extern uint16 zrow_changed_columns(TupleDesc desc, const Bitmapset *columns,
+								   const ZValues *a, const ZValues *b);
+extern bool zrows_differ(TupleDesc desc, const Bitmapset *columns,
+						 const char *a, Size a_length, const char *b, Size b_length);
+
+#define zrow_columns_differ(desc, columns, a, b) (zrow_changed_columns(desc, columns, a, b) != 0)
+
+/* Does the table have the option exact_xmin? */
+static inline bool
+zheap_stores_xmin(Relation rel)
+{
+	return rel->rd_options != NULL && ((StdRdOptions *) rel->rd_options)->exact_xmin;
+}
 
 /* zheap_page.c */
 
@@ -65,8 +81,9 @@ typedef struct ZItem
 pg_noreturn extern void zheap_report_item(BlockNumber block, OffsetNumber offset);
 extern void zheap_init_page(Page page, uint64 change);
 extern Size zheap_free_space(Page page);
+extern Size zheap_slack_of_writer(Page page, BlockNumber block, int slot, OffsetNumber except);
+extern Size zheap_cut_slack(Page page, BlockNumber block, int slot, OffsetNumber except, Size bytes);
 extern OffsetNumber zheap_free_offset(Page page);
-extern Size zheap_space_for_map(Page page);
 extern bool zheap_page_is_bare(Page page);
 extern char *zheap_allocate_row(Page page, OffsetNumber offset, Size length);
 extern void zheap_finish_row(Page page, OffsetNumber offset, Size length, uint32 state);
@@ -76,6 +93,34 @@ zheap_is_data_page(Page page)
 {
 	return ((PageHeader) page)->pd_special == ZHEAP_PAGE_END &&
 		ZPageGetTrailer(page)->kind == ZPAGE_DATA;
+}
+
+/* The bytes that will be free if all changes commit, once the page is swept. */
+static inline Size
+zheap_spare_bytes(Page page)
+{
+	Size		used = (Size) ((PageHeader) page)->pd_lower + ZPageLiveBytes(page);
+
+	return used < ZHEAP_PAGE_END ? ZHEAP_PAGE_END - used : 0;
+}
+
+/*
+ * A TOAST chunk whose insert was rolled back to a savepoint is deleted and
+ * frozen, but keeps its bytes for as long as the inserter is its locker.
+ */
+static inline bool
+zheap_is_retracted_chunk(const ZItem *item)
+{
+	return item->deleted && item->writer == ZWRITER_FROZEN && item->row != NULL &&
+		zrow_locker(item->row) != ZHEAP_NO_SLOT;
+}
+
+/* A quick test for a row that a sweep has nothing to do with. */
+static inline bool
+zheap_is_plain_row(Page page, ItemId id)
+{
+	return ItemIdIsNormal(id) && ItemIdGetOffset(id) < ZHEAP_PAGE_END &&
+		(zrow_state(page + ItemIdGetOffset(id)) & ~(3 << ZROW_MODE_SHIFT)) == ZWRITER_FROZEN;
 }
 
 /* Describe a line pointer of a data page.  Returns false if it has no row. */
@@ -137,12 +182,34 @@ extern void zpage_open(ZPage *zp, Relation rel, BlockNumber block,
 					   BufferAccessStrategy strategy);
 extern void zpage_lock(ZPage *zp, int mode);
 extern void zpage_lock_for_change(ZPage *zp);
+extern void zpage_init_if_new(ZPage *zp);
 extern void zpage_unlock(ZPage *zp);
 extern void zpage_close(ZPage *zp);
 extern int	zpage_slot_count(const ZPage *zp);
-extern const ZSlot *zpage_slot(const ZPage *zp, int slot);
-extern FullTransactionId zpage_writer_xid(const ZPage *zp, int writer);
+extern const ZSlot *zpage_tpd_slot(const ZPage *zp, int slot);
+pg_noreturn extern void zpage_report_damage(const ZPage *zp, const char *problem);
 extern FullTransactionId zpage_visible_after(const ZPage *zp, int writer);
+
+static inline const ZSlot *
+zpage_slot(const ZPage *zp, int slot)
+{
+	return slot < ZHEAP_PAGE_SLOTS ? &zp->opaque->slots[slot] : zpage_tpd_slot(zp, slot);
+}
+
+/* Translate a row's writer field to an xid, ZXID_RETIRED or ZXID_FROZEN. */
+static inline FullTransactionId
+zpage_writer_xid(const ZPage *zp, int writer)
+{
+	const ZSlot *slot;
+
+	if (!ZWriterIsSlot(writer))
+		return writer == ZWRITER_FROZEN ? ZXID_FROZEN : ZXID_RETIRED;
+
+	slot = zpage_slot(zp, writer);
+	if (unlikely(!ZSlotHasChanges(slot)))
+		zpage_report_damage(zp, _("A row's writer is a slot that has made no change."));
+	return slot->xid;
+}
 
 static inline bool
 zpage_item(const ZPage *zp, OffsetNumber offset, ZItem *item)
@@ -153,7 +220,7 @@ zpage_item(const ZPage *zp, OffsetNumber offset, ZItem *item)
 
 /* zheap_undo.c */
 
-#define ZUNDO_PREFETCH			96
+#define ZUNDO_PREFETCH			128
 
 /* An undo record, taken apart. */
 typedef struct ZUndo
@@ -190,31 +257,33 @@ typedef struct ZVersion
 	uint16		length;
 	uint8		state;			/* a ZRowState */
 	bool		owned;			/* was the row palloc'd for it? */
+	bool		writable;		/* or is it in a private copy of the page? */
 	bool		open;			/* may a walk have to go further back? */
 } ZVersion;
 
-extern Size zundo_encode(const ZUndo *undo, const char *bytes, char *record);
+extern Size zundo_encode(const ZUndo *undo, ZSlot source, const char *bytes, char *record);
+extern bool zundo_decode(ZUndo *undo, ZSlot source, const char *record, int length);
+extern Size zpatch_make(const char *old, const char *new, Size length, char *patch);
+extern bool zpatch_apply(char *body, Size length, const char *patch, Size patch_length);
 extern bool zundo_read(UndoReader *reader, ZSlot source, ZUndo *undo);
-extern bool zundo_read_bytes(UndoReader *reader, const ZUndo *undo, char *bytes);
+extern const char *zundo_read_bytes(UndoReader *reader, const ZUndo *undo, PGAlignedBlock *space);
 extern bool zundo_revert(UndoReader *reader, const ZUndo *undo, ZVersion *version,
 						 bool contents);
-extern void zversion_from_item(ZVersion *version, const ZPage *zp, const ZItem *item);
 extern void zversion_own_row(ZVersion *version);
 
-/* zheap_apply.c */
-
-/* A change to a page, as its WAL record has it. */
-typedef struct ZRecord
+/* Describe a row as it is stored.  The version points into the page. */
+static inline void
+zversion_from_item(ZVersion *version, const ZPage *zp, const ZItem *item)
 {
-	uint8		type;
-	xl_zheap	head;
-	const char *undo;
-	const char *extra;
-	Size		extra_length;
-	const char *data;
-	Size		data_length;
-} ZRecord;
+	version->row = item->row;
+	version->length = item->length;
+	version->writer = zpage_writer_xid(zp, item->writer);
+	version->version = zp->opaque->change;
+	version->state = item->deleted ? ZROW_GONE : ZROW_LIVE;
+	version->owned = version->writable = version->open = false;
+}
 
+/* zheap_apply.c */
 extern void zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record);
 extern bool zheap_touches_tpd(const ZRecord *record, int index);
 extern void zheap_apply_to_tpd(Page page, int index, const ZRecord *record);
@@ -240,9 +309,13 @@ typedef struct ZAuthor
 	uint32		token;			/* if ZUNDO_SPECULATIVE */
 	FullTransactionId xid;		/* if ZUNDO_REWRITTEN */
 	TransactionId subxid;
+	uint16		stale_columns;	/* if an update changes B-tree columns */
 } ZAuthor;
 
+extern bool zheap_page_needs_wal(const ZPage *zp);
 extern void zheap_write(ZPage *zp, ZRecord *record);
+extern void zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo,
+								  const char *bytes);
 extern void zheap_put_rows(ZPage *zp, int slot, const ZAuthor *author,
 						   OffsetNumber offset, ZNewRow *rows, int count);
 extern void zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
@@ -250,6 +323,31 @@ extern void zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
 extern void zheap_remove_row(ZPage *zp, int slot, const ZAuthor *author,
 							 OffsetNumber offset, const ZNewRow *moved_to);
 extern bool zheap_sees_own_changes(CommandId curcid);
+
+/* zheap_map.c */
+extern Size zheap_reopening_space(Relation rel);
+extern Size zheap_space_for_map(Page page);
+extern void zheap_set_space(const ZPage *zp, Size space);
+extern void zheap_open_new_pages(Relation rel, BlockNumber first, int count);
+extern void zheap_note_space(const ZPage *zp, Size before);
+extern void zheap_review_space(const ZPage *zp, bool open);
+extern void zheap_redo_space(const xl_zheap_space *xlrec);
+
+/* zheap_entries.c */
+extern Size ZheapEntriesShmemSize(void);
+extern void ZheapEntriesShmemInit(void);
+extern pg_atomic_uint64 *zheap_clock(RelFileLocator locator);
+extern void zheap_announce_entries(const ZPage *zp, OffsetNumber offset);
+extern void zheap_entry_placed(Relation index, Relation rel, ItemPointer tid);
+extern bool zheap_entry_is_to_come(Relation index, Relation rel, ItemPointer tid,
+								   FullTransactionId writer, uint64 change);
+
+/* zheap_debts.c */
+extern bool zheap_is_cleaned(Relation rel);
+extern void zheap_note_lost_debts(RelFileLocator locator, int64 count, FullTransactionId ripe);
+extern void zheap_note_debt(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
+							const char *row, Size length, const ZNewRow *successor);
+extern void zheap_note_change(RelFileLocator locator, FullTransactionId xid);
 
 /* zheap_slots.c */
 
@@ -261,8 +359,15 @@ typedef enum ZXactStatus
 	ZXACT_ABORTED,
 } ZXactStatus;
 
+typedef enum ZSweepPurpose
+{
+	ZSWEEP_FOR_VACUUM,			/* which has no xid, and cannot retire */
+	ZSWEEP_FOR_SLOT,			/* retire, unless a slot comes free anyway */
+	ZSWEEP_FOR_SPACE,			/* retire, if deleted rows have bytes */
+} ZSweepPurpose;
+
 extern ZXactStatus zheap_xact_status(FullTransactionId xid);
-extern void zheap_sweep(ZPage *zp, bool for_slot);
+extern void zheap_sweep(ZPage *zp, ZSweepPurpose purpose);
 extern int	zheap_reserve_slot(ZPage *zp, ZSlot wanted);
 extern int	zheap_reserve_own_slot(ZPage *zp);
 

@@ -86,6 +86,8 @@ struct ZWalk
 	FullTransactionId horizon;
 	ZSlot		history;
 	bool		history_open;
+	int			nretires;		/* opened since retire_change was reached */
+	uint64		retire_change;	/* the lowest of their change numbers */
 	ZVersion   *rows;			/* from offset "first" to "last" */
 	OffsetNumber first;
 	OffsetNumber last;
@@ -103,13 +105,27 @@ struct ZWalk
 
 extern void zwalk_begin(ZWalk *walk, const ZPage *zp, ZSight sight, ZVersion *rows,
 						OffsetNumber first, OffsetNumber last);
+extern bool zwalk_sees_page(ZWalk *walk);
 extern void zwalk_add_rows(ZWalk *walk);
+extern void zwalk_drop_row(ZWalk *walk, OffsetNumber offset);
 extern void zwalk_detach(ZWalk *walk);
 extern ZWalkResult zwalk_run(ZWalk *walk);
 extern void zheap_find_version(const ZPage *zp, OffsetNumber offset, ZSight sight,
 							   bool contents, ZVisitor visitor, void *arg,
 							   ZVersion *version);
 extern void zheap_release_version(ZVersion *version);
+
+/* Every sight has a frozen row as it is stored.  False if it is not one. */
+static inline bool
+zheap_find_frozen(const ZPage *zp, OffsetNumber offset, ZVersion *version)
+{
+	ZItem		item;
+
+	if (!zpage_item(zp, offset, &item) || item.writer != ZWRITER_FROZEN)
+		return false;
+	zversion_from_item(version, zp, &item);
+	return true;
+}
 
 /* zheap_view.c */
 
@@ -119,9 +135,45 @@ typedef struct ZView
 	MemoryContext context;		/* for rebuilt rows */
 	BlockNumber block;
 	OffsetNumber max_offset;
-	ZVersion	rows[ZHEAP_MAX_ROWS];
+	bool		plain;			/* is the copy all that is needed? */
+	ZVersion   *rows;			/* if not */
+	int			max_rows;
 	PGAlignedBlock copy;
 } ZView;
+
+/* Describe a row of a view.  Returns false if the reader sees none there. */
+static pg_attribute_always_inline bool
+zview_row(ZView *view, OffsetNumber offset, ZVersion *version)
+{
+	const ZPageOpaque *opaque = ZPageGetOpaque(view->copy.data);
+	ZItem		item;
+
+	if (!view->plain)
+	{
+		*version = view->rows[offset - 1];
+		return version->state == ZROW_LIVE;
+	}
+
+	version->state = ZROW_ABSENT;
+	if (!zheap_get_item(view->copy.data, view->block, offset, &item) || item.deleted)
+		return false;
+
+	if (item.writer == ZWRITER_FROZEN)
+		version->writer = ZXID_FROZEN;
+	else if (!ZWriterIsSlot(item.writer))
+		version->writer = ZXID_RETIRED;
+	else if (item.writer < ZHEAP_PAGE_SLOTS && ZSlotHasChanges(&opaque->slots[item.writer]))
+		version->writer = opaque->slots[item.writer].xid;
+	else
+		zheap_report_item(view->block, offset);
+
+	version->row = item.row;
+	version->length = item.length;
+	version->version = opaque->change;
+	version->state = ZROW_LIVE;
+	version->owned = version->writable = version->open = false;
+	return true;
+}
 
 extern ZView *zview_create(void);
 extern void zview_destroy(ZView *view);
@@ -130,6 +182,8 @@ extern const ZVersion *zview_cached_row(const ZPage *zp, OffsetNumber offset,
 										Snapshot snapshot);
 extern const ZVersion *zview_cache_page(ZPage *zp, OffsetNumber offset,
 										Snapshot snapshot);
+extern const ZVersion *zview_serializable_row(ZPage *zp, OffsetNumber offset,
+											  Snapshot snapshot);
 extern bool zheap_conflicts_out(const ZChange *change);
 
 /* zheap_fetch.c */
@@ -152,11 +206,16 @@ extern bool zheap_fetch_by_snapshot(Relation rel, ItemPointer tid, Snapshot snap
 									TupleTableSlot *slot);
 extern bool zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion version,
 								Snapshot snapshot, TupleTableSlot *slot);
+extern bool zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b);
 extern bool zheap_satisfies_snapshot(Relation rel, TupleTableSlot *slot, Snapshot snapshot);
 extern void zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid);
 extern TransactionId zheap_recent_creator(const ZPage *zp, OffsetNumber offset);
 extern void zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version,
 								 ZSystemColumns *columns);
+
+/* zheap_pending.c */
+extern bool zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty,
+								 RowVersionTest test, void *arg);
 
 /* zheap_history.c */
 
@@ -181,17 +240,69 @@ extern void zheap_read_histories(const ZPage *zp, OffsetNumber first, OffsetNumb
 								 TransactionId oldest_xmin, ZStepFilter filter, void *arg,
 								 ZHistory *histories);
 extern const ZVersion *zheap_last_contents(const ZHistory *history);
+extern void zheap_name_retired_writers(const ZPage *zp, FullTransactionId cutoff,
+									   FullTransactionId *writers);
+
+/* zheap_detoast.c */
+
+typedef struct ZChunkScan
+{
+	struct SysScanDescData *scan;
+	Relation   *indexes;
+	int			nindexes;
+} ZChunkScan;
+
+extern void zchunks_begin(ZChunkScan *scan, Relation rel, Oid value, int32 from, int32 to);
+extern void zchunks_end(ZChunkScan *scan);
+extern void zheap_fetch_toast_slice(Relation rel, Oid value, int32 size, int32 from, int32 length,
+									struct varlena *result);
+extern struct varlena *zheap_try_fetch_external(const struct varlena *pointer);
 
 /* zheap_tupleslot.c */
+
+typedef struct ZheapTupleTableSlot
+{
+	TupleTableSlot base;
+	char	   *row;			/* NULL if the slot is virtual */
+	Size		length;
+	ZDeformState deform;
+	char	   *buffer;			/* reused from row to row */
+	Size		buffer_size;
+
+	FullTransactionId writer;	/* as in ZVersion; invalid if unknown */
+	bool		want_header;	/* do heap tuples need system columns? */
+	bool		have_columns;
+	ZSystemColumns columns;
+} ZheapTupleTableSlot;
 extern PGDLLIMPORT const TupleTableSlotOps TTSOpsZheapTuple;
 
 extern void zslot_store(TupleTableSlot *base, Relation rel, BlockNumber block,
 						OffsetNumber offset, const ZVersion *version, bool copy);
+extern bool zslot_flatten(TupleTableSlot *base, const Bitmapset *columns);
 extern void zslot_want_header(TupleTableSlot *base);
 extern void zslot_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row);
-extern char *zslot_get_row(TupleTableSlot *base, Size *length, bool *should_free);
+extern char *zslot_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free);
 extern uint64 zheap_save_version(Relation rel, ItemPointer tid, RowVersion version);
 extern void zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *base);
+
+/* The heart of zslot_store(), for a slot that is known to be zheap's. */
+static inline void
+zslot_point_at(TupleTableSlot *base, Oid table, BlockNumber block, OffsetNumber offset,
+			   const ZVersion *version)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+
+	slot->row = version->row;
+	slot->length = version->length;
+	slot->writer = version->writer;
+	slot->deform.column = 0;
+	slot->want_header = slot->have_columns = false;
+	base->tts_nvalid = 0;
+	base->tts_flags &= ~(TTS_FLAG_EMPTY | TTS_FLAG_SUPERSEDED);
+	base->tts_tableOid = table;
+	base->tts_version = version->version;
+	ItemPointerSet(&base->tts_tid, block, offset);
+}
 
 /* zheap_scan.c */
 
@@ -214,8 +325,12 @@ typedef struct ZScanDescData
 	ZView	   *view;			/* its rows, unless they are fetched singly */
 	OffsetNumber max_offset;
 	int			position;		/* the last offset, or index of one, tried */
+	const char *ahead;			/* what is left to prefetch of the next page */
+	const char *ahead_end;
 
 	/* a bitmap scan's rows on this page */
+	bool		recheck;
+	uint16		stale_columns;	/* its flags when the last one was read */
 	int			noffsets;
 	OffsetNumber offsets[TBM_MAX_TUPLES_PER_PAGE];
 } ZScanDescData;
@@ -243,7 +358,28 @@ extern bool zheap_analyze_next_block(TableScanDesc base, ReadStream *stream);
 extern bool zheap_analyze_next_tuple(TableScanDesc base, TransactionId oldest_xmin,
 									 double *liverows, double *deadrows, TupleTableSlot *slot);
 
-/* zheap_index.c */
+/* zheap_indexfetch.c */
+
+typedef struct ZIndexFetch
+{
+	IndexFetchTableData base;
+	ZPage		page;
+} ZIndexFetch;
+
+/* Pin the page that an entry points to. */
+static inline ZPage *
+zheap_index_fetch_page(IndexFetchTableData *base, ItemPointer tid)
+{
+	ZPage	   *zp = &((ZIndexFetch *) base)->page;
+
+	if (!BufferIsValid(zp->buffer) || zp->target.block != ItemPointerGetBlockNumber(tid))
+	{
+		zpage_close(zp);
+		zpage_open(zp, base->rel, ItemPointerGetBlockNumber(tid), NULL);
+	}
+	return zp;
+}
+
 extern IndexFetchTableData *zheap_index_fetch_begin(Relation rel);
 extern void zheap_index_fetch_reset(IndexFetchTableData *base);
 extern void zheap_index_fetch_end(IndexFetchTableData *base);

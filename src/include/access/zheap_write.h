@@ -12,8 +12,22 @@
 #define ZHEAP_WRITE_H
 
 #include "access/multixact.h"
+#include "access/xact.h"
 #include "access/zheap_read.h"
 #include "storage/lmgr.h"
+
+/* zheap_relcache.c */
+
+/* What a backend remembers of its inserts into a table. */
+typedef struct ZInserter
+{
+	LocalTransactionId lxid;	/* that inserted last */
+	Size		bytes;			/* and how much */
+	BlockNumber moved_from;		/* the last move to another page */
+	BlockNumber moved_to;
+} ZInserter;
+
+extern ZInserter *zheap_inserter(Relation rel);
 
 /* zheap_lockers.c */
 
@@ -23,6 +37,7 @@ typedef struct ZLockers
 	int			count;
 	MultiXactMember *members;
 	LockTupleMode strongest;	/* stored, by finished lockers too */
+	bool		multi;			/* have these ever been in a multixact? */
 } ZLockers;
 
 extern void zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers);
@@ -31,6 +46,22 @@ extern int	zlockers_own_mode(const ZLockers *lockers);
 extern void zlockers_free(ZLockers *lockers);
 extern bool zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers);
 extern void zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried);
+
+/* zheap_seniority.c */
+
+/* A transaction or subtransaction that has changed or locked a row. */
+typedef struct ZHolder
+{
+	TransactionId xid;
+	SubTransactionId savepoint; /* see AnnounceSavepoint() */
+	XactFirstWrite since;
+} ZHolder;
+
+extern Size ZheapSeniorityShmemSize(void);
+extern void ZheapSeniorityShmemInit(void);
+extern void zheap_list_seniority(void);
+extern ZHolder zheap_holder(TransactionId xid, SubTransactionId savepoint);
+extern int	zheap_compare_holders(const void *a, const void *b);
 
 /* zheap_claim.c */
 
@@ -41,6 +72,7 @@ typedef struct ZSuccessor
 	uint8		flags;
 	ZXactStatus status;
 	TransactionId subxid;
+	SubTransactionId savepoint;
 	CommandId	cid;
 	uint64		change;
 	ItemPointerData new_tid;
@@ -60,6 +92,11 @@ typedef struct ZClaim
 	XLTW_Oper	operation;
 	bool		contents;		/* is "row" wanted with its bytes? */
 	bool		chained;		/* did a lock follow a move to get here? */
+	bool		follows;		/* is it a lock that follows updates? */
+	bool		lacks_xid;		/* and has yet to call zheap_begin_locking()? */
+
+	/* With ROW_VERSION_NEWEST: fail if others have updated this version. */
+	RowVersion	expected;
 
 	/* If set, called once with "row" filled in; it may change "mode". */
 	void		(*choose_mode) (struct ZClaim *claim);
@@ -76,19 +113,35 @@ typedef struct ZClaim
 	ItemPointerData queue;		/* the heavyweight tuple lock that we hold, if
 								 * any */
 	bool		still_held;		/* was a superseded version found locked? */
+	bool		held_by_us;		/* by us, since the page was examined? */
+	ZHolder		senior_lock;	/* that lock, if senior to the updater */
+	uint64		awaited;		/* the change that the last wait was for, or 0 */
 } ZClaim;
 
+extern ZClaim zheap_next_claim(const ZClaim *claim);
+extern ZClaim zheap_claim_past_juniors(const ZClaim *claim);
+extern void zheap_begin_locking(ZClaim *claim);
 extern TM_Result zheap_claim(ZClaim *claim);
 extern TM_Result zheap_find_last_version(ZClaim *claim, TM_FailureData *tmfd);
 extern bool zheap_lock_claimed(ZClaim *claim);
 extern void zheap_describe_failure(const ZClaim *claim, TM_Result result, TM_FailureData *tmfd);
 extern void zheap_end_claim(ZClaim *claim);
 
+/* zheap_queue.c */
+extern Size ZheapQueueShmemSize(void);
+extern void ZheapQueueShmemInit(void);
+extern ItemPointerData zheap_choose_queue(ZClaim *claim);
+extern void zheap_forget_queue(void);
+
 /* zheap_oldlocks.c */
 #define ZHEAP_MAX_OLD_LOCKS 16
 
+extern Size ZheapOldLocksShmemSize(void);
+extern void ZheapOldLocksShmemInit(void);
 extern void zheap_note_old_lock(const ZClaim *claim, TransactionId locker);
-extern int	zheap_list_old_locks(ZClaim *claim, TransactionId *lockers);
+extern void zheap_note_passed_versions(const ZClaim *claim, uint64 until);
+extern bool zheap_locked_before(const ZClaim *claim, TransactionId locker, uint64 change);
+extern int	zheap_list_old_locks(ZClaim *claim, ZHolder *holders);
 
 /* zheap_lock.c */
 extern TM_Result zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version,
@@ -97,6 +150,24 @@ extern TM_Result zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *v
 									TM_FailureData *tmfd);
 
 /* zheap_space.c */
+extern Size zheap_gather_space(ZPage *zp);
+extern void zheap_reuse_line_pointers(ZPage *zp);
+extern bool zheap_can_grow(ZPage *zp, int slot, OffsetNumber offset, Size length);
+extern OffsetNumber zheap_room_on_page(ZPage *zp, Size length, Size spare);
+extern bool zheap_may_get_room(const ZPage *zp);
+
+/* zheap_runs.c */
+
+#define ZHEAP_MAX_RUN		64
+
+extern Size ZheapRunsShmemSize(void);
+extern void ZheapRunsShmemInit(void);
+extern bool zheap_keep_page(Relation rel, BlockNumber block);
+extern void zheap_leave_page(Relation rel, BlockNumber block);
+extern BlockNumber zheap_skip_runs(Relation rel, BlockNumber block);
+extern void zheap_take_run(Relation rel, BlockNumber first, int count, bool regardless);
+
+/* zheap_place.c */
 
 /* Where an insert may go. */
 typedef struct ZPlacement
@@ -104,17 +175,39 @@ typedef struct ZPlacement
 	int			options;		/* TABLE_INSERT_* */
 	BufferAccessStrategy strategy;
 	Size		room;			/* ask for this much if the row is smaller */
+	bool		exact;			/* add no page before it is needed */
+	ItemPointer origin;			/* where a moved row comes from */
 } ZPlacement;
 
-extern bool zheap_can_grow(ZPage *zp, OffsetNumber offset, Size length);
-extern OffsetNumber zheap_room_on_page(ZPage *zp, Size length, Size spare);
+/* A locked page that has room for a row. */
+typedef struct ZPlace
+{
+	ZPage		page;
+	OffsetNumber offset;
+	int			slot;
+} ZPlace;
+
+extern void zheap_find_place(ZPlace *place, Relation rel, const ZPlacement *placement,
+							 Size length, Size total);
 extern void zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placement,
 							 ZNewRow *rows, int count);
 
+/* zheap_chunks.c */
+extern void zheap_store_toast_value(Relation rel, Relation *indexes, int nindexes, Oid value,
+									const char *data, int32 size, int options);
+extern void zheap_delete_toast_value(Relation rel, Oid value);
+
+/* zheap_defer.c */
+extern bool zheap_defer_insert(Relation rel, const ZNewRow *row, CommandId cid,
+							   const ZPlacement *placement);
+extern void zheap_finish_bulk_insert(Relation rel, int options);
+
 /* zheap_toast.c */
 extern bool zheap_needs_toast(Relation rel, const ZNewRow *row);
+extern bool zheap_update_needs_toast(Relation rel, const ZVersion *old, const ZNewRow *row);
 extern void zheap_toast_row(Relation rel, ZNewRow *row, const ZVersion *old, int options);
-extern void zheap_toast_delete(Relation rel, const ZVersion *row, bool speculative);
+extern bool zheap_toast_old_row(Relation rel, ZNewRow *row, int options);
+extern void zheap_toast_delete(Relation rel, const ZVersion *row);
 
 /* zheap_logical.c */
 extern bool zheap_is_decoded(Relation rel);

@@ -1,21 +1,25 @@
 # src/test/zheap/Makefile
 
-REGRESS = ddl dense_pages new_files own_changes physical row_format savepoints \
-	storage_engine system_columns toast triggers
-ISOLATION = index_upkeep old_snapshot recheck row_locks serializable \
-	skip_locked superseded update_after_abort
+REGRESS = ddl deferred_inserts dense_pages index_hints new_files own_changes physical row_format \
+	savepoints shifting_space space storage_engine system_columns toast triggers
+ISOLATION = changed_keys index_upkeep lock_then_update old_snapshot recheck retire_order row_locks \
+	savepoint_order savepoint_waits serializable skip_locked superseded superseded_twice update_after_abort \
+	wait_order
 TAP_TESTS = 1
 
 REGRESS_OPTS = --temp-config $(top_srcdir)/src/test/zheap/zheap.conf
 ISOLATION_OPTS = $(REGRESS_OPTS)
 EXTRA_INSTALL = contrib/dblink contrib/test_decoding \
 	contrib/pg_buffercache contrib/pg_prewarm contrib/pg_walinspect \
-	contrib/zheap_inspect src/test/modules/injection_points
+	contrib/amcheck contrib/pg_visibility contrib/pgrowlocks contrib/pgstattuple \
+	contrib/zheap_inspect src/test/modules/injection_points \
+	src/test/zheap/faults
 
 # A running server would not have zheap as its default engine.
 NO_INSTALLCHECK = 1
 
 export enable_injection_points
+export with_readline
 
 subdir = src/test/zheap
 top_builddir = ../../..

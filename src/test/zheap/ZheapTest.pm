@@ -32,11 +32,13 @@ our @EXPORT_OK = qw(
   fill_segments
   kill_and_restart
   open_changes
+  pause_discard
   release
   require_injection_points
   start_query
   start_standby
   start_zheap_node
+  suspend
   undo_segments
   wait_at
   wait_for_discard
@@ -49,7 +51,8 @@ our @EXPORT_OK = qw(
 
 =item start_zheap_node(name, conf, init_params)
 
-Create and start a server whose tables are zheap by default.
+Create and start a server whose tables are zheap by default.  Autovacuum and the
+index cleaner are off, since they would race with a test that looks at pages.
 
 =cut
 
@@ -60,7 +63,8 @@ sub start_zheap_node
 
 	$node->init(%init_params);
 	$node->append_conf('postgresql.conf',
-		"storage_engine = zheap\nautovacuum = off\nlog_statement = ddl\n"
+		"storage_engine = zheap\nlog_statement = ddl\n"
+		  . "autovacuum = off\nindex_cleaner_delay = -1\n"
 		  . ($conf // ''));
 	$node->start;
 	return $node;
@@ -299,7 +303,7 @@ sub fill_segments
 		'postgres', q{
 		BEGIN;
 		CREATE TABLE filler AS SELECT repeat('f', 1500) FROM generate_series(1, 1500);
-		DELETE FROM filler;
+		UPDATE filler SET repeat = '';
 		DROP TABLE filler;
 		SELECT path FROM undo_segments() WHERE NOT open;
 		COMMIT});
@@ -418,6 +422,57 @@ sub release
 		"SELECT injection_points_detach('$point'), injection_points_wakeup('$point')"
 	);
 	return;
+}
+
+=pod
+
+=item pause_discard(node)
+
+Hold up the discard worker between two rounds, where it has no xid that new
+snapshots would miss.  A restart ends this.
+
+=cut
+
+sub pause_discard
+{
+	my ($node) = @_;
+
+	attach($node, 'undo-before-discard');
+	wait_at($node, 'undo-before-discard');
+	return;
+}
+
+=pod
+
+=item suspend(node, backend_types)
+
+Send SIGSTOP to background processes while they are idle, and so hold no lock.
+Return their PIDs.
+
+=cut
+
+sub suspend
+{
+	my ($node, @types) = @_;
+	my $processes =
+	  "pg_stat_activity WHERE backend_type IN ('" . join("', '", @types) . "')";
+	my @pids;
+
+	wait_until(
+		sub {
+			my $timed_out;
+
+			@pids = split /\n/, $node->safe_psql('postgres', "SELECT pid FROM $processes");
+			kill 'STOP', @pids;
+			my (undef, $idle) = $node->psql(
+				'postgres', "SELECT count(*) FROM $processes AND wait_event_type = 'Activity'",
+				timeout => 10,
+				timed_out => \$timed_out);
+			return 1 if !$timed_out && $idle == @types;
+			kill 'CONT', @pids;
+			return 0;
+		}) or die "never idle: @types";
+	return @pids;
 }
 
 =pod

@@ -22,6 +22,7 @@ SETTINGS = {
     # The tester resolves deadlocks, so that no timer picks the victim.
     "deadlock_timeout": "1h",
     "autovacuum": "off",
+    "index_cleaner_delay": "10ms",
     "jit": "off",
     "parallel_setup_cost": "0",
     "parallel_tuple_cost": "0",

@@ -84,7 +84,21 @@ def old_index_scan(session: Cursor, reader: Cursor, count: int) -> float:
     return seconds
 
 
-WORKLOADS: list[Workload] = [updates, updates_with_key, savepoints, old_index_scan]
+def stale_entries(session: Cursor, reader: Cursor, count: int) -> float:
+    """Serializable scan of one row's N old keys"""
+    session.execute("CREATE INDEX ON counter (n)")
+    reader.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1")
+    reader.execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off")
+    session.execute(loop(count, "UPDATE counter SET n = n + 1; COMMIT"))
+    seconds = timed(reader, "SELECT id, n FROM counter WHERE n >= 0")
+    if (found := reader.fetchall()) != [(0, 0)]:
+        raise SetupError(f"the old snapshot sees {found}")
+    reader.execute("COMMIT")
+    expect_total(session, count)
+    return seconds
+
+
+WORKLOADS: list[Workload] = [updates, updates_with_key, savepoints, old_index_scan, stale_entries]
 
 
 def measure(dsn: str, workload: Workload, count: int) -> float:

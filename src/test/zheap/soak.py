@@ -33,6 +33,7 @@ SETTINGS = {
     "statement_timeout": f"{PATIENCE}s",
     "restart_after_crash": "off",
     "autovacuum_naptime": "1s",
+    "index_cleaner_delay": "20ms",
     "wal_retrieve_retry_interval": "20ms",
     "max_standby_streaming_delay": "300ms",
     "jit": "off",
@@ -157,10 +158,18 @@ class Soak:
         while True:
             try:
                 with closing(Session(self.standby)) as sql:
+                    sql("SET lock_timeout = '2s'")
                     copy = books.full_audit(sql, self.journal)
                 break
             except psycopg2.errors.SerializationFailure:
                 self.tally["conflicts"] += 1
+            except psycopg2.errors.LockNotAvailable:
+                # A standby keeps a crashed transaction's table locks until all
+                # older transactions have ended, on either engine.
+                if not self.primary.holds("EXISTS (TABLE pg_prepared_xacts)"):
+                    raise
+                self.tally["standby audits locked out"] += 1
+                return
         books.same("the standby", copy.accounts, statement.accounts)
 
     def summary(self) -> str:

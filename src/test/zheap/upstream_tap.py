@@ -19,6 +19,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("patterns", nargs="+", help="scripts, such as 'recovery/*' or 'subscription/001*'")
     add("--except", dest="exceptions", nargs="+", default=[], help="but not these")
+    add("--engine", choices=["zheap", "heap"], default="zheap", help="the default engine")
     add("--builddir", type=Path, required=True, help="a meson build that has run tests")
     add("--outdir", type=Path, required=True, help="logs go to OUTDIR/testrun")
     add("--jobs", type=int, default=(os.cpu_count() or 1) + 1, help="scripts at a time")
@@ -44,7 +45,7 @@ def main() -> int:
     outdir = make_workdir(args.outdir)
     report = Report()
     with ThreadPoolExecutor(args.jobs) as pool:
-        for result in pool.map(lambda script: scripts.run(script, outdir), chosen):
+        for result in pool.map(lambda script: scripts.run(script, outdir, args.engine), chosen):
             report.result(*result)
     return report.finish()
 

@@ -23,6 +23,7 @@ undo_desc(StringInfo buf, XLogReaderState *record)
 	switch (XLogRecGetInfo(record) & ~XLR_INFO_MASK)
 	{
 		case XLOG_UNDO_HORIZON:
+		case XLOG_UNDO_FORCE:
 			appendStringInfo(buf, "horizon: " UINT64_FORMAT ", discard_horizon: " UINT64_FORMAT ", marker: %u",
 							 U64FromFullTransactionId(control->horizon),
 							 U64FromFullTransactionId(control->discard_horizon),
@@ -63,6 +64,8 @@ undo_identify(uint8 info)
 	{
 		case XLOG_UNDO_HORIZON:
 			return "HORIZON";
+		case XLOG_UNDO_FORCE:
+			return "FORCE";
 		case XLOG_UNDO_CREATE:
 			return "CREATE";
 		case XLOG_UNDO_LINK:

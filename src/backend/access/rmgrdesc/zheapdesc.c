@@ -12,6 +12,37 @@
 
 #include "access/zheap_format.h"
 
+/* Take a record that has the usual frame apart. */
+void
+zheap_parse_record(XLogReaderState *reader, ZRecord *record)
+{
+	const char *from = XLogRecGetData(reader);
+	const char *end = from + XLogRecGetDataLen(reader);
+	xl_zheap   *head = &record->head;
+	uint8		flags = (uint8) *from++;
+
+	record->type = XLogRecGetInfo(reader) & ~XLR_INFO_MASK;
+	head->flags = flags & ((1 << XLZ_UNDO_SHIFT) - 1);
+	head->undo_flags = flags >> XLZ_UNDO_SHIFT;
+	head->value.xid = FullTransactionIdFromU64(znumber_get(&from, end));
+	head->value.undo = znumber_get(&from, end);
+	head->slot = (int16) (znumber_get(&from, end) - 1);
+	head->offset = znumber_get(&from, end);
+	head->undo_length = znumber_get(&from, end);
+	record->data_length = head->flags & XLZ_PATCH ? znumber_get(&from, end) : 0;
+
+	record->undo = from;
+	record->extra = from + head->undo_length;
+	record->extra_length = end - record->extra;
+	record->data = record->extra - record->data_length;
+	if (!(head->flags & XLZ_PATCH) && XLogRecHasBlockRef(reader, ZBLOCK_DATA) &&
+		XLogRecHasBlockData(reader, ZBLOCK_DATA))
+	{
+		record->data = XLogRecGetBlock(reader, ZBLOCK_DATA)->data;
+		record->data_length = XLogRecGetBlock(reader, ZBLOCK_DATA)->data_len;
+	}
+}
+
 static void
 describe_sweep(StringInfo buf, const char *extra)
 {
@@ -34,14 +65,15 @@ describe_sweep(StringInfo buf, const char *extra)
 void
 zheap_desc(StringInfo buf, XLogReaderState *record)
 {
-	const xl_zheap *head = (const xl_zheap *) XLogRecGetData(record);
-	const char *extra = (const char *) (head + 1) + head->undo_length;
+	ZRecord		parsed;
+	const xl_zheap *head = &parsed.head;
+	const char *extra;
 	xl_zheap_vacuum vacuum;
 	xl_zheap_tpd tpd;
 
 	if ((XLogRecGetInfo(record) & ~XLR_INFO_MASK) == XLOG_ZHEAP_LOGICAL)
 	{
-		const xl_zheap_logical *logical = (const xl_zheap_logical *) head;
+		const xl_zheap_logical *logical = (const xl_zheap_logical *) XLogRecGetData(record);
 
 		appendStringInfo(buf, "rel: %u/%u/%u, action: %u, old_length: %u, new_length: %u",
 						 logical->locator.spcOid, logical->locator.dbOid, logical->locator.relNumber,
@@ -49,6 +81,18 @@ zheap_desc(StringInfo buf, XLogReaderState *record)
 		return;
 	}
 
+	if ((XLogRecGetInfo(record) & ~XLR_INFO_MASK) == XLOG_ZHEAP_SPACE)
+	{
+		const xl_zheap_space *space = (const xl_zheap_space *) XLogRecGetData(record);
+
+		appendStringInfo(buf, "rel: %u/%u/%u, block: %u, count: %u, space: %u",
+						 space->locator.spcOid, space->locator.dbOid, space->locator.relNumber,
+						 space->block, space->count, space->space);
+		return;
+	}
+
+	zheap_parse_record(record, &parsed);
+	extra = parsed.extra;
 	appendStringInfo(buf, "off: %u, flags: 0x%02X", head->offset, head->flags);
 	if (head->slot != ZHEAP_NO_SLOT)
 		appendStringInfo(buf, ", slot: %d", head->slot);
@@ -68,8 +112,9 @@ zheap_desc(StringInfo buf, XLogReaderState *record)
 			break;
 		case XLOG_ZHEAP_VACUUM:
 			memcpy(&vacuum, extra, sizeof(vacuum));
-			appendStringInfo(buf, ", conflict: " UINT64_FORMAT ", ndead: %u, nunused: %u",
-							 U64FromFullTransactionId(vacuum.conflict), vacuum.ndead, vacuum.nunused);
+			appendStringInfo(buf, ", conflict: " UINT64_FORMAT ", ndead: %u, nunused: %u, debts: %u, stale_columns: 0x%04X",
+							 U64FromFullTransactionId(vacuum.conflict), vacuum.ndead, vacuum.nunused,
+							 vacuum.debts, vacuum.stale_columns);
 			break;
 		case XLOG_ZHEAP_TPD:
 			memcpy(&tpd, extra, sizeof(tpd));
@@ -95,6 +140,7 @@ zheap_identify(uint8 info)
 		[XLOG_ZHEAP_TPD >> 4] = "TPD",
 		[XLOG_ZHEAP_UNDO_ONLY >> 4] = "UNDO_ONLY",
 		[XLOG_ZHEAP_LOGICAL >> 4] = "LOGICAL",
+		[XLOG_ZHEAP_SPACE >> 4] = "SPACE",
 	};
 
 	return info >> 4 < lengthof(names) ? names[info >> 4] : NULL;

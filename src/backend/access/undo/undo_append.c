@@ -30,28 +30,97 @@
 #include "access/xlogutils.h"
 #include "catalog/pg_class.h"
 #include "miscadmin.h"
+#include "storage/buf_hint.h"
 #include "storage/bufmgr.h"
+#include "utils/resowner.h"
 
 #define StartsPage(address) (UndoPtrPageOffset(address) == SizeOfPageHeaderData)
 
-/* Where the page that we appended to last probably still is. */
-static Buffer recent_buffer[UNDO_PERSISTENCES];
+/*
+ * The pages that the transaction appended to last.  They stay pinned until it
+ * ends, which cannot hold up a discard, since it has records there.
+ */
+static Buffer pinned[UNDO_PERSISTENCES];
+static UndoPtr pinned_page[UNDO_PERSISTENCES];
+
+static void
+unpin(UndoPersistence persistence)
+{
+	ResourceOwner owner = CurrentResourceOwner;
+	Buffer		buffer = pinned[persistence];
+
+	if (!BufferIsValid(buffer))
+		return;
+	pinned[persistence] = InvalidBuffer;
+	CurrentResourceOwner = TopTransactionResourceOwner;
+	ReleaseBuffer(buffer);
+	CurrentResourceOwner = owner;
+}
+
+static void
+unpin_at_end(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
+	{
+		unpin(UNDO_LOGGED);
+		unpin(UNDO_UNLOGGED);
+	}
+}
+
+/* Make the caller's pin one that lasts until the transaction ends. */
+static void
+keep_pinned(Buffer buffer, UndoPtr page, UndoPersistence persistence)
+{
+	static bool registered = false;
+	ResourceOwner owner = CurrentResourceOwner;
+
+	if (!registered)
+		RegisterXactCallback(unpin_at_end, NULL);
+	registered = true;
+
+	ResourceOwnerEnlarge(TopTransactionResourceOwner);
+	CurrentResourceOwner = TopTransactionResourceOwner;
+	IncrBufferRefCount(buffer);
+	CurrentResourceOwner = owner;
+	ReleaseBuffer(buffer);
+
+	pinned[persistence] = buffer;
+	pinned_page[persistence] = page;
+}
 
 static void
 put_record(Page page, UndoPtr address, const UndoRecordHeader *header,
 		   const void *body)
 {
+	UndoPageOpaque *opaque = (UndoPageOpaque *) (page + UNDO_PAGE_END);
 	uint32		offset = UndoPtrPageOffset(address);
+	uint16		length = header->length;
+	char	   *to = page + offset + UNDO_CONTEXT_OFFSET;
 
 	if (StartsPage(address))
 		UndoInitPage(page, UndoPtrSegment(address));
-	if (((PageHeader) page)->pd_lower != offset ||
+
+	if (((PageHeader) page)->pd_lower != offset || opaque->context >= offset ||
 		offset + SizeOfUndoRecordHeader + header->length > UNDO_PAGE_END)
 		UndoReportDamage(address, _("A new record does not follow the last one."));
 
-	memcpy(page + offset, header, SizeOfUndoRecordHeader);
-	memcpy(page + offset + SizeOfUndoRecordHeader, body, header->length);
-	((PageHeader) page)->pd_lower = offset + SizeOfUndoRecordHeader + header->length;
+	if (opaque->context != 0 &&
+		memcmp(page + opaque->context + UNDO_CONTEXT_OFFSET, header, UNDO_CONTEXT_SIZE) == 0)
+	{
+		length |= UNDO_SHARED_CONTEXT;
+		memcpy(to, &opaque->context, sizeof(uint16));
+		to += sizeof(uint16);
+	}
+	else
+	{
+		opaque->context = offset;
+		memcpy(to, header, UNDO_CONTEXT_SIZE);
+		to += UNDO_CONTEXT_SIZE;
+	}
+	memcpy(page + offset, &length, sizeof(length));
+	memcpy(page + offset + sizeof(length), &header->block, sizeof(BlockNumber));
+	memcpy(to, body, header->length);
+	((PageHeader) page)->pd_lower = to + header->length - page;
 }
 
 /* Return the address for a record, or an invalid one if the segment is full. */
@@ -76,33 +145,37 @@ lock_room(UndoAppend *append)
 {
 	UndoSegment segment = UndoPtrSegment(append->address);
 	UndoPersistence persistence = UndoSegmentPersistence(segment);
-	RelFileLocator locator = UndoSegmentLocator(segment);
-	BlockNumber block = UndoPtrBlock(append->address);
-	Buffer		buffer = recent_buffer[persistence];
+	UndoPtr		page = append->address - UndoPtrPageOffset(append->address);
 
 	/* Whatever can fail must fail before the client's critical section. */
 	UndoXactPrepareRecord(&append->header, persistence);
 
 	if (StartsPage(append->address))
-		buffer = ReadBufferWithoutRelcache(locator, MAIN_FORKNUM, block,
-										   RBM_ZERO_AND_LOCK, NULL,
-										   persistence == UNDO_LOGGED);
-	else
 	{
-		if (!BufferIsValid(buffer) ||
-			!ReadRecentBuffer(locator, MAIN_FORKNUM, block, buffer))
-			buffer = ReadBufferWithoutRelcache(locator, MAIN_FORKNUM, block,
-											   RBM_NORMAL, NULL,
-											   persistence == UNDO_LOGGED);
-		LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
-		if (((PageHeader) BufferGetPage(buffer))->pd_lower !=
-			UndoPtrPageOffset(append->address))
-		{
-			UndoOwnSegment(persistence)->used = UNDO_SEGMENT_SIZE;
-			UndoReportDamage(append->address, _("The page has lost records."));
-		}
+		RelFileLocator locator = UndoSegmentLocator(segment);
+
+		unpin(persistence);
+		append->buffer = ReadBufferWithoutRelcache(locator, MAIN_FORKNUM, UndoPtrBlock(page),
+												   RBM_ZERO_AND_LOCK, NULL,
+												   persistence == UNDO_LOGGED);
+		RememberBuffer(&locator, UndoPtrBlock(page), append->buffer);
+		keep_pinned(append->buffer, page, persistence);
+		return;
 	}
-	append->buffer = recent_buffer[persistence] = buffer;
+
+	if (!BufferIsValid(pinned[persistence]) || pinned_page[persistence] != page)
+	{
+		unpin(persistence);
+		keep_pinned(UndoReadPage(page), page, persistence);
+	}
+	append->buffer = pinned[persistence];
+	LockBuffer(append->buffer, BUFFER_LOCK_EXCLUSIVE);
+
+	if (((PageHeader) BufferGetPage(append->buffer))->pd_lower != UndoPtrPageOffset(append->address))
+	{
+		UndoOwnSegment(persistence)->used = UNDO_SEGMENT_SIZE;
+		UndoReportDamage(append->address, _("The page has lost records."));
+	}
 }
 
 /*
@@ -138,7 +211,8 @@ append_link(UndoOpenSegment *open, FullTransactionId xid, UndoPtr previous)
 /*
  * Find room for a record of the current transaction, about the given page.
  * The caller may hold locks on other buffers, but not on undo, and must write
- * the record before it prepares another.
+ * the record before it prepares another.  Until then it may lower
+ * append->header.length.
  */
 void
 UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
@@ -182,8 +256,9 @@ UndoWrite(UndoAppend *append, const void *body)
 			   &append->header, body);
 	MarkBufferDirty(append->buffer);
 
-	UndoOwnSegment(persistence)->used = append->address % UNDO_SEGMENT_SIZE +
-		SizeOfUndoRecordHeader + append->header.length;
+	append->header.size = ((PageHeader) BufferGetPage(append->buffer))->pd_lower -
+		UndoPtrPageOffset(append->address);
+	UndoOwnSegment(persistence)->used = append->address % UNDO_SEGMENT_SIZE + append->header.size;
 	UndoXactRecordWritten(append->address, &append->header);
 }
 
@@ -201,7 +276,7 @@ UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn)
 {
 	if (!XLogRecPtrIsInvalid(lsn))
 		PageSetLSN(BufferGetPage(append->buffer), lsn);
-	UnlockReleaseBuffer(append->buffer);
+	LockBuffer(append->buffer, BUFFER_LOCK_UNLOCK);
 }
 
 void

@@ -16,6 +16,7 @@
 
 #include <unistd.h>
 
+#include "access/twophase.h"
 #include "access/undo_internal.h"
 #include "access/xlog.h"
 #include "access/xloginsert.h"
@@ -24,19 +25,34 @@
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/fd.h"
+#include "storage/proc.h"
 #include "storage/shmem.h"
 
 UndoSharedData *UndoShared;
+UndoUsagePadded *UndoUsages;
 
 static const RelFileLocator control_locator = {
 	DEFAULTTABLESPACE_OID, UndoDbOid, UndoControlRelNumber
 };
 
+static Size
+shared_data_size(void)
+{
+	return CACHELINEALIGN(add_size(offsetof(UndoSharedData, backends),
+								   mul_size(MaxBackends, sizeof(UndoBackend))));
+}
+
+/* There is one for each PGPROC. */
+static int
+count_usages(void)
+{
+	return MaxBackends + NUM_AUXILIARY_PROCS + max_prepared_xacts;
+}
+
 Size
 UndoShmemSize(void)
 {
-	return add_size(offsetof(UndoSharedData, backends),
-					mul_size(MaxBackends, sizeof(UndoBackend)));
+	return add_size(shared_data_size(), mul_size(count_usages(), sizeof(UndoUsagePadded)));
 }
 
 void
@@ -45,6 +61,8 @@ UndoShmemInit(void)
 	bool		found;
 
 	UndoShared = ShmemInitStruct("Undo Data", UndoShmemSize(), &found);
+	UndoUsages = (UndoUsagePadded *) ((char *) UndoShared + shared_data_size());
+	UndoForcedHorizon = &UndoShared->forced_horizon;
 	if (found)
 		return;
 
@@ -57,6 +75,15 @@ UndoShmemInit(void)
 	pg_atomic_init_u32(&UndoShared->closings, 0);
 	pg_atomic_init_u32(&UndoShared->file_removers, 0);
 	pg_atomic_init_u64(&UndoShared->file_removals, 0);
+	pg_atomic_init_u64(&UndoShared->forced_horizon, 0);
+	pg_atomic_init_u64(&UndoShared->ignored_below, 0);
+	pg_atomic_init_u64(&UndoShared->readers_given_up, 0);
+	pg_atomic_init_u32(&UndoShared->closed_files, 0);
+	pg_atomic_init_u32(&UndoShared->warned_files, 0);
+	pg_atomic_init_u64(&UndoShared->round_begun, 0);
+	pg_atomic_init_u64(&UndoShared->round_ended, 0);
+	ConditionVariableInit(&UndoShared->discard_progress);
+	UndoShared->discarder = INVALID_PROC_NUMBER;
 	UndoShared->launcher = INVALID_PROC_NUMBER;
 	UndoShared->search.worker = INVALID_PROC_NUMBER;
 
@@ -69,7 +96,15 @@ UndoShmemInit(void)
 		pg_atomic_init_u64(&UndoShared->backends[i].aborting, 0);
 		pg_atomic_init_u32(&UndoShared->backends[i].reader, 0);
 	}
+	for (int i = 0; i < count_usages(); i++)
+	{
+		pg_atomic_init_u64(&UndoUsageOf(i)->xid, 0);
+		pg_atomic_init_u64(&UndoUsageOf(i)->written, 0);
+	}
 }
+
+/* That of the control page, while the only sample is the one taken from it. */
+static XLogRecPtr sampled_lsn = InvalidXLogRecPtr;
 
 static void
 fill_control_page(Page page, const UndoControlData *control)
@@ -173,8 +208,13 @@ StartupUndo(void)
 				errmsg("undo has format version %d, but this server supports version %d",
 					   opaque->version, UNDO_FORMAT_VERSION),
 				errhint("Start the cluster with the release that wrote it, or a later one."));
-	if (PageIsVerified(page.data, 0, PIV_LOG_LOG, NULL))
-		install_control((UndoControlData *) PageGetContents(page.data));
+	if (!PageIsVerified(page.data, 0, PIV_LOG_LOG, NULL))
+		return;
+	install_control((UndoControlData *) PageGetContents(page.data));
+
+	/* A standby may replay no other before its first reader starts. */
+	UndoTakeSample();
+	sampled_lsn = PageGetLSN(page.data);
 }
 
 /*
@@ -188,6 +228,7 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 	UndoControlData control = UndoShared->control;
 	UndoSegment *segments;
 	int			count;
+	bool		has_undo;
 
 	if (!UndoShared->control_valid)
 		ereport(FATAL,
@@ -201,13 +242,16 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 
 	segments = UndoListSegments(&count);
 	pfree(segments);
+	has_undo = count > 0 || UndoInventoryHas(NULL);
+	UndoCorrectClosedFiles(count);
+	UndoTakeSample();
 
 	/*
 	 * pg_upgrade brings tables without their undo, and xid counters that have
 	 * nothing to do with our horizons.  It starts the old cluster too, which
 	 * may have work pending.
 	 */
-	if (IsBinaryUpgrade && count == 0)
+	if (IsBinaryUpgrade && !has_undo)
 		control.horizon = control.discard_horizon =
 			FullTransactionIdFromAllowableAt(next, oldest_prepared);
 
@@ -226,7 +270,7 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 		install_control(&control);
 	}
 
-	if (count > 0)
+	if (has_undo)
 	{
 		if (control.flags & UNDO_XIDS_STORED)
 			UndoNoteWriter(next);
@@ -271,5 +315,11 @@ UndoRedoControl(XLogReaderState *record)
 	MarkBufferDirty(buffer);
 	UnlockReleaseBuffer(buffer);
 
+	/* The page that we started from was ahead of the checkpoint's next xid. */
+	if (record->EndRecPtr <= sampled_lsn)
+		UndoForgetSamples();
+	sampled_lsn = InvalidXLogRecPtr;
+
 	install_control(control);
+	UndoTakeSample();
 }

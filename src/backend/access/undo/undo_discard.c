@@ -17,87 +17,131 @@
 
 #include "access/undo_internal.h"
 #include "access/xact.h"
+#include "common/int.h"
+#include "miscadmin.h"
+#include "storage/procarray.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
 
 #define MAX_SEGMENTS_PER_DROP	256
 
-/* Closed segments in address order, each with a bound above its xids. */
-static UndoSegment *closed;
-static FullTransactionId *closed_bound;
-static int	nclosed;
+StaticAssertDecl(UNDO_SEGMENT_SIZE == 1024 * 1024, "max_undo_size is taken as a number of files");
 
-/*
- * The discard horizon lags: it rises to "pending_horizon" only when the
- * horizon has passed all xids that were assigned by the time that was the
- * horizon.  The README says why.
- */
-static FullTransactionId pending_horizon;
-static FullTransactionId pending_until;
+typedef struct ClosedSegment
+{
+	UndoSegment segment;
+	FullTransactionId bound;	/* above all its xids */
+
+	/*
+	 * The horizon that lets it go: the next xid at a time when all below the
+	 * bound had ended, and invalid until then.  The README says why.
+	 */
+	FullTransactionId release;
+} ClosedSegment;
+
+/* in address order */
+static ClosedSegment *closed;
+static int	nclosed;
 
 static void
 find_closed_segments(void)
 {
 	static uint32 seen_closings;
 	uint32		closings = pg_atomic_read_membarrier_u32(&UndoShared->closings);
-	FullTransactionId *bounds;
+	int			counted = (int) pg_atomic_read_u32(&UndoShared->closed_files);
+	ClosedSegment *found;
 	FullTransactionId next;
 	UndoSegment *segments;
-	MemoryContext context;
 	int			count;
 	int			kept = 0;
 	int			old = 0;
 
-	if (closed != NULL && closings == seen_closings)
+	if (closed != NULL && closings == seen_closings && counted == nclosed)
 		return;
 
-	context = MemoryContextSwitchTo(TopMemoryContext);
 	segments = UndoListSegments(&count);
-	bounds = palloc0_array(FullTransactionId, count + 1);
-	MemoryContextSwitchTo(context);
+	found = MemoryContextAllocZero(TopMemoryContext, (count + 1) * sizeof(ClosedSegment));
 
 	for (int i = 0; i < count; i++)
 	{
-		while (old < nclosed && closed[old] < segments[i])
+		while (old < nclosed && closed[old].segment < segments[i])
 			old++;
-		if (old < nclosed && closed[old] == segments[i])
-			bounds[kept] = closed_bound[old];
-		else if (UndoSegmentIsOpen(segments[i]))
-			continue;
-		segments[kept++] = segments[i];
+		if (old < nclosed && closed[old].segment == segments[i])
+			found[kept++] = closed[old];
+		else if (!UndoSegmentIsOpen(segments[i]))
+			found[kept++].segment = segments[i];
 	}
 
 	next = ReadNextFullTransactionId();
 	for (int i = 0; i < kept; i++)
 	{
-		if (!FullTransactionIdIsValid(bounds[i]))
-			bounds[i] = next;
+		if (!FullTransactionIdIsValid(found[i].bound))
+			found[i].bound = next;
 	}
 
 	if (closed != NULL)
-	{
 		pfree(closed);
-		pfree(closed_bound);
-	}
-	closed = segments;
-	closed_bound = bounds;
+	closed = found;
 	nclosed = kept;
 	seen_closings = closings;
+	UndoCorrectClosedFiles(nclosed - counted);
 }
 
-/* Count the closed segments that have only xids below the limit. */
-static int
-count_below(FullTransactionId limit)
+/* Give a release to the segments whose writers have all ended. */
+static void
+set_releases(void)
 {
-	int			count = 0;
+	TransactionId oldest = GetOldestActiveTransactionId();
+	FullTransactionId next = ReadNextFullTransactionId();
+	FullTransactionId running = FullTransactionIdFromAllowableAt(next, oldest);
 
 	for (int i = 0; i < nclosed; i++)
-		count += FullTransactionIdPrecedesOrEquals(closed_bound[i], limit);
-	return count;
+	{
+		if (!FullTransactionIdIsValid(closed[i].release) &&
+			FullTransactionIdPrecedesOrEquals(closed[i].bound, running))
+			closed[i].release = next;
+	}
+}
+
+static bool
+is_released(const ClosedSegment *entry, FullTransactionId horizon)
+{
+	return FullTransactionIdIsValid(entry->release) &&
+		FullTransactionIdPrecedesOrEquals(entry->release, horizon);
+}
+
+static int
+compare_xids(const void *a, const void *b)
+{
+	return pg_cmp_u64(((const FullTransactionId *) a)->value, ((const FullTransactionId *) b)->value);
+}
+
+/*
+ * The lowest horizon that would bring undo below max_undo_size.  Invalid if
+ * none would, or if no reader is to be given up.
+ */
+static FullTransactionId
+wanted_horizon(void)
+{
+	FullTransactionId *releases;
+	int			count = 0;
+
+	if (max_undo_size < 0 || nclosed < max_undo_size ||
+		undo_limit_action != UNDO_LIMIT_GIVE_UP_READER || !IsUnderPostmaster)
+		return InvalidFullTransactionId;
+
+	releases = palloc_array(FullTransactionId, nclosed);
+	for (int i = 0; i < nclosed; i++)
+	{
+		if (FullTransactionIdIsValid(closed[i].release))
+			releases[count++] = closed[i].release;
+	}
+	qsort(releases, count, sizeof(FullTransactionId), compare_xids);
+	return nclosed - max_undo_size < count ? releases[nclosed - max_undo_size] : InvalidFullTransactionId;
 }
 
 static void
-drop_below(FullTransactionId limit)
+drop_released(FullTransactionId horizon)
 {
 	UndoSegment batch[MAX_SEGMENTS_PER_DROP];
 	int			nbatch = 0;
@@ -105,16 +149,14 @@ drop_below(FullTransactionId limit)
 
 	for (int i = 0; i < nclosed; i++)
 	{
-		if (FullTransactionIdPrecedesOrEquals(closed_bound[i], limit))
-			batch[nbatch++] = closed[i];
+		if (is_released(&closed[i], horizon))
+			batch[nbatch++] = closed[i].segment;
 		else
-		{
-			closed[kept] = closed[i];
-			closed_bound[kept++] = closed_bound[i];
-		}
+			closed[kept++] = closed[i];
 		if (nbatch == MAX_SEGMENTS_PER_DROP || (nbatch > 0 && i == nclosed - 1))
 		{
 			UndoDropSegments(batch, nbatch);
+			UndoCorrectClosedFiles(-nbatch);
 			nbatch = 0;
 		}
 	}
@@ -135,7 +177,7 @@ new_marker(void)
 											 TransamVariables->xidStopLimit);
 	LWLockRelease(XidGenLock);
 
-	if (exhausted)
+	if (exhausted || !UndoTryToAssignXid())
 		return UndoMarker() == FrozenTransactionId ?
 			BootstrapTransactionId : FrozenTransactionId;
 	return GetTopTransactionId();
@@ -149,47 +191,47 @@ bool
 UndoDiscard(void)
 {
 	FullTransactionId horizon = UndoHorizon();
-	FullTransactionId discard =
-		FullTransactionIdFromU64(pg_atomic_read_u64(&UndoShared->discard_horizon));
+	FullTransactionId discard = InvalidFullTransactionId;
+	FullTransactionId safe;
 	FullTransactionId possible;
 	bool		raise;
 	bool		drop;
 
 	StartTransactionCommand();
+	UndoTakeSample();
 	find_closed_segments();
 
-	raise = count_below(horizon) < nclosed ||
-		pg_atomic_read_u64(&UndoShared->newest_writer) >= U64FromFullTransactionId(horizon);
+	raise = pg_atomic_read_u64(&UndoShared->newest_writer) >= U64FromFullTransactionId(horizon);
 	if (!raise && nclosed == 0)
 	{
 		CommitTransactionCommand();
 		return false;
 	}
 
-	possible = UndoComputeHorizon();
-	raise = raise && FullTransactionIdPrecedes(horizon, possible);
+	/* Before the marker, which the snapshot of a waiting writer would miss. */
+	set_releases();
 
-	if (FullTransactionIdPrecedesOrEquals(pending_until, possible))
+	safe = UndoComputeHorizon();
+	possible = UndoPassReaders(safe, wanted_horizon());
+
+	/* Leave undo in the open segments readable for as long as we can. */
+	for (int i = 0; i < nclosed; i++)
 	{
-		discard = FullTransactionIdNewer(discard, pending_horizon);
-		pending_until = InvalidFullTransactionId;
+		raise |= FullTransactionIdPrecedes(horizon, closed[i].bound);
+		if (is_released(&closed[i], possible))
+			discard = FullTransactionIdNewer(discard, closed[i].bound);
 	}
-	drop = count_below(discard) > 0;
+	raise = raise && FullTransactionIdPrecedes(horizon, possible);
+	drop = FullTransactionIdIsValid(discard);
 
 	if (raise || drop)
 	{
 		bool		passes_writers =
 			pg_atomic_read_u64(&UndoShared->newest_writer) >= U64FromFullTransactionId(horizon);
 
-		/* Leave undo in the open segments readable for as long as we can. */
-		UndoRaiseHorizon(possible, drop ? discard : InvalidFullTransactionId,
-						 passes_writers ? new_marker() : InvalidTransactionId);
+		UndoRaiseHorizon(possible, discard, passes_writers ? new_marker() : InvalidTransactionId,
+						 FullTransactionIdPrecedes(safe, possible));
 		INJECTION_POINT("undo-horizon-raised", NULL);
-	}
-	if (!FullTransactionIdIsValid(pending_until))
-	{
-		pending_horizon = UndoHorizon();
-		pending_until = ReadNextFullTransactionId();
 	}
 
 	/* With a commit timestamp, the marker would pass for a writer. */
@@ -198,7 +240,7 @@ UndoDiscard(void)
 	if (drop)
 	{
 		StartTransactionCommand();
-		drop_below(discard);
+		drop_released(possible);
 		CommitTransactionCommand();
 	}
 	return raise || drop;

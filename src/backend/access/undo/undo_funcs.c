@@ -3,7 +3,6 @@
  * undo_funcs.c
  *	  SQL functions that show and finish rollbacks.
  *
- *
  * IDENTIFICATION
  *	  src/backend/access/undo/undo_funcs.c
  *
@@ -39,6 +38,9 @@ static void
 emit(ReturnSetInfo *result, const UndoQueueEntry *entry, const char *phase)
 {
 	bool		running = entry->worker != INVALID_PROC_NUMBER;
+	bool		privileged = has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS);
+	bool		sized = entry->request.bytes > 0 &&
+		(privileged || (running && has_privs_of_role(GetUserId(), GetPGProcByNumber(entry->worker)->roleId)));
 	Datum		values[COLUMNS] = {
 		[COLUMN_XID] = FullTransactionIdGetDatum(entry->request.xid),
 		[COLUMN_PID] = Int32GetDatum(running ? GetPGProcByNumber(entry->worker)->pid : 0),
@@ -52,17 +54,16 @@ emit(ReturnSetInfo *result, const UndoQueueEntry *entry, const char *phase)
 	bool		nulls[COLUMNS] = {
 		[COLUMN_XID] = !FullTransactionIdIsValid(entry->request.xid),
 		[COLUMN_PID] = !running,
-		[COLUMN_BYTES_TOTAL] = entry->request.bytes == 0,
-		[COLUMN_BYTES_DONE] = entry->request.bytes == 0,
+		[COLUMN_BYTES_TOTAL] = !sized,
+		[COLUMN_BYTES_DONE] = !sized,
 		[COLUMN_RETRY_AT] = running || entry->failures == 0,
-		[COLUMN_LAST_ERROR] = entry->failures == 0 ||
-		!has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS),
+		[COLUMN_LAST_ERROR] = entry->failures == 0 || !privileged,
 	};
 
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
-/* The rollbacks that hold the horizon back, for pg_stat_progress_rollback. */
+/* The rollbacks that are pending or running, for pg_stat_progress_rollback. */
 Datum
 pg_stat_get_rollbacks(PG_FUNCTION_ARGS)
 {
@@ -90,11 +91,19 @@ pg_stat_get_rollbacks(PG_FUNCTION_ARGS)
 	}
 	for (int i = 0; i < MaxBackends; i++)
 	{
+		UndoUsage  *usage = UndoUsageOf(i);
 		UndoQueueEntry own = {.worker = i};
 
-		own.request.xid.value = pg_atomic_read_u64(&UndoShared->backends[i].aborting);
+		own.request.xid.value = pg_atomic_read_membarrier_u64(&UndoShared->backends[i].aborting);
+		own.request.bytes = usage->rollback_total;
+		own.bytes_done = usage->rollback_done;
 		if (FullTransactionIdIsValid(own.request.xid))
 			emit(result, &own, "rolling back");
+		else if (usage->to_savepoint)
+		{
+			own.request.xid.value = pg_atomic_read_u64(&usage->xid);
+			emit(result, &own, "rolling back to savepoint");
+		}
 	}
 	PG_RETURN_VOID();
 }

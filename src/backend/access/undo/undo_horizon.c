@@ -14,6 +14,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
+#include "replication/walreceiver.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
 #include "storage/standby.h"
@@ -104,10 +105,29 @@ UndoComputeHorizon(void)
 	return FullTransactionIdNewer(result, UndoHorizon());
 }
 
-/* Raise the horizons, durably.  An invalid argument keeps its old value. */
+static void
+assign_xid(void *arg)
+{
+	(void) GetTopTransactionId();
+}
+
+/*
+ * Get an xid for a marker, or return false.  A full disk may have no room for
+ * its status, and discard is what would make some.
+ */
+bool
+UndoTryToAssignXid(void)
+{
+	return UndoAttempt(assign_xid, NULL, NULL);
+}
+
+/*
+ * Raise the horizons, durably.  An invalid argument keeps its old value.
+ * "forced" must be set if the horizon is above UndoComputeHorizon()'s.
+ */
 void
 UndoRaiseHorizon(FullTransactionId horizon, FullTransactionId discard_horizon,
-				 TransactionId marker)
+				 TransactionId marker, bool forced)
 {
 	UndoControlData control;
 	XLogRecPtr	lsn;
@@ -121,12 +141,14 @@ UndoRaiseHorizon(FullTransactionId horizon, FullTransactionId discard_horizon,
 													 discard_horizon);
 	if (TransactionIdIsValid(marker))
 		control.marker = marker;
-	UndoWriteControl(XLOG_UNDO_HORIZON, &control, &lsn);
+	UndoWriteControl(forced ? XLOG_UNDO_FORCE : XLOG_UNDO_HORIZON, &control, &lsn);
 	UndoShared->control = control;
 	LWLockRelease(UndoControlLock);
 
 	/* Writers that need a new segment do not wait for this. */
 	XLogFlush(lsn);
+	if (forced)
+		UndoPublishForcedHorizon(horizon);
 	UndoPublishHorizon(&control);
 
 	LWLockRelease(UndoHorizonLock);
@@ -148,7 +170,7 @@ UndoLimitClogTruncation(TransactionId cutoff)
 	if (FullTransactionIdPrecedes(horizon, wanted) &&
 		FullTransactionIdPrecedesOrEquals(wanted, UndoComputeHorizon()) &&
 		pg_atomic_read_u64(&UndoShared->newest_writer) < U64FromFullTransactionId(horizon))
-		UndoRaiseHorizon(wanted, InvalidFullTransactionId, InvalidTransactionId);
+		UndoRaiseHorizon(wanted, InvalidFullTransactionId, InvalidTransactionId, false);
 
 	horizon = UndoHorizon();
 	return FullTransactionIdPrecedes(horizon, wanted) ?
@@ -157,12 +179,17 @@ UndoLimitClogTruncation(TransactionId cutoff)
 
 /*
  * A client that stores xids calls this before it locks a page to change it.
- * What is done here may have to wait for a lock.
+ * What is done here may have to wait for a lock.  It also enforces the limits,
+ * so it must not be long between calls.
  */
 void
 UndoBeginWriting(void)
 {
-	(void) GetCurrentTransactionId();
+	/* A writer can wait for more undo to go while it has no xid. */
+	if (unlikely(max_undo_size >= 0 || transaction_undo_limit >= 0))
+		UndoCheckLimits();
+
+	(void) AnnounceSavepoint();
 	UndoChooseTablespaces();
 
 	if (unlikely(!(UndoShared->control.flags & UNDO_XIDS_STORED)))
@@ -211,6 +238,7 @@ UndoBeginReading(void)
 	if (U64FromFullTransactionId(xmin) < horizon)
 	{
 		pg_atomic_write_u32(reader, InvalidLocalTransactionId);
+		UndoCheckSnapshot();
 		ereport(ERROR,
 				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("canceling statement due to conflict with recovery"),
@@ -221,7 +249,7 @@ UndoBeginReading(void)
 
 /* Before a horizon is replayed, get rid of the readers that are behind it. */
 void
-UndoResolveConflicts(FullTransactionId horizon)
+UndoResolveConflicts(FullTransactionId horizon, bool forced)
 {
 	TransactionId newest = XidFromFullTransactionId(horizon);
 	VirtualTransactionId *vxids;
@@ -230,8 +258,22 @@ UndoResolveConflicts(FullTransactionId horizon)
 	/* Transactions that crashed on the primary left no record of their end. */
 	ExpireOldKnownAssignedTransactionIds(newest);
 
+	/*
+	 * The primary has overridden our feedback, so its readers are given up.
+	 * Without feedback this is a horizon like any other, and they get their
+	 * usual time to finish.
+	 */
+	forced = forced && hot_standby_feedback;
+	if (forced)
+	{
+		UndoPublishForcedHorizon(horizon);
+		pg_atomic_write_u64(&UndoShared->ignored_below, U64FromFullTransactionId(horizon));
+	}
+
 	pg_atomic_write_membarrier_u64(&UndoShared->replay_horizon,
 								   U64FromFullTransactionId(horizon));
+	if (forced)
+		return;
 
 	TransactionIdRetreat(newest);
 	vxids = GetConflictingVirtualXIDs(newest, InvalidOid);

@@ -11,7 +11,9 @@
 #include "postgres.h"
 
 #include "access/undo_internal.h"
+#include "access/xlog.h"
 #include "miscadmin.h"
+#include "storage/buf_hint.h"
 #include "storage/bufmgr.h"
 
 void
@@ -27,14 +29,21 @@ UndoReportDamage(UndoPtr address, const char *problem)
 			errdetail_internal("%s", problem));
 }
 
-static Buffer
-read_page(UndoPtr address)
+/* Pin the page of an address.  The caller sees to it that the file stays. */
+Buffer
+UndoReadPage(UndoPtr address)
 {
 	UndoSegment segment = UndoPtrSegment(address);
+	RelFileLocator locator = UndoSegmentLocator(segment);
+	Buffer		buffer = RecallBuffer(&locator, UndoPtrBlock(address));
 
-	return ReadBufferWithoutRelcache(UndoSegmentLocator(segment), MAIN_FORKNUM,
-									 UndoPtrBlock(address), RBM_NORMAL, NULL,
-									 UndoSegmentPersistence(segment) == UNDO_LOGGED);
+	if (BufferIsValid(buffer))
+		return buffer;
+
+	buffer = ReadBufferWithoutRelcache(locator, MAIN_FORKNUM, UndoPtrBlock(address), RBM_NORMAL,
+									   NULL, UndoSegmentPersistence(segment) == UNDO_LOGGED);
+	RememberBuffer(&locator, UndoPtrBlock(address), buffer);
+	return buffer;
 }
 
 /* Check that a record lies at the address, and return its body. */
@@ -44,6 +53,7 @@ parse_record(const char *page, UndoPtr address, UndoRecordHeader *header)
 	const UndoPageOpaque *opaque = (const UndoPageOpaque *) (page + UNDO_PAGE_END);
 	uint32		offset = UndoPtrPageOffset(address);
 	uint32		end = Min(((const PageHeaderData *) page)->pd_lower, UNDO_PAGE_END);
+	uint16		context = offset;
 
 	if (opaque->magic != UNDO_PAGE_MAGIC || opaque->segment != UndoPtrSegment(address))
 		UndoReportDamage(address, _("The page does not belong to this segment."));
@@ -52,13 +62,59 @@ parse_record(const char *page, UndoPtr address, UndoRecordHeader *header)
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("undo page has format version %d, but this server supports version %d",
 					   opaque->version, UNDO_FORMAT_VERSION));
-	if (offset < SizeOfPageHeaderData || offset + SizeOfUndoRecordHeader > end)
+	if (offset < SizeOfPageHeaderData || offset + SizeOfShortUndoHeader > end)
 		UndoReportDamage(address, _("The page has no record there."));
 
-	memcpy(header, page + offset, SizeOfUndoRecordHeader);
-	if (offset + SizeOfUndoRecordHeader + header->length > end)
+	memcpy(&header->length, page + offset, sizeof(uint16));
+	memcpy(&header->block, page + offset + sizeof(uint16), sizeof(BlockNumber));
+	header->size = SizeOfUndoRecordHeader;
+	if (header->length & UNDO_SHARED_CONTEXT)
+	{
+		memcpy(&context, page + offset + UNDO_CONTEXT_OFFSET, sizeof(uint16));
+		if (context < SizeOfPageHeaderData || context + SizeOfUndoRecordHeader > offset)
+			UndoReportDamage(address, _("The record's header is invalid."));
+		header->length &= ~UNDO_SHARED_CONTEXT;
+		header->size = SizeOfShortUndoHeader;
+	}
+	header->size += header->length;
+	if (offset + header->size > end)
 		UndoReportDamage(address, _("The record runs past the end of the page."));
-	return page + offset + SizeOfUndoRecordHeader;
+
+	memcpy(header, page + context + UNDO_CONTEXT_OFFSET, UNDO_CONTEXT_SIZE);
+	return page + offset + header->size - header->length;
+}
+
+static inline bool
+is_gone(FullTransactionId xid)
+{
+	return U64FromFullTransactionId(xid) < pg_atomic_read_u64(&UndoShared->discard_horizon);
+}
+
+/*
+ * Once we have a pin, dropping the segment waits for us.  Only a page that may
+ * have to be read from its file needs the lock.
+ */
+static Buffer
+pin_unless_gone(UndoPtr address, FullTransactionId xid)
+{
+	RelFileLocator locator = UndoSegmentLocator(UndoPtrSegment(address));
+	Buffer		buffer;
+
+	if (is_gone(xid))
+		return InvalidBuffer;
+	buffer = RecallBuffer(&locator, UndoPtrBlock(address));
+	if (BufferIsValid(buffer))
+		return buffer;
+
+	LWLockAcquire(UndoReadLock, LW_SHARED);
+	if (!is_gone(xid))
+	{
+		if (!OidIsValid(locator.spcOid) || locator.relNumber <= UndoControlRelNumber)
+			UndoReportDamage(address, _("No segment can have this address."));
+		buffer = UndoReadPage(address);
+	}
+	LWLockRelease(UndoReadLock);
+	return buffer;
 }
 
 /*
@@ -72,30 +128,39 @@ UndoRead(UndoReader *reader, UndoPtr address, FullTransactionId xid,
 	UndoPtr		page = address - UndoPtrPageOffset(address);
 	UndoRecordHeader header;
 	const char *source;
+	bool		replaying = RecoveryInProgress();
 
-	if (reader->page != page)
+	if (reader->page != page || !BufferIsValid(reader->buffer))
 	{
 		UndoReaderEnd(reader);
 
-		/* Once we have a pin, dropping the segment waits for us. */
-		LWLockAcquire(UndoReadLock, LW_SHARED);
-		if (U64FromFullTransactionId(xid) >= pg_atomic_read_u64(&UndoShared->discard_horizon))
-			reader->buffer = read_page(address);
-		LWLockRelease(UndoReadLock);
-
+		reader->buffer = pin_unless_gone(address, xid);
 		if (!BufferIsValid(reader->buffer))
 			return -1;
 		reader->page = page;
 	}
 
-	LockBuffer(reader->buffer, BUFFER_LOCK_SHARE);
+	/* A record never changes, except that replay may copy an image over it. */
+	if (replaying)
+		LockBuffer(reader->buffer, BUFFER_LOCK_SHARE);
 	source = parse_record(BufferGetPage(reader->buffer), address, &header);
 	if (!FullTransactionIdEquals(header.xid, xid))
 		UndoReportDamage(address, _("The record belongs to another transaction."));
 	memcpy(body, source, Min(size, header.length));
-	LockBuffer(reader->buffer, BUFFER_LOCK_UNLOCK);
+	if (replaying)
+		LockBuffer(reader->buffer, BUFFER_LOCK_UNLOCK);
 
 	return header.length;
+}
+
+/* Get the header of the record that UndoRead() has just read. */
+void
+UndoReadHeader(UndoReader *reader, UndoPtr address, UndoRecordHeader *header)
+{
+	Assert(reader->page == address - UndoPtrPageOffset(address));
+	LockBuffer(reader->buffer, BUFFER_LOCK_SHARE);
+	(void) parse_record(BufferGetPage(reader->buffer), address, header);
+	LockBuffer(reader->buffer, BUFFER_LOCK_UNLOCK);
 }
 
 /* Release the pin.  Do not wait for anything else while holding it. */
@@ -109,8 +174,8 @@ UndoReaderEnd(UndoReader *reader)
 }
 
 /*
- * Copy the used part of a page, from the address on.  Returns false if the
- * segment has no such page or has been dropped.
+ * Copy the used part of a page.  Returns false if the segment has no such page
+ * or has been dropped.
  */
 static bool
 copy_page(UndoPtr address, char *copy)
@@ -122,7 +187,6 @@ copy_page(UndoPtr address, char *copy)
 
 	UndoSegment segment = UndoPtrSegment(address);
 	Buffer		buffer = InvalidBuffer;
-	uint32		from = UndoPtrPageOffset(address);
 	uint32		to;
 	Page		page;
 
@@ -137,7 +201,7 @@ copy_page(UndoPtr address, char *copy)
 		known_drops = UndoShared->drops;
 	}
 	if (UndoPtrBlock(address) < known_blocks)
-		buffer = read_page(address);
+		buffer = UndoReadPage(address);
 	LWLockRelease(UndoDropLock);
 
 	if (!BufferIsValid(buffer))
@@ -146,9 +210,7 @@ copy_page(UndoPtr address, char *copy)
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
 	page = BufferGetPage(buffer);
 	to = Min(((PageHeader) page)->pd_lower, UNDO_PAGE_END);
-	memcpy(copy, page, SizeOfPageHeaderData);
-	if (to > from)
-		memcpy(copy + from, page + from, to - from);
+	memcpy(copy, page, Max(to, SizeOfPageHeaderData));
 	memcpy(copy + UNDO_PAGE_END, page + UNDO_PAGE_END, sizeof(UndoPageOpaque));
 	UnlockReleaseBuffer(buffer);
 
@@ -191,7 +253,7 @@ UndoScanSegment(UndoPtr start, UndoScanCallback callback, void *arg)
 
 			if (!callback(address, &header, body, arg))
 				return;
-			offset += SizeOfUndoRecordHeader + header.length;
+			offset += header.size;
 		}
 		offset = SizeOfPageHeaderData;
 	}

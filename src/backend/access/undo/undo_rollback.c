@@ -22,7 +22,6 @@
 #include "miscadmin.h"
 #include "storage/aio_subsys.h"
 #include "storage/bufmgr.h"
-#include "storage/latch.h"
 #include "storage/procarray.h"
 #include "utils/ascii.h"
 #include "utils/injection_point.h"
@@ -44,7 +43,7 @@ typedef struct UndoRollback
 	UndoPtr		seen;			/* the last record that was read */
 	UndoPtr		link;			/* the link record that was read, if any */
 	uint64		bytes;			/* of the records that were read */
-	uint64	   *progress;		/* where to report that, if anywhere */
+	uint64	   *progress;		/* gets those that are done, unless NULL */
 	bool		crashed;		/* was a client told of a crash? */
 
 	UndoTarget *pages;
@@ -56,58 +55,6 @@ typedef struct UndoRollback
 	BlockNumber file_blocks;
 	uint64		file_removals;
 } UndoRollback;
-
-static int	file_removal_depth = 0;
-
-/*
- * Workers hold no relation locks, so whoever drops or truncates a file keeps
- * them away from before its WAL record until the file is gone.  This waits
- * for no more than the pages that are being rolled back just now.
- */
-void
-UndoBeginFileRemoval(void)
-{
-	if (file_removal_depth++ > 0)
-		return;
-	pg_atomic_fetch_add_u32(&UndoShared->file_removers, 1);
-	LWLockAcquire(UndoFileLock, LW_EXCLUSIVE);
-	LWLockRelease(UndoFileLock);
-}
-
-void
-UndoEndFileRemoval(void)
-{
-	Assert(file_removal_depth > 0);
-	if (--file_removal_depth > 0)
-		return;
-	pg_atomic_fetch_add_u64(&UndoShared->file_removals, 1);
-	pg_atomic_fetch_sub_u32(&UndoShared->file_removers, 1);
-}
-
-/* The end of a transaction ends any removal. */
-void
-UndoCancelFileRemoval(void)
-{
-	while (file_removal_depth > 0)
-		UndoEndFileRemoval();
-}
-
-static void
-lock_out_removers(void)
-{
-	for (;;)
-	{
-		LWLockAcquire(UndoFileLock, LW_SHARED);
-		if (pg_atomic_read_membarrier_u32(&UndoShared->file_removers) == 0)
-			return;
-		LWLockRelease(UndoFileLock);
-
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						 10, WAIT_EVENT_UNDO_FILE_REMOVAL);
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
-	}
-}
 
 static SMgrRelation
 open_target(const UndoTarget *target)
@@ -179,6 +126,8 @@ compare_targets(const void *left, const void *right)
 static void
 roll_back_batch(UndoRollback *rollback)
 {
+	uint64		before = rollback->progress != NULL ? *rollback->progress : 0;
+
 	if (rollback->npages > 1)
 		qsort(rollback->pages, rollback->npages, sizeof(UndoTarget), compare_targets);
 
@@ -189,11 +138,15 @@ roll_back_batch(UndoRollback *rollback)
 		if (i > 0 && compare_targets(target - 1, target) == 0)
 			continue;
 
+		/* Let each page stand for an equal share of the batch's records. */
+		if (rollback->progress != NULL)
+			*rollback->progress = before + (rollback->bytes - before) * i / rollback->npages;
+
 		CHECK_FOR_INTERRUPTS();
 		if (!rollback->locked)
 		{
 			INJECTION_POINT("undo-worker-before-page", NULL);
-			lock_out_removers();
+			UndoLockOutRemovers();
 		}
 		if (target_exists(rollback, target))
 			UndoClientRollback(target->rmid) (target, rollback->xid, rollback->since);
@@ -263,7 +216,7 @@ clean_up_after_crash(UndoRollback *rollback, const UndoRecordHeader *header, con
 
 	UndoCheckTablespace(header->locator.spcOid, true);
 	if (!rollback->locked)
-		lock_out_removers();
+		UndoLockOutRemovers();
 	UndoClientAfterCrash(header->rmid) (header, body);
 	if (!rollback->locked)
 		LWLockRelease(UndoFileLock);
@@ -290,7 +243,7 @@ collect_page(UndoPtr address, const UndoRecordHeader *header, const char *body,
 	else if (UndoSegmentPersistence(UndoPtrSegment(address)) == UNDO_UNLOGGED)
 		target.relpersistence = RELPERSISTENCE_UNLOGGED;
 
-	rollback->bytes += SizeOfUndoRecordHeader + header->length;
+	rollback->bytes += header->size;
 	if (header->flags & UNDO_IF_CRASHED)
 	{
 		if (!rollback->owner && wants_rollback(rollback, header))
@@ -317,15 +270,36 @@ collect_page(UndoPtr address, const UndoRecordHeader *header, const char *body,
 	return address != rollback->last;
 }
 
+static bool
+collect_among_others(UndoPtr address, const UndoRecordHeader *header, const char *body, void *arg)
+{
+	(void) collect_page(address, header, body, arg);
+	return true;
+}
+
+/* A lost page may have had the link to all earlier runs, so look in every segment. */
+static void
+collect_without_links(UndoRollback *rollback)
+{
+	int			count;
+	UndoSegment *segments = UndoListSegments(&count);
+
+	for (int i = 0; i < count; i++)
+		UndoScanSegment(UndoMakePtr(segments[i], 0, 0), collect_among_others, rollback);
+	pfree(segments);
+}
+
 /*
  * Roll back undo that this process wrote, all of one persistence.  For a
- * savepoint, it must be all that the transaction has written since.
+ * savepoint, it must be all that the transaction has written since.  The bytes
+ * that are done get added to *progress.
  */
 void
 UndoRollbackExtents(FullTransactionId xid, const UndoExtent *extents, int count,
-					bool savepoint)
+					bool savepoint, uint64 *progress)
 {
-	UndoRollback rollback = {.xid = xid,.owner = true,.locked = true};
+	UndoRollback rollback = {.xid = xid,.owner = true,.locked = true,
+	.bytes = *progress,.progress = progress};
 
 	for (int i = 0; i < count; i++)
 	{
@@ -354,7 +328,10 @@ UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
 		TransactionIdIsInProgress(XidFromFullTransactionId(request->xid)))
 		elog(ERROR, "cannot roll back running transaction " UINT64_FORMAT, request->xid.value);
 
-	for (int persistence = 0; persistence < UNDO_PERSISTENCES; persistence++)
+	if (zero_damaged_pages)
+		collect_without_links(&rollback);
+
+	for (int persistence = 0; persistence < UNDO_PERSISTENCES && !zero_damaged_pages; persistence++)
 	{
 		UndoPtr		run = request->last_run[persistence];
 
@@ -369,8 +346,7 @@ UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
 			 * if another process has finished this rollback.
 			 */
 			if ((UndoPtrIsValid(rollback.last) ? rollback.seen != rollback.last : !UndoPtrIsValid(rollback.seen)) &&
-				persistence == UNDO_LOGGED && !zero_damaged_pages &&
-				!FullTransactionIdPrecedes(request->xid, UndoHorizon()))
+				persistence == UNDO_LOGGED && !FullTransactionIdPrecedes(request->xid, UndoHorizon()))
 				UndoReportDamage(run, _("Records that a rollback needs are missing."));
 			if (rollback.link >= run)
 				UndoReportDamage(run, _("The link to earlier records points forward."));

@@ -57,8 +57,8 @@ UndoInitPage(Page page, UndoSegment segment)
 	opaque->version = UNDO_FORMAT_VERSION;
 }
 
-static int
-compare_segments(const void *a, const void *b)
+int
+UndoCompareSegments(const void *a, const void *b)
 {
 	return pg_cmp_u64(*(const UndoSegment *) a, *(const UndoSegment *) b);
 }
@@ -124,7 +124,7 @@ UndoListSegments(int *count)
 	}
 
 	*count = segments.len / (int) sizeof(UndoSegment);
-	qsort(segments.data, *count, sizeof(UndoSegment), compare_segments);
+	qsort(segments.data, *count, sizeof(UndoSegment), UndoCompareSegments);
 	return (UndoSegment *) segments.data;
 }
 
@@ -256,15 +256,19 @@ create_file(UndoSegment segment)
 	if (nblocks < UNDO_SEGMENT_BLOCKS)
 		smgrzeroextend(smgr, MAIN_FORKNUM, nblocks,
 					   (int) (UNDO_SEGMENT_BLOCKS - nblocks), false);
+
+	/* A large transaction would otherwise keep all its files open. */
+	smgrclose(smgr);
 }
 
-/* Close the entry's segment and give it a new one. */
-void
-UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
+/* Close the entry's segment and give it a new one, which has no file yet. */
+static void
+assign_segment(UndoOpenSegment *open, UndoPersistence persistence)
 {
 	UndoControlData control;
 	UndoSegment segment;
 	XLogRecPtr	lsn;
+	bool		closes;
 
 	LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
 	control = UndoShared->control;
@@ -281,6 +285,7 @@ UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
 
 	/* It counts as open from now on, but as full until the file is ready. */
 	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+	closes = open->segment != InvalidUndoSegment && !open->revoked;
 	open->segment = segment;
 	open->used = UNDO_SEGMENT_SIZE;
 	open->revoked = false;
@@ -290,10 +295,33 @@ UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
 	LWLockRelease(UndoControlLock);
 	pg_atomic_fetch_add_u32(&UndoShared->closings, 1);
 
+	if (closes)
+		UndoCountClosedFile();
+	UndoTakeSample();
+}
+
+/* Give the entry an empty segment. */
+void
+UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
+{
+	/* On a full disk, each attempt would otherwise leave a stub of a file. */
+	if (open->unmade && UndoSegmentSuits(open->segment))
+	{
+		LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+		open->making = !open->revoked;
+		LWLockRelease(UndoSegmentLock);
+	}
+	if (!open->making)
+		assign_segment(open, persistence);
+
+	open->unmade = true;
 	PG_TRY();
 	{
 		INJECTION_POINT("undo-segment-logged", NULL);
-		create_file(segment);
+		create_file(open->segment);
+		open->used = 0;
+		pg_write_barrier();
+		open->unmade = false;
 	}
 	PG_FINALLY();
 	{
@@ -301,7 +329,6 @@ UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
 		open->making = false;
 	}
 	PG_END_TRY();
-	open->used = 0;
 }
 
 /*
@@ -339,8 +366,9 @@ UndoRemoveFiles(const RelFileLocator *locators, int count, bool redo)
 
 	/* Unlink at once, as replay does: no name is reused soon. */
 	LWLockAcquire(UndoDropLock, LW_EXCLUSIVE);
+	UndoInventoryForget(locators, count, redo);
 	UndoShared->drops++;
-	smgrdounlinkall(files, count, true);
+	smgrdounlinkbounded(files, count, true, UNDO_SEGMENT_BLOCKS);
 	LWLockRelease(UndoDropLock);
 
 	for (int i = 0; i < count; i++)
@@ -363,6 +391,7 @@ UndoResetUnlogged(void)
 			locators[unlogged++] = UndoSegmentLocator(segments[i]);
 	}
 	UndoRemoveFiles(locators, unlogged, true);
+	UndoInventoryForgetUnlogged();
 	pfree(locators);
 	pfree(segments);
 }

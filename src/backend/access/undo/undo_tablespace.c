@@ -120,7 +120,7 @@ void
 UndoChooseTablespaces(void)
 {
 	static bool registered = false;
-	Oid			found[UNDO_MAX_TABLESPACES] = {0};
+	Oid			found[UNDO_MAX_TABLESPACES];
 	char	   *setting;
 	List	   *names;
 	bool		complete = true;
@@ -131,6 +131,7 @@ UndoChooseTablespaces(void)
 		CacheRegisterSyscacheCallback(TABLESPACEOID, invalidate_choice, 0);
 	registered = true;
 
+	memset(found, 0, sizeof(found));
 	setting = pstrdup(undo_tablespaces);
 	if (!SplitIdentifierString(setting, ',', &names))
 		elog(ERROR, "invalid list syntax in \"undo_tablespaces\"");

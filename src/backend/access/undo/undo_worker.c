@@ -20,8 +20,10 @@
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
+#include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
+#include "utils/injection_point.h"
 
 #define ROUND_INTERVAL_MS		1000
 #define RESTART_SECONDS			5
@@ -61,7 +63,7 @@ UndoRegisterWorkers(void)
 	if (IsBinaryUpgrade)
 		return;
 
-	worker = describe_worker("discard worker", "UndoDiscardWorkerMain", RESTART_SECONDS);
+	worker = describe_worker("undo discard worker", "UndoDiscardWorkerMain", RESTART_SECONDS);
 	RegisterBackgroundWorker(&worker);
 	worker = describe_worker("undo worker launcher", "UndoLauncherMain", RESTART_SECONDS);
 	RegisterBackgroundWorker(&worker);
@@ -102,11 +104,27 @@ void
 UndoDiscardWorkerMain(Datum arg)
 {
 	start_process();
+	UndoShared->discarder = MyProcNumber;
 	for (;;)
 	{
+		uint64		round = pg_atomic_add_fetch_u64(&UndoShared->round_begun, 1);
+
+		INJECTION_POINT("undo-before-discard", NULL);
 		(void) UndoDiscard();
+		pg_atomic_write_membarrier_u64(&UndoShared->round_ended, round);
+		ConditionVariableBroadcast(&UndoShared->discard_progress);
 		wait_for_next_round(WAIT_EVENT_UNDO_DISCARD_MAIN);
 	}
+}
+
+/* If it has just exited, this wakes another process, which does no harm. */
+void
+UndoWakeDiscardWorker(void)
+{
+	ProcNumber	discarder = UndoShared->discarder;
+
+	if (discarder != INVALID_PROC_NUMBER)
+		SetLatch(&GetPGProcByNumber(discarder)->procLatch);
 }
 
 static void

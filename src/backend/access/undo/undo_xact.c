@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "access/twophase.h"
 #include "access/twophase_rmgr.h"
 #include "access/undo_internal.h"
 #include "access/xact.h"
@@ -41,6 +42,7 @@ static struct
 {
 	UndoRequest request;		/* the xid is invalid if there is no undo */
 	bool		temporary;		/* is some of it for local buffers? */
+	uint64		written;		/* all bytes, even if rolled back since */
 	UndoStream	streams[UNDO_PERSISTENCES];
 	UndoSavepoint *savepoints;	/* by ascending subid */
 	int			nsavepoints;
@@ -54,6 +56,31 @@ UndoPtr
 UndoXactLastRun(UndoPersistence persistence)
 {
 	return xact.request.last_run[persistence];
+}
+
+uint64
+UndoXactWritten(void)
+{
+	return xact.written;
+}
+
+/* Show how much undo the transaction of a PGPROC has written. */
+static void
+show_usage(ProcNumber number, FullTransactionId xid, uint64 written)
+{
+	pg_atomic_write_u64(&UndoUsageOf(number)->written, written);
+	pg_write_barrier();
+	pg_atomic_write_u64(&UndoUsageOf(number)->xid, U64FromFullTransactionId(xid));
+}
+
+static void
+show_rollback(uint64 total, bool to_savepoint)
+{
+	UndoUsage  *usage = UndoUsageOf(MyProcNumber);
+
+	usage->rollback_done = 0;
+	usage->rollback_total = total;
+	usage->to_savepoint = to_savepoint;
 }
 
 static void *
@@ -116,6 +143,7 @@ UndoXactPrepareRecord(const UndoRecordHeader *header, UndoPersistence persistenc
 	{
 		UndoPrepareForAbort();
 		xact.request.xid = header->xid;
+		show_usage(MyProcNumber, header->xid, 0);
 	}
 	note_savepoint(GetCurrentSubTransactionId());
 	if (stream->count == stream->capacity)
@@ -136,6 +164,8 @@ UndoXactRecordWritten(UndoPtr address, const UndoRecordHeader *header)
 		stream->sealed = true;
 	}
 	xact.request.last[persistence] = address;
+	xact.written += header->size;
+	pg_atomic_write_u64(&UndoUsageOf(MyProcNumber)->written, xact.written);
 	if (header->flags & (UNDO_NO_ROLLBACK | UNDO_IF_CRASHED))
 		return;
 
@@ -146,7 +176,7 @@ UndoXactRecordWritten(UndoPtr address, const UndoRecordHeader *header)
 
 	if (!(header->flags & UNDO_NEW_FILE))
 	{
-		xact.request.bytes += SizeOfUndoRecordHeader + header->length;
+		xact.request.bytes += header->size;
 		xact.temporary |= (header->flags & UNDO_TEMPORARY) != 0;
 	}
 }
@@ -165,7 +195,8 @@ roll_back_own(void *arg)
 
 		if (stream->count > keep)
 			UndoRollbackExtents(xact.request.xid, stream->extents + keep,
-								stream->count - keep, savepoint != NULL);
+								stream->count - keep, savepoint != NULL,
+								&UndoUsageOf(MyProcNumber)->rollback_done);
 		stream->count = keep;
 		stream->sealed = true;
 	}
@@ -180,13 +211,17 @@ AtSubAbort_Undo(void)
 {
 	SubTransactionId subid = GetCurrentSubTransactionId();
 	UndoSavepoint *savepoint = NULL;
+	bool		done;
 
 	while (xact.nsavepoints > 0 && xact.savepoints[xact.nsavepoints - 1].subid >= subid)
 		savepoint = &xact.savepoints[--xact.nsavepoints];
 	if (savepoint == NULL)
 		return;
 
-	if (!UndoAttempt(roll_back_own, savepoint, NULL))
+	show_rollback(xact.request.bytes - savepoint->bytes, true);
+	done = UndoAttempt(roll_back_own, savepoint, NULL);
+	show_rollback(0, false);
+	if (!done)
 	{
 		/* Files of this subtransaction will be gone before the next attempt. */
 		xact.nsavepoints = 0;
@@ -205,6 +240,7 @@ UndoAnnounceAbort(void)
 {
 	if (xact.request.bytes == 0)
 		return;
+	show_rollback(xact.request.bytes, false);
 	UndoPublishAbort(xact.request.xid);
 	aborted = xact.request;
 }
@@ -213,7 +249,7 @@ UndoAnnounceAbort(void)
 static void
 roll_back_prepared(void *arg)
 {
-	UndoRollbackRequest(&aborted, NULL, false, NULL);
+	UndoRollbackRequest(&aborted, NULL, false, &UndoUsageOf(MyProcNumber)->rollback_done);
 }
 
 /*
@@ -266,6 +302,20 @@ AtPrepare_Undo(void)
 {
 	if (xact.request.bytes > 0)
 		RegisterTwoPhaseRecord(TWOPHASE_RM_UNDO_ID, 0, &xact.request, sizeof(UndoRequest));
+	if (xact.written > 0)
+		show_usage(TwoPhaseGetDummyProcNumber(XidFromFullTransactionId(xact.request.xid), false),
+				   xact.request.xid, xact.written);
+}
+
+/* After a restart, we know only of the undo that a rollback would need. */
+void
+undo_twophase_recover(TransactionId xid, uint16 info, void *recdata, uint32 len)
+{
+	UndoRequest request;
+
+	Assert(len == sizeof(UndoRequest));
+	memcpy(&request, recdata, sizeof(UndoRequest));
+	show_usage(TwoPhaseGetDummyProcNumber(xid, false), request.xid, request.bytes);
 }
 
 /* The equivalent of UndoAnnounceAbort(), for ROLLBACK PREPARED. */
@@ -278,6 +328,7 @@ undo_twophase_preabort(TransactionId xid, uint16 info, void *recdata, uint32 len
 	memcpy(&request, recdata, sizeof(UndoRequest));
 
 	UndoPrepareForAbort();
+	show_rollback(request.bytes, false);
 	UndoPublishAbort(request.xid);
 	aborted = request;
 }

@@ -16,14 +16,14 @@
 #include "access/xlogutils.h"
 
 static void
-redo_control(XLogReaderState *record)
+redo_control(XLogReaderState *record, bool forced)
 {
 	const UndoControlData *control = (UndoControlData *) XLogRecGetData(record);
 
 	if (InHotStandby &&
 		U64FromFullTransactionId(control->horizon) >
 		pg_atomic_read_u64(&UndoShared->replay_horizon))
-		UndoResolveConflicts(control->horizon);
+		UndoResolveConflicts(control->horizon, forced);
 	UndoRedoControl(record);
 }
 
@@ -47,7 +47,8 @@ undo_redo(XLogReaderState *record)
 		case XLOG_UNDO_HORIZON:
 		case XLOG_UNDO_CREATE:
 		case XLOG_UNDO_CONTROL:
-			redo_control(record);
+		case XLOG_UNDO_FORCE:
+			redo_control(record, info == XLOG_UNDO_FORCE);
 			break;
 		case XLOG_UNDO_LINK:
 			redo_link(record);

@@ -7,22 +7,40 @@ include $(top_builddir)/src/Makefile.global
 OBJS = \
 	zheap_apply.o \
 	zheap_buffer.o \
+	zheap_census.o \
 	zheap_change.o \
+	zheap_chunks.o \
 	zheap_claim.o \
+	zheap_cleaner.o \
+	zheap_debts.o \
+	zheap_defer.o \
+	zheap_detoast.o \
+	zheap_entries.o \
 	zheap_fetch.o \
 	zheap_handler.o \
+	zheap_hintable.o \
+	zheap_hints.o \
 	zheap_history.o \
-	zheap_index.o \
 	zheap_indexbuild.o \
+	zheap_indexfetch.o \
 	zheap_insert.o \
+	zheap_keys.o \
 	zheap_lock.o \
 	zheap_lockers.o \
 	zheap_logical.o \
+	zheap_map.o \
 	zheap_oldlocks.o \
 	zheap_page.o \
+	zheap_pending.o \
+	zheap_place.o \
+	zheap_queue.o \
+	zheap_relcache.o \
+	zheap_repay.o \
 	zheap_rewrite.o \
 	zheap_rollback.o \
+	zheap_runs.o \
 	zheap_scan.o \
+	zheap_seniority.o \
 	zheap_slots.o \
 	zheap_space.o \
 	zheap_toast.o \

@@ -37,6 +37,14 @@ put_body(Page page, OffsetNumber offset, const char *body, Size size, uint32 sta
 
 	memcpy(row + ZROW_STATE_SIZE, body, size);
 	zheap_finish_row(page, offset, ZROW_STATE_SIZE + size, state);
+	ZPageLiveBytes(page) += ZROW_STATE_SIZE + size;
+}
+
+static inline void
+add_debt(Page page)
+{
+	if (ZPageDebts(page) != ZDEBTS_COUNTLESS)
+		ZPageDebts(page)++;
 }
 
 /* Rows without a slot are frozen from the start, with their inserter as xmin. */
@@ -63,34 +71,115 @@ apply_insert(Page page, const ZRecord *record)
 		ZPageGetOpaque(page)->frozen_bound = XidFromFullTransactionId(record->head.value.xid);
 }
 
+/* If a row cannot grow otherwise, it gets slack from its writer's other rows. */
+static void
+borrow_space(Page page, BlockNumber block, int slot, OffsetNumber offset, Size length)
+{
+	Size		allocated = ItemIdGetLength(PageGetItemId(page, offset));
+	Size		available;
+
+	if (allocated >= length || PageGetExactFreeSpace(page) >= length)
+		return;
+	available = allocated + zheap_free_space(page);
+	if (available >= length)
+		return;
+	(void) zheap_cut_slack(page, block, slot, offset, length - available);
+	ZPageGetTrailer(page)->flags |= ZPAGE_BORROWED;
+}
+
 static void
 apply_update(Page page, BlockNumber block, const ZRecord *record)
 {
 	OffsetNumber offset = record->head.offset;
 	uint16		same[2];		/* at the start and at the end */
 	Size		size = record->data_length - sizeof(same);
-	const char *bytes = record->data + sizeof(same);
+	uint32		state = record->head.slot;
 	PGAlignedBlock body;
 	ZItem		item;
-	uint32		state;
 
 	get_row(page, block, offset, &item);
-	memcpy(same, record->data, sizeof(same));
-	state = record->head.slot;
+	if (record->extra_length > 0)
+	{
+		uint16		columns;
+
+		memcpy(&columns, record->extra, sizeof(columns));
+		ZPageGetTrailer(page)->flags |= columns;
+		add_debt(page);
+	}
 	if (!(record->head.flags & XLZ_UNLOCK))
 		state |= zrow_state(item.row) & ZROW_LOCK_MASK;
 
-	if (ZROW_STATE_SIZE + same[0] + size + same[1] == item.length)
+	if (record->head.flags & XLZ_PATCH)
 	{
-		memcpy(item.row + ZROW_STATE_SIZE + same[0], bytes, size);
-		zheap_finish_row(page, offset, item.length, state);
+		if (!zpatch_apply(item.row + ZROW_STATE_SIZE, item.length - ZROW_STATE_SIZE,
+						  record->data, record->data_length))
+			zheap_report_item(block, offset);
+		set_bits(item.row, ~ZROW_SLACK, state);
 		return;
 	}
 
+	memcpy(same, record->data, sizeof(same));
 	memcpy(body.data, item.row + ZROW_STATE_SIZE, same[0]);
-	memcpy(body.data + same[0], bytes, size);
+	memcpy(body.data + same[0], record->data + sizeof(same), size);
 	memcpy(body.data + same[0] + size, item.row + item.length - same[1], same[1]);
+	ZPageLiveBytes(page) -= item.length;
+	borrow_space(page, block, record->head.slot, offset, ZROW_STATE_SIZE + same[0] + size + same[1]);
 	put_body(page, offset, body.data, same[0] + size + same[1], state);
+}
+
+/* Read the next entry of a rollback record, and return its body. */
+static const char *
+get_restore(const char **data, xl_zheap_restore *restore)
+{
+	const char *body = *data + sizeof(xl_zheap_restore);
+
+	memcpy(restore, *data, sizeof(xl_zheap_restore));
+	*data = body + (restore->length != ZRESTORE_RETRACT ? restore->length : 0);
+	return body;
+}
+
+/*
+ * Where space has been borrowed, only the sum of a transaction's allocations is
+ * sure to be enough.  Free all but the headers of the rows to be restored.
+ */
+static void
+pool_space(Page page, BlockNumber block, const ZRecord *record)
+{
+	const char *data = record->data + sizeof(TransactionId);
+	xl_zheap_restore restore;
+	ZItem		item;
+
+	(void) zheap_cut_slack(page, block, record->head.slot, InvalidOffsetNumber, BLCKSZ);
+	while (data < record->data + record->data_length)
+	{
+		(void) get_restore(&data, &restore);
+		get_row(page, block, restore.offset, &item);
+		if (!item.deleted)
+			ZPageLiveBytes(page) -= item.length - ZROW_HEADER_SIZE;
+		PageGetItemId(page, restore.offset)->lp_len = ZROW_HEADER_SIZE;
+	}
+}
+
+/* What is left of the pool becomes slack of a row that is still the slot's. */
+static void
+reserve_space(Page page, BlockNumber block, int slot, Size bytes)
+{
+	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
+	PGAlignedBlock row;
+	ZItem		item;
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset && bytes > 0; offset++)
+	{
+		if (!zheap_get_item(page, block, offset, &item) || item.writer != slot || item.row == NULL)
+			continue;
+
+		/* Slack that came from the page's hole would differ in replay. */
+		memcpy(row.data, item.row, item.length);
+		memset(row.data + item.length, 0, bytes);
+		memcpy(zheap_allocate_row(page, offset, item.length + bytes), row.data, item.length + bytes);
+		zheap_finish_row(page, offset, item.length, zrow_state(row.data));
+		return;
+	}
 }
 
 static void
@@ -99,33 +188,50 @@ apply_rollback(Page page, BlockNumber block, const ZRecord *record)
 	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
 	const char *data = record->data;
 	TransactionId marker;
+	bool		borrowed = (ZPageGetTrailer(page)->flags & ZPAGE_BORROWED) != 0;
+	Size		free_space = borrowed ? zheap_free_space(page) : 0;
 	ZItem		item;
 
 	memcpy(&marker, data, sizeof(marker));
 	if (TransactionIdIsValid(marker))
 		ZPageGetOpaque(page)->frozen_bound = marker;
 
+	if (borrowed)
+		pool_space(page, block, record);
+
 	for (data += sizeof(marker); data < record->data + record->data_length;)
 	{
 		xl_zheap_restore restore;
+		const char *body = get_restore(&data, &restore);
 
-		memcpy(&restore, data, sizeof(restore));
 		get_row(page, block, restore.offset, &item);
+		if (!item.deleted)
+			ZPageLiveBytes(page) -= item.length;
+
+		if (restore.length == 0 || restore.length == ZRESTORE_RETRACT)
+			add_debt(page);
 		if (restore.length == 0)
 			ItemIdSetDead(PageGetItemId(page, restore.offset));
+		else if (restore.length == ZRESTORE_RETRACT)
+			set_bits(item.row, ~ZROW_SLACK,
+					 ZWRITER_FROZEN | ZROW_DELETED | (record->head.slot + 1) << ZROW_LOCKER_SHIFT);
 		else
-			put_body(page, restore.offset, data + sizeof(restore), restore.length,
+			put_body(page, restore.offset, body, restore.length,
 					 (zrow_state(item.row) & ZROW_LOCK_MASK) | restore.writer);
-		data += sizeof(restore) + restore.length;
 	}
+
+	if (borrowed)
+		reserve_space(page, block, record->head.slot, zheap_free_space(page) - free_space);
 
 	if (!ZSlotIsEmpty(&record->head.value))
 		return;
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
 	{
-		if (zheap_get_item(page, block, offset, &item) && item.row != NULL &&
-			zrow_locker(item.row) == record->head.slot)
-			set_bits(item.row, ZROW_LOCK_MASK, 0);
+		ItemId		id = PageGetItemId(page, offset);
+
+		if (ItemIdIsNormal(id) && ItemIdGetOffset(id) < ZHEAP_PAGE_END &&
+			zrow_locker(page + ItemIdGetOffset(id)) == record->head.slot)
+			set_bits(page + ItemIdGetOffset(id), ZROW_LOCK_MASK, 0);
 	}
 }
 
@@ -177,20 +283,24 @@ apply_sweep(Page page, BlockNumber block, const ZRecord *record)
 		int			writer;
 		int			locker;
 
+		if (zheap_is_plain_row(page, id))
+			continue;
 		if (!zheap_get_item(page, block, offset, &item))
 			continue;
 
 		locker = item.row != NULL ? zrow_locker(item.row) : ZHEAP_NO_SLOT;
 		if (locker != ZHEAP_NO_SLOT && actions[locker] >= ZACTION_FREE)
 			set_bits(item.row, ZROW_LOCK_MASK, 0);
+		else if (zheap_is_retracted_chunk(&item) && actions[locker] == 0)
+			continue;
 		if (ZWriterIsSlot(item.writer) && actions[item.writer] == 0)
 			continue;
 
-		/* The writer has committed, so no rollback needs the row's space. */
+		/* The writer has committed, so no rollback needs the row's slack. */
 		writer = swept_writer(item.writer, actions, sweep.flags);
 		if (item.deleted && writer == ZWRITER_FROZEN)
 			ItemIdSetDead(id);
-		else if (item.deleted)
+		else if (item.row == NULL || (item.deleted && !ZWriterIsSlot(writer)))
 			ItemIdSetRedirect(id, writer);
 		else
 		{
@@ -203,6 +313,8 @@ apply_sweep(Page page, BlockNumber block, const ZRecord *record)
 
 	if (sweep.flags & (ZSWEEP_FREEZE_OLD | ZSWEEP_FREEZE_ALL))
 		opaque->old_retirer = InvalidFullTransactionId;
+	if (sweep.flags & ZSWEEP_SETTLED)
+		ZPageGetTrailer(page)->flags &= ~ZPAGE_BORROWED;
 	if (sweep.flags & ZSWEEP_FREEZE_ALL)
 		memset(&opaque->history, 0, sizeof(ZSlot));
 	if (sweep.flags & ZSWEEP_AGE)
@@ -218,7 +330,9 @@ apply_vacuum(Page page, const ZRecord *record)
 	xl_zheap_vacuum vacuum;
 
 	memcpy(&vacuum, record->extra, sizeof(vacuum));
-	for (uint32 i = 0; i < vacuum.ndead + vacuum.nunused; i++)
+	ZPageDebts(page) = vacuum.debts;
+	ZPageGetTrailer(page)->flags = (ZPageGetTrailer(page)->flags & ~ZPAGE_STALE_COLUMNS) | vacuum.stale_columns;
+	for (int i = 0; i < vacuum.ndead + vacuum.nunused; i++)
 	{
 		OffsetNumber offset;
 
@@ -291,7 +405,9 @@ zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record)
 		case XLOG_ZHEAP_DELETE:
 			get_row(page, block, head->offset, &item);
 			set_bits(item.row, ZROW_WRITER_MASK, head->slot | ZROW_DELETED);
+			ZPageLiveBytes(page) -= item.length;
 			opaque->change++;
+			add_debt(page);
 			break;
 		case XLOG_ZHEAP_LOCK:
 			get_row(page, block, head->offset, &item);

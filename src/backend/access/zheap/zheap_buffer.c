@@ -15,28 +15,35 @@
 
 #include "access/visibilitymap.h"
 #include "access/zheap_page.h"
+#include "storage/buf_hint.h"
 #include "utils/rel.h"
 
 /* Use a buffer that the caller has pinned. */
 void
 zpage_attach(ZPage *zp, Relation rel, Buffer buffer)
 {
-	*zp = (ZPage)
-	{
-		.rel = rel,
-			.target =
-		{
-			rel->rd_locator, BufferGetBlockNumber(buffer), RM_ZHEAP_ID,
-				rel->rd_rel->relpersistence
-		},
-			.buffer = buffer,
-	};
+	zp->rel = rel;
+	zp->target.locator = rel->rd_locator;
+	zp->target.block = BufferGetBlockNumber(buffer);
+	zp->target.rmid = RM_ZHEAP_ID;
+	zp->target.relpersistence = rel->rd_rel->relpersistence;
+	zp->buffer = buffer;
+	zp->map_buffer = zp->tpd[0] = zp->tpd[1] = InvalidBuffer;
+	zp->locked = false;
+}
+
+static inline Buffer
+read_block(Relation rel, BlockNumber block, BufferAccessStrategy strategy)
+{
+	if (strategy != NULL)
+		return ReadBufferExtended(rel, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
+	return RecallOrReadBuffer(rel, block);
 }
 
 void
 zpage_open(ZPage *zp, Relation rel, BlockNumber block, BufferAccessStrategy strategy)
 {
-	zpage_attach(zp, rel, ReadBufferExtended(rel, MAIN_FORKNUM, block, RBM_NORMAL, strategy));
+	zpage_attach(zp, rel, read_block(rel, block, strategy));
 }
 
 static RelPathStr
@@ -48,8 +55,8 @@ file_path(const ZPage *zp)
 						  MAIN_FORKNUM);
 }
 
-pg_noreturn static void
-report_page(const ZPage *zp, const char *problem)
+void
+zpage_report_damage(const ZPage *zp, const char *problem)
 {
 	ereport(ERROR,
 			errcode(ERRCODE_DATA_CORRUPTED),
@@ -68,7 +75,7 @@ page_kind(const ZPage *zp, Page page)
 	if (PageIsNew(page))
 		return 0;
 	if (unlikely(trailer->kind != ZPAGE_DATA && trailer->kind != ZPAGE_TPD))
-		report_page(zp, _("It is not a zheap page."));
+		zpage_report_damage(zp, _("It is not a zheap page."));
 	if (unlikely(trailer->version != ZHEAP_FORMAT_VERSION))
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -80,7 +87,7 @@ page_kind(const ZPage *zp, Page page)
 				 header->pd_special != ZHEAP_PAGE_END ||
 				 PageGetMaxOffsetNumber(page) > ZHEAP_MAX_ROWS :
 				 ZTpdSlotCount(page) > ZHEAP_TPD_SLOTS))
-		report_page(zp, _("Its header is invalid."));
+		zpage_report_damage(zp, _("Its header is invalid."));
 	return trailer->kind;
 }
 
@@ -89,6 +96,11 @@ static void
 finish_locking(ZPage *zp, int mode)
 {
 	zp->locked = true;
+
+	/* A rollback has no relation, uses no snapshot, and must not fail. */
+	if (zp->rel != NULL)
+		UndoCheckSnapshot();
+
 	zp->page = BufferGetPage(zp->buffer);
 	zp->opaque = NULL;
 	zp->max_offset = InvalidOffsetNumber;
@@ -103,14 +115,14 @@ finish_locking(ZPage *zp, int mode)
 		Page		page;
 
 		if (block == zp->target.block || (i > 0 && block == zp->opaque->tpd[0]))
-			report_page(zp, _("Its pointer to a TPD page is invalid."));
-		zp->tpd[i] = zp->rel != NULL ? ReadBuffer(zp->rel, block) :
+			zpage_report_damage(zp, _("Its pointer to a TPD page is invalid."));
+		zp->tpd[i] = zp->rel != NULL ? read_block(zp->rel, block, NULL) :
 			UndoReadTarget(&zp->target, block);
 		LockBuffer(zp->tpd[i], mode);
 
 		page = BufferGetPage(zp->tpd[i]);
 		if (page_kind(zp, page) != ZPAGE_TPD || ZTpdGetOpaque(page)->owner != zp->target.block)
-			report_page(zp, _("Its TPD page does not belong to it."));
+			zpage_report_damage(zp, _("Its TPD page does not belong to it."));
 	}
 }
 
@@ -133,6 +145,19 @@ zpage_lock_for_change(ZPage *zp)
 		LockBuffer(zp->buffer, BUFFER_LOCK_EXCLUSIVE);
 	}
 	finish_locking(zp, BUFFER_LOCK_EXCLUSIVE);
+}
+
+/*
+ * Make a data page of one that is new, and locked exclusively.  This needs no
+ * WAL: the first record for a page initializes it again.
+ */
+void
+zpage_init_if_new(ZPage *zp)
+{
+	if (!PageIsNew(zp->page))
+		return;
+	zheap_init_page(zp->page, 1);
+	zp->opaque = ZPageGetOpaque(zp->page);
 }
 
 /* Unlock the page, if it is locked. */
@@ -173,30 +198,13 @@ zpage_slot_count(const ZPage *zp)
 }
 
 const ZSlot *
-zpage_slot(const ZPage *zp, int slot)
+zpage_tpd_slot(const ZPage *zp, int slot)
 {
-	int			index = (slot - ZHEAP_PAGE_SLOTS) / ZHEAP_TPD_SLOTS;
+	int			index = slot >= ZTpdFirstSlot(1);
 
-	if (slot < ZHEAP_PAGE_SLOTS)
-		return &zp->opaque->slots[slot];
-	if (index >= ZHEAP_MAX_TPDS || !BufferIsValid(zp->tpd[index]))
-		report_page(zp, _("A row names a slot that does not exist."));
+	if (slot >= ZHEAP_MAX_SLOTS || !BufferIsValid(zp->tpd[index]))
+		zpage_report_damage(zp, _("A row names a slot that does not exist."));
 	return &ZTpdGetSlots(BufferGetPage(zp->tpd[index]))[slot - ZTpdFirstSlot(index)];
-}
-
-/* Translate a row's writer field to an xid, ZXID_RETIRED or ZXID_FROZEN. */
-FullTransactionId
-zpage_writer_xid(const ZPage *zp, int writer)
-{
-	const ZSlot *slot;
-
-	if (!ZWriterIsSlot(writer))
-		return writer == ZWRITER_FROZEN ? ZXID_FROZEN : ZXID_RETIRED;
-
-	slot = zpage_slot(zp, writer);
-	if (unlikely(!ZSlotHasChanges(slot)))
-		report_page(zp, _("A row's writer is a slot that has made no change."));
-	return slot->xid;
 }
 
 /*

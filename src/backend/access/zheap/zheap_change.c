@@ -33,8 +33,8 @@ zheap_sees_own_changes(CommandId curcid)
 		max_cid < curcid;
 }
 
-static bool
-page_needs_wal(const ZPage *zp)
+bool
+zheap_page_needs_wal(const ZPage *zp)
 {
 	if (zp->rel != NULL)
 		return RelationNeedsWAL(zp->rel);
@@ -42,19 +42,39 @@ page_needs_wal(const ZPage *zp)
 		!RelFileLocatorSkippingWAL(zp->target.locator);
 }
 
+/* The reverse is zheap_parse_record(). */
+static Size
+encode_head(const ZRecord *record, char *encoded)
+{
+	const xl_zheap *head = &record->head;
+	char	   *to = encoded;
+
+	*to++ = (char) (head->flags | head->undo_flags << XLZ_UNDO_SHIFT);
+	to = znumber_put(to, U64FromFullTransactionId(head->value.xid));
+	to = znumber_put(to, head->value.undo);
+	to = znumber_put(to, head->slot + 1);
+	to = znumber_put(to, head->offset);
+	to = znumber_put(to, head->undo_length);
+	if (head->flags & XLZ_PATCH)
+		to = znumber_put(to, record->data_length);
+	return to - encoded;
+}
+
 static XLogRecPtr
 log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh,
 		   const bool *tpd_changed)
 {
+	char		head[XL_ZHEAP_MAX_SIZE];
+
 	XLogBeginInsert();
-	XLogRegisterData(&record->head, sizeof(xl_zheap));
+	XLogRegisterData(head, encode_head(record, head));
 	if (append != NULL)
 	{
 		XLogRegisterData(record->undo, record->head.undo_length);
 		UndoRegisterBuffer(append, ZBLOCK_UNDO);
 	}
 
-	if (!page_needs_wal(zp))
+	if (!zheap_page_needs_wal(zp))
 	{
 		xl_zheap_undo_only xlrec = {zp->target.locator, zp->target.block};
 
@@ -66,7 +86,7 @@ log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh,
 		XLogRegisterData(record->extra, record->extra_length);
 	XLogRegisterBuffer(ZBLOCK_DATA, zp->buffer,
 					   REGBUF_STANDARD | (fresh ? REGBUF_WILL_INIT : 0));
-	if (record->data_length > 0)
+	if (record->data_length > 0 && !(record->head.flags & XLZ_PATCH))
 		XLogRegisterBufData(ZBLOCK_DATA, record->data, record->data_length);
 	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
 	{
@@ -82,27 +102,31 @@ log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh,
 }
 
 /*
- * Apply and log a record.  If it has undo, its "value" is set to the current
- * transaction and the undo's address.
+ * Apply and log a record.  If it has undo, which ends in "bytes", its "value"
+ * is set to the current transaction and the undo's address.
  */
 void
-zheap_write(ZPage *zp, ZRecord *record)
+zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo, const char *bytes)
 {
 	xl_zheap   *head = &record->head;
 	bool		map = (head->flags & (XLZ_CLEAR_VISIBLE | XLZ_SET_VISIBLE)) != 0;
 	bool		fresh = zp->opaque->change == 1;
-	bool		wal = page_needs_wal(zp);
+	bool		wal = zheap_page_needs_wal(zp);
 	bool		tpd_changed[ZHEAP_MAX_TPDS];
 	XLogRecPtr	lsn = InvalidXLogRecPtr;
 	UndoAppend	room;
 	UndoAppend *append = NULL;
+	Size		spare = zheap_spare_bytes(zp->page);
+	Size		live = ZPageLiveBytes(zp->page);
+	int			debts = ZPageDebts(zp->page);
+	PGAlignedBlock encoded;
 
 	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
 		tpd_changed[i] = BufferIsValid(zp->tpd[i]) && zheap_touches_tpd(record, i);
 	if (map)
 		LockBuffer(zp->map_buffer, BUFFER_LOCK_EXCLUSIVE);
 
-	if (head->undo_length > 0)
+	if (undo != NULL)
 	{
 		if (zp->rel->rd_createSubid != InvalidSubTransactionId ||
 			zp->rel->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
@@ -110,11 +134,15 @@ zheap_write(ZPage *zp, ZRecord *record)
 		append = &room;
 		UndoPrepareAppend(append, RM_ZHEAP_ID, zp->target.relpersistence,
 						  zp->target.locator, zp->target.block,
-						  head->undo_flags, head->undo_length);
+						  head->undo_flags,
+						  undo->nbytes + (undo->header.type == ZUNDO_RETIRE ?
+										  ZUNDO_MAX_RETIRE_FIELDS : ZUNDO_MAX_FIELDS));
 		head->value = (ZSlot)
 		{
 			append->header.xid, append->address
 		};
+		head->undo_length = append->header.length = zundo_encode(undo, head->value, bytes, encoded.data);
+		record->undo = encoded.data;
 	}
 
 	START_CRIT_SECTION();
@@ -154,6 +182,27 @@ zheap_write(ZPage *zp, ZRecord *record)
 	if (map)
 		LockBuffer(zp->map_buffer, BUFFER_LOCK_UNLOCK);
 	zp->max_offset = PageGetMaxOffsetNumber(zp->page);
+	record->undo = NULL;
+
+	if (ZPageDebts(zp->page) > debts && pg_atomic_read_u64(zheap_clock(zp->target.locator)) == 0)
+		pg_atomic_fetch_add_u64(zheap_clock(zp->target.locator), 1);
+	if (ZPageLiveBytes(zp->page) < live)
+		zheap_note_space(zp, spare);
+}
+
+void
+zheap_write(ZPage *zp, ZRecord *record)
+{
+	zheap_write_with_undo(zp, record, NULL, NULL);
+}
+
+/* Zeroing the whole struct would take a noticeable part of a change's time. */
+static inline void
+begin_undo(ZUndo *undo, uint8 type, uint8 flags, Size nbytes)
+{
+	undo->header.type = type;
+	undo->header.flags = flags;
+	undo->nbytes = (int) nbytes;
 }
 
 /*
@@ -166,7 +215,7 @@ write_change(ZPage *zp, int slot, const ZAuthor *author, ZRecord *record,
 {
 	FullTransactionId xid = GetTopFullTransactionId();
 	bool		rewritten = (author->undo_flags & ZUNDO_REWRITTEN) != 0;
-	PGAlignedBlock encoded;
+	bool		cleaned = zheap_is_cleaned(zp->rel);
 
 	/* A chain with other transactions' changes must always be read. */
 	if (!FullTransactionIdEquals(last_writer, xid))
@@ -174,9 +223,10 @@ write_change(ZPage *zp, int slot, const ZAuthor *author, ZRecord *record,
 	max_cid = rewritten ? InvalidCommandId : Max(max_cid, author->cid);
 	last_writer = xid;
 
-	undo->header.flags = author->undo_flags;
+	undo->header.flags |= author->undo_flags | (cleaned ? ZUNDO_INDEXED : 0);
 	undo->header.offset = record->head.offset;
-	undo->header.subxid = rewritten ? author->subxid : GetCurrentTransactionId();
+	undo->header.savepoint = rewritten ? InvalidSubTransactionId : AnnounceSavepoint();
+	undo->header.subxid = rewritten ? author->subxid : GetWritingTransactionIdIfAny();
 	undo->header.cid = author->cid;
 	undo->header.max_cid = max_cid;
 	undo->header.change = zp->opaque->change + 1;
@@ -184,15 +234,20 @@ write_change(ZPage *zp, int slot, const ZAuthor *author, ZRecord *record,
 	undo->header.previous_writer = old != NULL ? zpage_writer_xid(zp, old->writer) : ZXID_FROZEN;
 	undo->author = author->xid;
 
-	record->undo = encoded.data;
-	record->head.undo_length = zundo_encode(undo, bytes, encoded.data);
 	record->head.undo_flags = rewritten ? UNDO_NO_ROLLBACK : 0;
 	record->head.slot = (int16) slot;
-	record->head.flags = author->wal_flags;
+	record->head.flags |= author->wal_flags;
 	if (PageIsAllVisible(zp->page))
 		record->head.flags |= XLZ_CLEAR_VISIBLE;
-	zheap_write(zp, record);
-	record->undo = NULL;
+	if (author->stale_columns != 0 && record->type == XLOG_ZHEAP_UPDATE)
+	{
+		record->extra = (const char *) &author->stale_columns;
+		record->extra_length = sizeof(author->stale_columns);
+	}
+	if (cleaned && (PageIsAllVisible(zp->page) || zp->opaque->change == 1))
+		zheap_note_change(zp->target.locator, xid);
+
+	zheap_write_with_undo(zp, record, undo, bytes);
 	INJECTION_POINT("zheap-row-changed", NULL);
 }
 
@@ -213,8 +268,11 @@ zheap_put_rows(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
 {
 	PGAlignedBlock data;
 	ZRecord		record = {XLOG_ZHEAP_INSERT,.head.offset = offset,.data = data.data};
-	ZUndo		undo = {.header.type = ZUNDO_INSERT,.count = count,.token = author->token};
+	ZUndo		undo;
 
+	begin_undo(&undo, ZUNDO_INSERT, 0, 0);
+	undo.count = count;
+	undo.token = author->token;
 	for (int i = 0; i < count; i++)
 	{
 		uint16		size = rows[i].length - ZROW_STATE_SIZE;
@@ -247,35 +305,32 @@ get_live_row(const ZPage *zp, OffsetNumber offset, ZItem *item)
 		elog(ERROR, "zheap row (%u,%u) is not live", zp->target.block, offset);
 }
 
-/* Update a row in place.  Undo and WAL get only the bytes that differ. */
-void
-zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
-					OffsetNumber offset, ZNewRow *row)
+/* Update a row to another length.  Undo and WAL get the part that differs. */
+static void
+splice_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
+		   const ZItem *old, const ZNewRow *row)
 {
 	PGAlignedBlock data;
 	ZRecord		record = {XLOG_ZHEAP_UPDATE,.head.offset = offset,.data = data.data};
-	ZUndo		undo = {.header.type = ZUNDO_UPDATE};
-	ZItem		old;
-	Size		common;
+	ZUndo		undo;
+	Size		common = Min(old->length, row->length);
 	Size		start = ZROW_STATE_SIZE;
 	Size		end = 0;
 	Size		size;
 
-	get_live_row(zp, offset, &old);
-	common = Min(old.length, row->length);
-	while (start + 8 <= common && memcmp(old.row + start, row->row + start, 8) == 0)
+	while (start + 8 <= common && memcmp(old->row + start, row->row + start, 8) == 0)
 		start += 8;
-	while (start < common && old.row[start] == row->row[start])
+	while (start < common && old->row[start] == row->row[start])
 		start++;
 	while (start + end + 8 <= common &&
-		   memcmp(old.row + old.length - end - 8, row->row + row->length - end - 8, 8) == 0)
+		   memcmp(old->row + old->length - end - 8, row->row + row->length - end - 8, 8) == 0)
 		end += 8;
-	while (start + end < common && old.row[old.length - end - 1] == row->row[row->length - end - 1])
+	while (start + end < common && old->row[old->length - end - 1] == row->row[row->length - end - 1])
 		end++;
 
+	begin_undo(&undo, ZUNDO_UPDATE, 0, old->length - start - end);
 	undo.prefix = start - ZROW_STATE_SIZE;
 	undo.suffix = end;
-	undo.nbytes = (int) (old.length - start - end);
 
 	size = row->length - start - end;
 	memcpy(data.data, &undo.prefix, sizeof(uint16));
@@ -283,7 +338,38 @@ zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
 	memcpy(data.data + 2 * sizeof(uint16), row->row + start, size);
 	record.data_length = 2 * sizeof(uint16) + size;
 
-	write_change(zp, slot, author, &record, &undo, old.row + start, &old);
+	write_change(zp, slot, author, &record, &undo, old->row + start, old);
+}
+
+/* Update a row to the same length.  One patch serves both undo and WAL. */
+static void
+patch_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
+		  const ZItem *old, const ZNewRow *row)
+{
+	PGAlignedBlock patch;
+	ZRecord		record = {XLOG_ZHEAP_UPDATE,.head = {.offset = offset,.flags = XLZ_PATCH},.data = patch.data};
+	ZUndo		undo;
+
+	record.data_length = zpatch_make(old->row + ZROW_STATE_SIZE, row->row + ZROW_STATE_SIZE,
+									 row->length - ZROW_STATE_SIZE, patch.data);
+	begin_undo(&undo, ZUNDO_UPDATE, ZUNDO_PATCH, record.data_length);
+	write_change(zp, slot, author, &record, &undo, patch.data, old);
+}
+
+/* Update a row in place. */
+void
+zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
+					OffsetNumber offset, ZNewRow *row)
+{
+	ZItem		old;
+
+	get_live_row(zp, offset, &old);
+
+	/* A patch can be slightly longer than the row, and must fit in undo. */
+	if (row->length == old.length && row->length < ZHEAP_MAX_ROW_SIZE - ZUNDO_MAX_FIELDS)
+		patch_row(zp, slot, author, offset, &old, row);
+	else
+		splice_row(zp, slot, author, offset, &old, row);
 	set_location(zp, offset, row);
 }
 
@@ -293,15 +379,17 @@ zheap_remove_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset
 				 const ZNewRow *moved_to)
 {
 	ZRecord		record = {XLOG_ZHEAP_DELETE,.head.offset = offset};
-	ZUndo		undo = {.header.type = moved_to != NULL ? ZUNDO_MOVE : ZUNDO_DELETE};
+	ZUndo		undo;
 	ZItem		old;
 
 	get_live_row(zp, offset, &old);
-	undo.nbytes = old.length - ZROW_STATE_SIZE;
+	begin_undo(&undo, moved_to != NULL ? ZUNDO_MOVE : ZUNDO_DELETE, 0, 0);
 	if (moved_to != NULL)
 	{
 		undo.new_tid = moved_to->tid;
 		undo.new_version = moved_to->version;
 	}
-	write_change(zp, slot, author, &record, &undo, old.row + ZROW_STATE_SIZE, &old);
+	write_change(zp, slot, author, &record, &undo, NULL, &old);
+	if (undo.header.flags & ZUNDO_INDEXED)
+		zheap_note_debt(zp, GetTopFullTransactionId(), offset, old.row, old.length, NULL);
 }

@@ -16,7 +16,6 @@
 #include "access/xact.h"
 #include "access/zheap_write.h"
 #include "miscadmin.h"
-#include "utils/builtins.h"
 #include "utils/rel.h"
 
 /* The heavyweight modes that conflict as the row lock modes do. */
@@ -42,7 +41,7 @@ note_successor(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const Z
 	claim->first = (ZSuccessor)
 	{
 		undo->header.type, undo->header.flags, change->status,
-			undo->header.subxid, undo->header.cid, undo->header.change
+			undo->header.subxid, undo->header.savepoint, undo->header.cid, undo->header.change
 	};
 	if (undo->header.type == ZUNDO_MOVE)
 	{
@@ -51,7 +50,8 @@ note_successor(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const Z
 	}
 	if (!Exists(claim->last))
 		claim->last = claim->first;
-	if (undo->header.flags & ZUNDO_EXCLUSIVE)
+	if ((undo->header.flags & ZUNDO_EXCLUSIVE) &&
+		!((undo->header.flags & ZUNDO_BESIDE_LOCK) && change->status == ZXACT_COMMITTED))
 		claim->first_exclusive = claim->first;
 	if (change->status == ZXACT_RUNNING)
 		claim->first_running = claim->first;
@@ -63,10 +63,14 @@ walk_to_version(ZClaim *claim, ZSight sight)
 {
 	ZSuccessor	none = {0};
 
-	claim->first = claim->first_exclusive = claim->first_running = claim->last = none;
+	/* The others are set only if the first is. */
+	if (Exists(claim->first))
+		claim->first = claim->first_exclusive = claim->first_running = claim->last = none;
 	zheap_release_version(&claim->row);
 	zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), sight,
 					   claim->contents, note_successor, claim, &claim->row);
+	if ((claim->first.flags & ZUNDO_BESIDE_LOCK) && !claim->chained)
+		claim->first_exclusive = claim->first;
 }
 
 /* Lock the page, and find the version and what has happened to it. */
@@ -92,6 +96,10 @@ examine(ZClaim *claim)
 	if (sight.kind == ZSEE_SNAPSHOT && Exists(claim->first) && claim->row.state == ZROW_LIVE)
 		walk_to_version(claim, ZSightAsOf(claim->row.version));
 
+	/* It may point into the page, where a rollback can shift it. */
+	if (claim->contents)
+		zversion_own_row(&claim->row);
+
 	/*
 	 * If the walk undid a change and did not report it, its transaction has
 	 * aborted.  One that aborts from now on has been reported as running.
@@ -101,11 +109,77 @@ examine(ZClaim *claim)
 		zheap_xact_status(zpage_writer_xid(zp, item.writer)) == ZXACT_ABORTED)
 		zheap_rollback_slot(zp, item.writer, InvalidUndoPtr);
 
-	if (claim->contents)
-		zversion_own_row(&claim->row);
 	if (claim->row.state == ZROW_LIVE)
 		claim->version = Exists(claim->first) ? claim->row.version : zp->opaque->change;
 	zheap_get_lockers(zp, offset, &claim->lockers);
+	claim->held_by_us = false;
+	claim->senior_lock.xid = InvalidTransactionId;
+}
+
+/* The same claim, on the version that a change made. */
+static ZClaim
+claim_after(const ZClaim *claim, const ZSuccessor *change)
+{
+	bool		moved = change->type == ZUNDO_MOVE;
+	ZClaim		next = {
+		.rel = claim->rel,.tid = moved ? change->new_tid : claim->tid,
+		.version = moved ? change->new_version : change->change,
+		.cid = claim->cid,.mode = claim->mode,.policy = claim->policy,.chained = true,
+	};
+
+	return next;
+}
+
+/* The same claim, on the version that superseded this one's. */
+ZClaim
+zheap_next_claim(const ZClaim *claim)
+{
+	return claim_after(claim, &claim->first);
+}
+
+typedef struct ZObstacle
+{
+	const ZHolder *lock;
+	uint64		change;			/* the oldest that the lock cannot pass, or 0 */
+} ZObstacle;
+
+static bool
+note_obstacle(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	ZObstacle  *obstacle = walk->arg;
+	const ZUndoHeader *header = &change->undo.header;
+	ZHolder		writer = zheap_holder(header->subxid, header->savepoint);
+
+	if (change->status == ZXACT_ABORTED)
+		return true;
+	if (header->type == ZUNDO_DELETE ||
+		(change->status != ZXACT_OWN && TransactionIdIsValid(obstacle->lock->xid) &&
+		 zheap_compare_holders(&writer, obstacle->lock) < 0))
+		obstacle->change = header->change;
+	return true;
+}
+
+/*
+ * Like zheap_next_claim(), but also skip the versions at this TID whose updaters
+ * are junior to our lock.  One at a time, each would cost a walk from the newest.
+ * The page must be locked.
+ */
+ZClaim
+zheap_claim_past_juniors(const ZClaim *claim)
+{
+	ZObstacle	obstacle = {&claim->senior_lock};
+	ZClaim		next = claim_after(claim, &claim->last);
+	ZVersion	version;
+
+	zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), ZSightAsOf(claim->first.change),
+					   false, note_obstacle, &obstacle, &version);
+	zheap_release_version(&version);
+	if (obstacle.change > claim->first.change)
+	{
+		next.tid = claim->tid;
+		next.version = obstacle.change - 1;
+	}
+	return next;
 }
 
 static TM_Result
@@ -127,79 +201,96 @@ refuse_to_wait(const ZClaim *claim)
 	return false;
 }
 
-static bool
-wait_for_transaction(ZClaim *claim, TransactionId xid, XLTW_Oper operation, bool regardless)
+typedef enum ZWaitResult
+{
+	ZWAIT_REFUSED,
+	ZWAIT_ENDED,
+	ZWAIT_LOOK_AGAIN,			/* only a savepoint has ended */
+} ZWaitResult;
+
+static ZWaitResult
+wait_for_transaction(ZClaim *claim, TransactionId xid, SubTransactionId savepoint,
+					 XLTW_Oper operation, bool regardless)
 {
 	if (regardless || claim->policy == LockWaitBlock)
-		XactLockTableWait(xid, claim->rel, &claim->tid, operation);
-	else if (!ConditionalXactLockTableWait(xid, claim->policy == LockWaitError && log_lock_failures))
-		return refuse_to_wait(claim);
-	return true;
+		return SavepointLockTableWait(xid, savepoint, claim->rel, &claim->tid, operation) ?
+			ZWAIT_ENDED : ZWAIT_LOOK_AGAIN;
+
+	if (ConditionalXactLockTableWait(xid, claim->policy == LockWaitError && log_lock_failures))
+		return ZWAIT_ENDED;
+	refuse_to_wait(claim);
+	return ZWAIT_REFUSED;
 }
 
 static void
 leave_queue(ZClaim *claim)
 {
-	if (ItemPointerIsValid(&claim->queue))
-		UnlockTuple(claim->rel, &claim->queue, queue_modes[claim->mode]);
+	if (!ItemPointerIsValid(&claim->queue))
+		return;
+	UnlockTuple(claim->rel, &claim->queue, queue_modes[claim->mode]);
+	zheap_forget_queue();
 	ItemPointerSetInvalid(&claim->queue);
 }
 
 /*
- * Take our place among the row's waiters, so that they go first come, first
- * served.  Those who wait on account of a superseded version's lockers must not
- * hold up the writers of its successor.  They have a queue of their own, named
- * by the spare bits of the offset.
+ * Take our place among the version's waiters, so that they go first come, first
+ * served.  Unlocks the page.
  */
 static bool
-join_queue(ZClaim *claim, bool superseded)
+join_queue(ZClaim *claim)
 {
-	ItemPointerData queue = claim->tid;
+	ItemPointerData queue;
 
-	if (superseded)
-		queue.ip_posid += SUPERSEDED_OFFSET_BIT * (1 + claim->first.change % 63);
-	if (memcmp(&queue, &claim->queue, sizeof(queue)) == 0)
-		return true;
-	leave_queue(claim);
+	if (!claim->page.locked)
+		zpage_lock(&claim->page, BUFFER_LOCK_EXCLUSIVE);
+	queue = zheap_choose_queue(claim);
+	zpage_unlock(&claim->page);
 
 	if (claim->policy == LockWaitBlock)
 		LockTuple(claim->rel, &queue, queue_modes[claim->mode]);
 	else if (!ConditionalLockTuple(claim->rel, &queue, queue_modes[claim->mode],
 								   claim->policy == LockWaitError && log_lock_failures))
+	{
+		zheap_forget_queue();
 		return refuse_to_wait(claim);
+	}
 	claim->queue = queue;
 	return true;
 }
 
 /* List those to wait for, in the order in which heap's multixact has them. */
 static int
-list_blockers(const ZClaim *claim, const ZSuccessor *writer, TransactionId **blockers)
+list_blockers(const ZClaim *claim, const ZSuccessor *writer, ZHolder **blockers)
 {
 	int			count = 0;
 
 	if (claim->lockers.count == 0 && !Exists(*writer))
 		return 0;
 
-	*blockers = palloc_array(TransactionId, claim->lockers.count + 1);
+	*blockers = palloc_array(ZHolder, claim->lockers.count + 1);
 	if (Exists(*writer))
-		(*blockers)[count++] = writer->subxid;
+		(*blockers)[count++] = zheap_holder(writer->subxid, writer->savepoint);
 	for (int i = 0; i < claim->lockers.count; i++)
 	{
 		const MultiXactMember *locker = &claim->lockers.members[i];
 
+		/* One who locked a later version is waited for after the writer. */
+		if (writer->type == ZUNDO_UPDATE && !zheap_locked_before(claim, locker->xid, writer->change))
+			continue;
 		if (DoLockModesConflict(queue_modes[locker->status], queue_modes[claim->mode]) &&
 			!TransactionIdIsCurrentTransactionId(locker->xid))
-			(*blockers)[count++] = locker->xid;
+			(*blockers)[count++] = zheap_holder(locker->xid, InvalidSubTransactionId);
 	}
 
-	qsort(*blockers, count, sizeof(TransactionId), xidComparator);
+	qsort(*blockers, count, sizeof(ZHolder), zheap_compare_holders);
 
 	/* On a later version, heap looks no further than a lock of our own. */
 	for (int i = 0; claim->chained && i < claim->lockers.count; i++)
 	{
-		TransactionId locker = claim->lockers.members[i].xid;
+		ZHolder		locker = zheap_holder(claim->lockers.members[i].xid, InvalidSubTransactionId);
 
-		while (count > 0 && (*blockers)[count - 1] > locker && TransactionIdIsCurrentTransactionId(locker))
+		while (count > 0 && zheap_compare_holders(&(*blockers)[count - 1], &locker) > 0 &&
+			   TransactionIdIsCurrentTransactionId(locker.xid))
 			count--;
 	}
 
@@ -219,36 +310,105 @@ must_pass_queue(const ZClaim *claim)
 		DoLockModesConflict(queue_modes[claim->lockers.strongest], queue_modes[claim->mode]);
 }
 
+/* FOR KEY SHARE gets past a non-key update at once. */
+static inline bool
+passes_update(const ZClaim *claim)
+{
+	return claim->mode == LockTupleKeyShare && Exists(claim->first) &&
+		!(claim->first.flags & ZUNDO_EXCLUSIVE);
+}
+
 /* Wait with the page unlocked.  Returns false if we may not. */
 static bool
-wait_for_blockers(ZClaim *claim, const TransactionId *blockers, int count)
+wait_for_blockers(ZClaim *claim, const ZHolder *blockers, int count)
 {
-	/*
-	 * FOR KEY SHARE gets past a non-key update at once.  If it then meets a
-	 * conflict on a later version, heap waits outside the queue, whatever the
-	 * policy.
-	 */
-	bool		later = claim->chained ||
-		(claim->mode == LockTupleKeyShare && Exists(claim->first) &&
-		 !(claim->first.flags & ZUNDO_EXCLUSIVE));
-
-	bool		superseded = Exists(claim->first) && (count > 1 || claim->first.status == ZXACT_COMMITTED);
+	/* On a later version heap waits outside the queue, whatever the policy. */
+	bool		later = claim->chained || passes_update(claim);
 
 	/* Those in the queue may be waiting for us. */
-	bool		holder = zlockers_own_mode(&claim->lockers) >= 0 ||
+	bool		holder = zlockers_own_mode(&claim->lockers) >= 0 || claim->held_by_us ||
 		FullTransactionIdEquals(claim->row.writer, GetTopFullTransactionIdIfAny());
 
-	zpage_unlock(&claim->page);
-	if (!later && !holder && !join_queue(claim, superseded))
+	if (later || holder || ItemPointerIsValid(&claim->queue))
+		zpage_unlock(&claim->page);
+	else if (!join_queue(claim))
 		return false;
 
 	for (int i = 0; i < count; i++)
 	{
-		if (!wait_for_transaction(claim, blockers[i],
-								  later ? XLTW_LockUpdated : claim->operation, later))
-			return false;
+		ZWaitResult result = wait_for_transaction(claim, blockers[i].xid, blockers[i].savepoint,
+												  later ? XLTW_LockUpdated : claim->operation, later);
+
+		if (result != ZWAIT_ENDED)
+			return result == ZWAIT_LOOK_AGAIN;
 	}
 	return true;
+}
+
+/*
+ * Once it has waited on an updated row, a lock on heap goes on to the next version
+ * before it looks at its own again.  If that was superseded too, by a
+ * transaction older than the lockers and us, it gives up there.  Unlocks the page.
+ */
+static bool
+fails_on_next_version(ZClaim *claim, const ZHolder *oldest_locker)
+{
+	ZClaim		next = zheap_next_claim(claim);
+	bool		fails = false;
+
+	zpage_unlock(&claim->page);
+	if (claim->first.type == ZUNDO_DELETE)
+		return false;
+
+	examine(&next);
+	if (Exists(next.first) && next.first.status == ZXACT_COMMITTED)
+	{
+		ZHolder		writer = zheap_holder(next.first.subxid, next.first.savepoint);
+		ZHolder		lockers[ZHEAP_MAX_OLD_LOCKS];
+
+		(void) zheap_list_old_locks(&next, lockers);
+		fails = !TransactionIdIsValid(next.senior_lock.xid) &&
+			zheap_compare_holders(&writer, oldest_locker) < 0;
+	}
+	zheap_end_claim(&next);
+	return fails;
+}
+
+static bool
+stop_at_committed(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	*(bool *) walk->arg = change->status == ZXACT_COMMITTED;
+	return change->status != ZXACT_COMMITTED;
+}
+
+/* Has another transaction committed a change since the expected version? */
+static bool
+is_unexpected(ZClaim *claim)
+{
+	bool		changed = false;
+	ZVersion	version;
+
+	if (RowVersionIsExact(claim->expected))
+		zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), ZSightAsOf(claim->expected),
+						   false, stop_at_committed, &changed, &version);
+	claim->expected = ROW_VERSION_SCANNED;
+	return changed;
+}
+
+/*
+ * Nothing rolls a lock back, so it needs the xid of its subtransaction.  Since
+ * xids order a row's holders, it takes that no sooner than heap does: when it is
+ * about to lock some version.  Unlocks the page.
+ */
+void
+zheap_begin_locking(ZClaim *claim)
+{
+	zpage_unlock(&claim->page);
+	(void) GetCurrentTransactionId();
+	UndoBeginWriting();
+	if (IsSubTransaction())
+		zheap_list_seniority();
+	claim->lacks_xid = false;
 }
 
 /*
@@ -263,10 +423,13 @@ zheap_claim(ZClaim *claim)
 	bool		newest = claim->version == ROW_VERSION_NEWEST;
 	bool		passed_queue = false;
 
+	if (IsSubTransaction() && !claim->lacks_xid)
+		zheap_list_seniority();
+
 	for (;;)
 	{
 		ZSuccessor	writer;
-		TransactionId *blockers = NULL;
+		ZHolder    *blockers = NULL;
 		int			count;
 		bool		waited;
 
@@ -277,23 +440,39 @@ zheap_claim(ZClaim *claim)
 				TM_Invisible : TM_SelfModified;
 		if (claim->row.state != ZROW_LIVE)
 			return newest ? TM_Deleted : TM_Invisible;
+		if (is_unexpected(claim))
+			return TM_Updated;
 
 		if (claim->choose_mode != NULL)
 			claim->choose_mode(claim);
 		claim->choose_mode = NULL;
 
+		if (claim->lacks_xid && passes_update(claim))
+		{
+			zheap_begin_locking(claim);
+			continue;
+		}
+
 		writer = claim->mode == LockTupleKeyShare ? claim->first_exclusive : claim->first;
+		if (Exists(writer) && writer.status != ZXACT_OWN)
+			zheap_note_passed_versions(claim, writer.change);
 		if (Exists(writer) && writer.status == ZXACT_COMMITTED)
 		{
-			TransactionId lockers[ZHEAP_MAX_OLD_LOCKS];
+			ZHolder		lockers[ZHEAP_MAX_OLD_LOCKS];
 
 			count = zheap_list_old_locks(claim, lockers);
 			if (claim->mode != LockTupleExclusive)
 				count = 0;
 			if (count == 0 && (!claim->still_held || passed_queue))
 				return outcome_of(&writer);
+			if (count > 0 && (claim->awaited != 0 || passed_queue) && claim->follows &&
+				fails_on_next_version(claim, &lockers[0]))
+			{
+				claim->still_held = false;
+				claim->awaited = 0;
+				return outcome_of(&writer);
+			}
 			passed_queue = true;
-			qsort(lockers, count, sizeof(TransactionId), xidComparator);
 			if (!wait_for_blockers(claim, lockers, count))
 				return TM_WouldBlock;
 			continue;
@@ -309,10 +488,19 @@ zheap_claim(ZClaim *claim)
 				return TM_WouldBlock;
 			continue;
 		}
+		if (count == 0 && claim->lacks_xid &&
+			(Exists(claim->first) || zlockers_own_mode(&claim->lockers) < (int) claim->mode))
+		{
+			zheap_begin_locking(claim);
+			continue;
+		}
 		if (count == 0)
 			return TM_Ok;
+		if (Exists(claim->first) && claim->mode == LockTupleKeyShare && !Exists(claim->first_exclusive))
+			zheap_note_passed_versions(claim, claim->last.change + 1);
 		waited = wait_for_blockers(claim, blockers, count);
 		pfree(blockers);
+		claim->awaited = Exists(writer) ? writer.change : 0;
 		if (!waited)
 			return TM_WouldBlock;
 	}
@@ -350,7 +538,8 @@ zheap_find_last_version(ZClaim *claim, TM_FailureData *tmfd)
 		if (Exists(claim->first_running))
 		{
 			zpage_unlock(&claim->page);
-			if (!wait_for_transaction(claim, claim->first_running.subxid, XLTW_FetchUpdated, false))
+			if (wait_for_transaction(claim, claim->first_running.subxid, claim->first_running.savepoint,
+									 XLTW_FetchUpdated, false) == ZWAIT_REFUSED)
 				return TM_WouldBlock;
 			continue;
 		}

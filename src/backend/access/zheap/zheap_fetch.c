@@ -12,7 +12,11 @@
 
 #include "access/xact.h"
 #include "access/zheap_read.h"
+#include "miscadmin.h"
 #include "storage/predicate.h"
+#include "storage/procarray.h"
+#include "utils/injection_point.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 /* A walk that reads more undo records than this goes to the page cache. */
@@ -51,7 +55,7 @@ zheap_row_is_dead(const ZPage *zp, OffsetNumber offset, GlobalVisState *vistest,
 
 	if (!zpage_item(zp, offset, &item))
 		return true;
-	if (!item.deleted)
+	if (!item.deleted || zheap_is_retracted_chunk(&item))
 		return false;
 
 	xid = zpage_visible_after(zp, item.writer);
@@ -133,6 +137,9 @@ find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *ve
 	const ZVersion *cached = NULL;
 	ZWalk		walk;
 
+	if (zheap_find_frozen(zp, offset, version))
+		return;
+
 	zwalk_begin(&walk, zp, ZSightSnapshot(snapshot), version, offset, offset);
 	zwalk_add_rows(&walk);
 	if (!version->open)
@@ -163,6 +170,7 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 
 	snapshot->xmin = snapshot->xmax = InvalidTransactionId;
 	snapshot->speculativeToken = 0;
+	snapshot->savepoint = InvalidSubTransactionId;
 
 	zheap_find_version(zp, offset, ZSightSettled(InvalidCommandId), true,
 					   keep_oldest, &oldest, version);
@@ -171,6 +179,7 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 	if (oldest.undo.header.type != ZUNDO_INSERT)
 	{
 		snapshot->xmax = oldest.undo.header.subxid;
+		snapshot->savepoint = oldest.undo.header.savepoint;
 		return;
 	}
 
@@ -181,6 +190,7 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 	zversion_from_item(version, zp, &item);
 	version->state = ZROW_LIVE;
 	snapshot->xmin = oldest.undo.header.subxid;
+	snapshot->savepoint = oldest.undo.header.savepoint;
 	if (zrow_info(item.row) & ZROW_SPECULATIVE)
 		snapshot->speculativeToken = oldest.undo.token;
 }
@@ -194,6 +204,34 @@ find_last(ZPage *zp, OffsetNumber offset, ZSight sight, ZVersion *version)
 		zheap_find_version(zp, offset, ZSightAsOf(0), true, stop_at_first, NULL, version);
 }
 
+/*
+ * Whoever has a pointer to a TOAST value may read it, deleted or not.  As on
+ * heap, that lasts until it is removed, so look beyond the horizon too.
+ */
+static void
+find_chunk(ZPage *zp, OffsetNumber offset, ZVersion *version)
+{
+	ZWalk		walk;
+	ZItem		item;
+
+	zheap_find_version(zp, offset, ZSightNewest(), true, NULL, NULL, version);
+	if (version->state != ZROW_GONE || !zpage_item(zp, offset, &item) ||
+		(item.writer == ZWRITER_FROZEN && !zheap_is_retracted_chunk(&item)))
+		return;
+
+	if (item.row != NULL)
+	{
+		version->state = ZROW_LIVE;
+		return;
+	}
+
+	zwalk_begin(&walk, zp, ZSightAsOf(0), version, offset, offset);
+	walk.horizon = InvalidFullTransactionId;
+	walk.visitor = stop_at_first;
+	zwalk_add_rows(&walk);
+	(void) zwalk_run(&walk);
+}
+
 static bool
 store_and_unlock(ZPage *zp, OffsetNumber offset, ZVersion *version, TupleTableSlot *slot)
 {
@@ -204,14 +242,13 @@ store_and_unlock(ZPage *zp, OffsetNumber offset, ZVersion *version, TupleTableSl
 	return version->state == ZROW_LIVE;
 }
 
-/* Copy a row of a pinned page to a slot, if the snapshot sees it. */
-bool
-zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slot,
-				bool *all_dead)
+static inline bool
+fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slot, bool *all_dead)
 {
 	ZVersion	version = {.state = ZROW_ABSENT};
 
-	zpage_lock(zp, BUFFER_LOCK_SHARE);
+	if (!zp->locked)
+		zpage_lock(zp, BUFFER_LOCK_SHARE);
 	switch (snapshot->snapshot_type)
 	{
 		case SNAPSHOT_MVCC:
@@ -229,23 +266,49 @@ zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlo
 			find_dirty(zp, offset, snapshot, &version);
 			break;
 		case SNAPSHOT_ANY:
-			find_last(zp, offset, ZSightNewest(), &version);
+		case SNAPSHOT_TOAST:
+			/* An OID is taken for as long as a chunk with it can be read. */
+			if (zp->rel->rd_rel->relkind == RELKIND_TOASTVALUE)
+				find_chunk(zp, offset, &version);
+			else
+				find_last(zp, offset, ZSightNewest(), &version);
 			break;
 		case SNAPSHOT_NON_VACUUMABLE:
 			if (!zheap_row_is_dead(zp, offset, snapshot->vistest, NULL))
 				find_last(zp, offset, ZSightNewest(), &version);
 			break;
-		case SNAPSHOT_TOAST:
 		case SNAPSHOT_HISTORIC_MVCC:
 			ereport(ERROR,
 					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("zheap table \"%s\" cannot be read during logical decoding or as a TOAST table",
+					errmsg("zheap table \"%s\" cannot be read during logical decoding",
 						   RelationGetRelationName(zp->rel)));
 	}
 
 	if (all_dead != NULL)
 		*all_dead = version.state != ZROW_LIVE && zp->locked && may_kill_entries(zp, offset);
 	return store_and_unlock(zp, offset, &version, slot);
+}
+
+/* Copy a row of a pinned page to a slot, if the snapshot sees it.  Unlocks the page. */
+bool
+zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slot,
+				bool *all_dead)
+{
+	while (fetch_row(zp, offset, snapshot, slot, all_dead))
+	{
+		/*
+		 * If a running inserter aborts, its TOAST values go at once.  A
+		 * unique check holds an index page's lock, and so cannot want them;
+		 * waiting for the TOAST table with that lock could deadlock.
+		 */
+		if (likely(snapshot->snapshot_type != SNAPSHOT_DIRTY) ||
+			!TransactionIdIsValid(snapshot->xmin) || !INTERRUPTS_CAN_BE_PROCESSED())
+			return true;
+		INJECTION_POINT("zheap-dirty-row-fetched", NULL);
+		if (zslot_flatten(slot, NULL) || TransactionIdIsInProgress(snapshot->xmin))
+			return true;
+	}
+	return false;
 }
 
 bool
@@ -307,17 +370,27 @@ stop_below(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChan
 	return false;
 }
 
-/*
- * Is the slot's version the one that the snapshot sees?  A version has many
- * names, so ask whether the row changed between the two.
- */
+/* A version has many names.  Do these two name different ones? */
+bool
+zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b)
+{
+	uint64		limit = Max(a, b);
+	ZVersion	version;
+
+	if (a == b)
+		return false;
+	zheap_find_version(zp, offset, ZSightAsOf(Min(a, b)), false, stop_below, &limit, &version);
+	return limit == 0;
+}
+
+/* Is the slot's version the one that the snapshot sees? */
 bool
 zheap_satisfies_snapshot(Relation rel, TupleTableSlot *slot, Snapshot snapshot)
 {
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&slot->tts_tid);
 	ZVersion	seen;
 	ZPage		zp;
-	uint64		limit;
+	bool		same;
 
 	if (snapshot->snapshot_type == SNAPSHOT_ANY)
 		return true;
@@ -332,13 +405,10 @@ zheap_satisfies_snapshot(Relation rel, TupleTableSlot *slot, Snapshot snapshot)
 					   zheap_sight_of_version(ROW_VERSION_SCANNED, snapshot, InvalidCommandId),
 					   false, NULL, NULL, &seen);
 
-	limit = seen.state == ZROW_LIVE ? Max(seen.version, slot->tts_version) : 0;
-	if (limit != 0 && seen.version != slot->tts_version)
-		zheap_find_version(&zp, offset, ZSightAsOf(Min(seen.version, slot->tts_version)),
-						   false, stop_below, &limit, &seen);
+	same = seen.state == ZROW_LIVE && !zheap_changed_between(&zp, offset, seen.version, slot->tts_version);
 	zpage_close(&zp);
 
-	return limit != 0;
+	return same;
 }
 
 /* Follow moves to the last place where the scan's snapshot sees the row. */
@@ -420,14 +490,16 @@ zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemC
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
 	zwalk_begin(&walk, &zp, ZSightAsOf(version), &row, offset, offset);
-	walk.contents = false;
+	walk.contents = zheap_stores_xmin(rel);
 	walk.origin = &origin;
 	walk.visitor = keep_oldest;
 	walk.arg = &successor;
 	zwalk_add_rows(&walk);
 	(void) zwalk_run(&walk);
 
-	if (ZXidIsFrozen(row.writer))
+	if (walk.contents && row.row != NULL && (zrow_info(row.row) & ZROW_HAS_XMIN))
+		columns->xmin = zrow_xmin(row.row, row.length);
+	else if (ZXidIsFrozen(row.writer))
 		columns->xmin = zp.opaque != NULL ? zp.opaque->frozen_bound : FrozenTransactionId;
 	else if (!ZXidIsRetired(row.writer))
 		columns->xmin = ChangeWasFound(&origin) ?
@@ -436,6 +508,8 @@ zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemC
 		columns->xmin = origin.undo.header.subxid;
 	else
 		columns->xmin = UndoMarker();
+	zheap_release_version(&row);
+	UndoCheckSnapshot();
 
 	columns->cid = ChangeWasFound(&successor) ? successor.undo.header.cid : origin.undo.header.cid;
 	columns->xmax = successor.undo.header.subxid;

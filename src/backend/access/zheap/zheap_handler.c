@@ -13,15 +13,41 @@
 #include <math.h>
 
 #include "access/reloptions.h"
+#include "access/zheap.h"
+#include "access/zheap_index.h"
 #include "access/zheap_write.h"
 #include "catalog/pg_am_d.h"
 #include "storage/bufmgr.h"
+#include "storage/shmem.h"
 #include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 /* The planner assumes at least this size for a table without statistics. */
 #define SMALL_TABLE_PAGES	10
+
+Size
+ZheapShmemSize(void)
+{
+	Size		size = ZheapOldLocksShmemSize();
+
+	size = add_size(size, ZheapSeniorityShmemSize());
+	size = add_size(size, ZheapQueueShmemSize());
+	size = add_size(size, ZheapRunsShmemSize());
+	size = add_size(size, ZheapEntriesShmemSize());
+	return add_size(size, ZheapDebtsShmemSize());
+}
+
+void
+ZheapShmemInit(void)
+{
+	ZheapOldLocksShmemInit();
+	ZheapSeniorityShmemInit();
+	ZheapQueueShmemInit();
+	ZheapRunsShmemInit();
+	ZheapEntriesShmemInit();
+	ZheapDebtsShmemInit();
+}
 
 static const TupleTableSlotOps *
 zheap_slot_callbacks(Relation rel)
@@ -106,7 +132,7 @@ zheap_needs_toast_table(Relation rel)
 static Oid
 zheap_toast_am(Relation rel)
 {
-	return HEAP_TABLE_AM_OID;
+	return rel->rd_rel->relam;
 }
 
 static void
@@ -171,6 +197,7 @@ static const TableAmRoutine zheap_methods = {
 	.index_delete_tuples = zheap_index_delete_tuples,
 	.index_build_range_scan = zheap_index_build_range_scan,
 	.index_validate_scan = zheap_index_validate_scan,
+	.index_hints = &zheap_hint_routine,
 
 	.tuple_fetch_row_version = zheap_fetch_by_snapshot,
 	.tuple_tid_valid = zheap_tid_valid,
@@ -179,6 +206,7 @@ static const TableAmRoutine zheap_methods = {
 
 	.tuple_insert = zheap_insert,
 	.multi_insert = zheap_multi_insert,
+	.finish_bulk_insert = zheap_finish_bulk_insert,
 	.tuple_insert_speculative = zheap_insert_speculative,
 	.tuple_complete_speculative = zheap_complete_speculative,
 	.tuple_delete = zheap_delete,
@@ -186,6 +214,7 @@ static const TableAmRoutine zheap_methods = {
 	.tuple_lock = zheap_lock,
 
 	.version_fetch = zheap_fetch_version,
+	.version_search_pending = zheap_search_pending,
 	.version_delete = zheap_delete_version,
 	.version_update = zheap_update_version,
 	.version_lock = zheap_lock_version,
@@ -200,8 +229,12 @@ static const TableAmRoutine zheap_methods = {
 	.relation_size = table_block_relation_size,
 	.relation_needs_toast_table = zheap_needs_toast_table,
 	.relation_toast_am = zheap_toast_am,
+	.relation_fetch_toast_slice = zheap_fetch_toast_slice,
+	.relation_store_toast_value = zheap_store_toast_value,
+	.relation_delete_toast_value = zheap_delete_toast_value,
 	.relation_estimate_size = zheap_estimate_size,
 	.relation_check_options = zheap_check_options,
+	.check_snapshot = UndoCheckSnapshot,
 };
 
 Datum

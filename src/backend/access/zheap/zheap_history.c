@@ -83,9 +83,55 @@ zheap_read_histories(const ZPage *zp, OffsetNumber first, OffsetNumber last,
 const ZVersion *
 zheap_last_contents(const ZHistory *history)
 {
+	const ZVersion *last;
+
 	if (history->newest.state == ZROW_LIVE)
 		return &history->newest;
-	if (history->newest.state == ZROW_GONE && history->steps != NIL)
-		return &((ZStep *) linitial(history->steps))->before;
-	return NULL;
+	if (history->newest.state != ZROW_GONE || history->steps == NIL)
+		return NULL;
+
+	last = &((ZStep *) linitial(history->steps))->before;
+	if (last->state != ZROW_LIVE)
+		UndoReportDamage(((ZStep *) linitial(history->steps))->change.undo.source.undo,
+						 _("The record does not fit the row."));
+	return last;
+}
+
+static bool
+note_writer(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	((FullTransactionId *) walk->arg)[offset - 1] = change->undo.author;
+	zwalk_drop_row(walk, offset);
+	return true;
+}
+
+/*
+ * For a retired row, zpage_visible_after() is only a bound, which can rise at
+ * any time, even on an all-visible page.  "writers" has one of its results, or an
+ * invalid xid, for each row of a locked page.  Replace the bounds with the rows'
+ * writers; one below the cutoff gives an invalid xid.
+ */
+void
+zheap_name_retired_writers(const ZPage *zp, FullTransactionId cutoff, FullTransactionId *writers)
+{
+	ZSight		sight = {ZSEE_OLDEST,.cutoff = cutoff};
+	ZVersion   *rows = palloc_array(ZVersion, zp->max_offset);
+	ZWalk		walk;
+	ZItem		item;
+
+	zwalk_begin(&walk, zp, sight, rows, FirstOffsetNumber, zp->max_offset);
+	walk.contents = false;
+	walk.visitor = note_writer;
+	walk.arg = writers;
+	zwalk_add_rows(&walk);
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
+	{
+		if (FullTransactionIdIsValid(writers[offset - 1]) &&
+			zpage_item(zp, offset, &item) && !ZWriterIsSlot(item.writer))
+			writers[offset - 1] = InvalidFullTransactionId;
+		else
+			zwalk_drop_row(&walk, offset);
+	}
+	(void) zwalk_run(&walk);
+	pfree(rows);
 }

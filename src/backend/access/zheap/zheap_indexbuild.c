@@ -12,8 +12,9 @@
 
 #include "access/amapi.h"
 #include "access/genam.h"
+#include "access/nbthint.h"
 #include "access/sysattr.h"
-#include "access/zheap_read.h"
+#include "access/zheap_index.h"
 #include "catalog/index.h"
 #include "commands/progress.h"
 #include "executor/executor.h"
@@ -39,6 +40,11 @@ typedef struct ZBuild
 	void	   *callback_state;
 	Bitmapset  *columns;		/* that the index depends on */
 	bool		all_versions;	/* does each version get an entry? */
+	bool		among_writers;	/* may an insert that we index be rolled back? */
+	ZKeys	   *keys;			/* if the entries are hints */
+	uint16		stale_columns;	/* and then the index's */
+	bool		has_dead;		/* has the page an entry for a deleted row? */
+	bool		has_stale;		/* or a row whose versions differ? */
 	double		live_rows;
 } ZBuild;
 
@@ -69,6 +75,8 @@ end_build(ZBuild *build)
 	ExecDropSingleTupleTableSlot(build->slot);
 	FreeExecutorState(build->estate);
 	bms_free(build->columns);
+	if (build->keys != NULL)
+		zkeys_destroy(build->keys);
 
 	/* They were in the executor state's memory. */
 	build->info->ii_ExpressionsState = NIL;
@@ -91,24 +99,14 @@ index_version(ZBuild *build, BlockNumber block, OffsetNumber offset,
 			  const ZVersion *version, bool alive)
 {
 	zslot_store(build->slot, build->rel, block, offset, version, false);
+
+	/* If a version's TOAST values are gone, nobody needs it any more. */
+	if ((!alive || build->among_writers) && build->columns != NULL &&
+		!zslot_flatten(build->slot, build->columns))
+		return;
 	if (form_entry(build))
 		build->callback(build->index, &build->slot->tts_tid, build->values, build->isnull,
 						alive, build->callback_state);
-}
-
-static bool
-entries_may_differ(const ZBuild *build, const ZVersion *a, const ZVersion *b)
-{
-	TupleDesc	desc = RelationGetDescr(build->rel);
-	ZValues		values[2];
-	bool		differ;
-
-	zrow_get_values(a->row, a->length, desc, &values[0]);
-	zrow_get_values(b->row, b->length, desc, &values[1]);
-	differ = zrow_columns_differ(desc, build->columns, &values[0], &values[1]);
-	zrow_free_values(&values[0]);
-	zrow_free_values(&values[1]);
-	return differ;
 }
 
 /* A row may have millions of versions, so keep only those that tell us more. */
@@ -122,15 +120,53 @@ step_matters(const ZHistory *history, const ZVersion *before, void *arg)
 	if (last == NULL)
 		return true;
 	return before->state == ZROW_LIVE && (build->all_versions || kept == last) &&
-		entries_may_differ(build, kept, before);
+		zrows_differ(RelationGetDescr(build->rel), build->columns,
+					 kept->row, kept->length, before->row, before->length);
+}
+
+/* Give each older version an entry, if it has none yet.  They are all hints. */
+static void
+index_older_keys(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHistory *history,
+				 const ZVersion *last)
+{
+	IndexTuple *entries = palloc_array(IndexTuple, list_length(history->steps));
+	IndexTuple	newest = NULL;
+	IndexTuple	entry;
+	int			count = 0;
+
+	if (zkeys_entry(build->keys, last->row, last->length, ZKEYS_GUARDED, &entry) == ZKEY_FOUND)
+		newest = CopyIndexTuple(entry);
+
+	foreach_ptr(ZStep, step, history->steps)
+	{
+		ZKeyResult	result = zkeys_entry(build->keys, step->before.row, step->before.length, ZKEYS_GUARDED, &entry);
+
+		CHECK_FOR_INTERRUPTS();
+		build->has_stale |= &step->before != last;
+		if (result == ZKEY_UNFIT || (result == ZKEY_FOUND && IndexTupleSize(entry) > BTMaxItemSize))
+			build->info->ii_BrokenHotChain = true;
+		else if (result == ZKEY_FOUND && (newest == NULL || zkeys_compare(build->keys, entry, newest) != 0))
+		{
+			entries[count] = CopyIndexTuple(entry);
+			ItemPointerSet(&entries[count++]->t_tid, block, offset);
+		}
+	}
+
+	count = _bt_sort_entries(build->index, entries, count);
+	for (int i = 0; i < count; i++)
+	{
+		index_deform_tuple(entries[i], RelationGetDescr(build->index), build->values, build->isnull);
+		build->callback(build->index, &entries[i]->t_tid, build->values, build->isnull, false, build->callback_state);
+	}
 }
 
 /*
- * A TID gets one entry, for its last contents.  If an older version that is
- * still needed would get another, snapshots that old must not use the index.
+ * A TID gets an entry for its last contents.  If an older version that is still
+ * needed would get another and cannot, snapshots that old must not use the index.
  */
 static void
-index_history(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHistory *history)
+index_history(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHistory *history,
+			  MemoryContext context)
 {
 	const ZVersion *last = zheap_last_contents(history);
 	bool		alive = history->newest.state == ZROW_LIVE;
@@ -139,6 +175,16 @@ index_history(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHist
 		return;
 	build->live_rows += alive;
 	index_version(build, block, offset, last, alive);
+	build->has_dead |= !alive;
+
+	if (build->keys != NULL && history->steps != NIL)
+	{
+		MemoryContext caller_context = MemoryContextSwitchTo(context);
+
+		index_older_keys(build, block, offset, history, last);
+		MemoryContextSwitchTo(caller_context);
+		return;
+	}
 
 	foreach_ptr(ZStep, step, history->steps)
 	{
@@ -166,7 +212,11 @@ index_all_needed(ZBuild *build, ZPage *zp, TransactionId oldest_xmin, MemoryCont
 	MemoryContextSwitchTo(caller_context);
 
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
-		index_history(build, zp->target.block, offset, &histories[offset - 1]);
+		index_history(build, zp->target.block, offset, &histories[offset - 1], context);
+
+	if ((build->has_dead || build->has_stale) && !build->index->rd_indam->amsummarizing)
+		zheap_add_debt(zp, build->has_stale ? build->stale_columns : 0);
+	build->has_dead = build->has_stale = false;
 	ExecClearTuple(build->slot);
 	MemoryContextReset(context);
 }
@@ -179,10 +229,12 @@ index_visible(ZBuild *build, ZScanDesc scan)
 	zview_load(view, &scan->page, scan->base.rs_snapshot);
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= view->max_offset; offset++)
 	{
-		if (view->rows[offset - 1].state != ZROW_LIVE)
+		ZVersion	version;
+
+		if (!zview_row(view, offset, &version))
 			continue;
 		build->live_rows += 1;
-		index_version(build, view->block, offset, &view->rows[offset - 1], true);
+		index_version(build, view->block, offset, &version, true);
 	}
 }
 
@@ -208,10 +260,21 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 	begin_build(&build, rel, index, info);
 	build.callback = callback;
 	build.callback_state = callback_state;
+	build.among_writers = anyvisible;
 
 	/* A summarizing index that is already in use cannot be kept from anyone. */
 	build.all_versions = index->rd_indam->amsummarizing &&
 		(anyvisible || ReindexIsProcessingIndex(RelationGetRelid(index)));
+	if (!info->ii_Concurrent && zheap_index_facts(rel, index)->hints)
+	{
+		build.stale_columns = zheap_index_facts(rel, index)->flags;
+		build.keys = zkeys_create(rel, index, CurrentMemoryContext);
+		build.all_versions = true;
+	}
+
+	/* A check of a valid index comes here too. */
+	if (!index->rd_indam->amsummarizing && !(info->ii_Concurrent && index->rd_index->indisvalid))
+		zheap_forget_debts(rel);
 
 	if (base == NULL)
 	{

@@ -24,7 +24,7 @@ static bool
 prepare_row(Relation rel, TupleTableSlot *slot, const ZAuthor *author, int options, ZNewRow *row)
 {
 	bool		allocated;
-	char	   *original = row->row = zslot_get_row(slot, &row->length, &allocated);
+	char	   *original = row->row = zslot_get_row(slot, rel, &row->length, &allocated);
 
 	if (zheap_needs_toast(rel, row))
 	{
@@ -50,7 +50,7 @@ insert_slots(Relation rel, TupleTableSlot **slots, int count, ZAuthor author, in
 {
 	ZPlacement	placement = {options, bistate != NULL ? bistate->strategy : NULL};
 	ZNewRow		one_row;
-	bool		one_allocated;
+	bool		one_allocated = false;
 	ZNewRow    *rows = count > 1 ? palloc_array(ZNewRow, count) : &one_row;
 	bool	   *allocated = count > 1 ? palloc_array(bool, count) : &one_allocated;
 
@@ -62,6 +62,13 @@ insert_slots(Relation rel, TupleTableSlot **slots, int count, ZAuthor author, in
 
 	for (int i = 0; i < count; i++)
 		allocated[i] = prepare_row(rel, slots[i], &author, options, &rows[i]);
+	if (count == 1 && zheap_defer_insert(rel, rows, author.cid, &placement))
+	{
+		pgstat_count_heap_insert(rel, 1);
+		if (one_allocated)
+			pfree(rows->row);
+		return;
+	}
 	zheap_place_rows(rel, &author, &placement, rows, count);
 
 	/* A reader that comes after this check finds the rows. */
@@ -152,7 +159,7 @@ zheap_complete_speculative(Relation rel, TupleTableSlot *slot, uint32 token, boo
 
 	if (zheap_is_decoded(rel))
 		zheap_log_logical(rel, ZLOGICAL_RETRACT, NULL, false, NULL);
-	zheap_toast_delete(rel, &row, true);
+	zheap_toast_delete(rel, &row);
 	zheap_release_version(&row);
 	pgstat_count_heap_delete(rel);
 }

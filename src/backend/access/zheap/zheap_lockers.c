@@ -63,6 +63,7 @@ zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers)
 		if (TransactionIdIsInProgress(lockers->members[i].xid))
 			lockers->members[lockers->count++] = lockers->members[i];
 	}
+	lockers->multi = lockers->count > 0;
 }
 
 /* Add a lock to the set.  Returns false if it had one as strong. */
@@ -109,9 +110,10 @@ slot_for_lockers(const ZLockers *lockers)
 {
 	FullTransactionId top = GetTopFullTransactionId();
 	TransactionId newest = lockers->members[0].xid;
+	bool		single = lockers->count == 1 && !lockers->multi;
 	ZSlot		slot;
 
-	if (lockers->count == 1 && newest == XidFromFullTransactionId(top))
+	if (single && newest == XidFromFullTransactionId(top))
 		return (ZSlot)
 	{
 		top, InvalidUndoPtr
@@ -123,7 +125,7 @@ slot_for_lockers(const ZLockers *lockers)
 			newest = lockers->members[i].xid;
 	}
 	slot.xid = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), newest);
-	slot.undo = ZSLOT_LOCK | (lockers->count == 1 ? newest :
+	slot.undo = ZSLOT_LOCK | (single ? newest :
 							  ZSLOT_MULTI | MultiXactIdCreateFromMembers(lockers->count,
 																		 lockers->members));
 	return slot;
@@ -191,6 +193,7 @@ zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried)
 	{
 		zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
 		zheap_get_lockers(&zp, offset, &lockers);
+		lockers.multi |= carried->multi;
 		for (int i = 0; i < carried->count; i++)
 			zlockers_add(&lockers, carried->members[i].xid,
 						 (LockTupleMode) carried->members[i].status);

@@ -137,6 +137,7 @@ zheap_decode(LogicalDecodingContext *ctx, XLogRecordBuffer *buf)
 		[ZLOGICAL_SPECULATE] = REORDER_BUFFER_CHANGE_INTERNAL_SPEC_INSERT,
 		[ZLOGICAL_CONFIRM] = REORDER_BUFFER_CHANGE_INTERNAL_SPEC_CONFIRM,
 		[ZLOGICAL_RETRACT] = REORDER_BUFFER_CHANGE_INTERNAL_SPEC_ABORT,
+		[ZLOGICAL_CHUNK] = REORDER_BUFFER_CHANGE_INSERT,
 	};
 	const xl_zheap_logical *xlrec = (xl_zheap_logical *) XLogRecGetData(buf->record);
 	const char *tuples = (const char *) (xlrec + 1);
@@ -167,5 +168,5 @@ zheap_decode(LogicalDecodingContext *ctx, XLogRecordBuffer *buf)
 	change->data.tp.oldtuple = decode_tuple(ctx->reorder, tuples, xlrec->old_length);
 	change->data.tp.newtuple = decode_tuple(ctx->reorder, tuples + xlrec->old_length,
 											xlrec->new_length);
-	ReorderBufferQueueChange(ctx->reorder, xid, buf->origptr, change, false);
+	ReorderBufferQueueChange(ctx->reorder, xid, buf->origptr, change, xlrec->action == ZLOGICAL_CHUNK);
 }

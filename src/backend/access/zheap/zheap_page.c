@@ -75,27 +75,8 @@ bool
 zheap_page_is_bare(Page page)
 {
 	return PageIsNew(page) ||
-		(ZPageGetTrailer(page)->kind == ZPAGE_DATA && PageIsEmpty(page) &&
+		(ZPageGetTrailer(page)->kind == ZPAGE_DATA && PageIsEmpty(page) && ZPageDebts(page) == 0 &&
 		 !BlockNumberIsValid(ZPageGetOpaque(page)->tpd[0]));
-}
-
-/*
- * What to tell the free space map about any page.  The map rounds down, so an
- * empty page must claim the most that it can express to be found for the
- * largest row.
- */
-Size
-zheap_space_for_map(Page page)
-{
-	Size		space;
-
-	if (zheap_page_is_bare(page))
-		return MaxHeapTupleSize;
-	if (ZPageGetTrailer(page)->kind != ZPAGE_DATA ||
-		!OffsetNumberIsValid(zheap_free_offset(page)))
-		return 0;
-	space = zheap_free_space(page);
-	return space > sizeof(ItemIdData) ? space - sizeof(ItemIdData) : 0;
 }
 
 /* Close all gaps, with the rows in line pointer order. */
@@ -172,4 +153,44 @@ zheap_finish_row(Page page, OffsetNumber offset, Size length, uint32 state)
 	else if (slack > 0)
 		end[-1] = slack;
 	zrow_set_state(row, slack > 0 ? state | ZROW_SLACK : state & ~ZROW_SLACK);
+}
+
+/* The slack of the rows that a slot has written, but for one. */
+Size
+zheap_slack_of_writer(Page page, BlockNumber block, int slot, OffsetNumber except)
+{
+	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
+	Size		slack = 0;
+	ZItem		item;
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
+	{
+		if (offset != except && zheap_get_item(page, block, offset, &item) && item.writer == slot)
+			slack += ItemIdGetLength(PageGetItemId(page, offset)) - item.length;
+	}
+	return slack;
+}
+
+/* Free up to "bytes" of that slack, and return how many. */
+Size
+zheap_cut_slack(Page page, BlockNumber block, int slot, OffsetNumber except, Size bytes)
+{
+	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
+	Size		done = 0;
+	ZItem		item;
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset && done < bytes; offset++)
+	{
+		ItemId		id = PageGetItemId(page, offset);
+		Size		cut;
+
+		if (offset == except || !zheap_get_item(page, block, offset, &item) ||
+			item.writer != slot || item.row == NULL)
+			continue;
+		cut = Min((Size) ItemIdGetLength(id) - item.length, bytes - done);
+		id->lp_len -= cut;
+		zheap_finish_row(page, offset, item.length, zrow_state(item.row));
+		done += cut;
+	}
+	return done;
 }

@@ -9,6 +9,9 @@
  * record names the transaction that first made the change.  A snapshot that
  * does not see us judges by those.
  *
+ * The horizon can pass our cutoff, and take the TOAST values of old versions.
+ * Everyone then sees the change that deleted them, so the history ends there.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/zheap_rewrite.c
  *
@@ -24,6 +27,7 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "utils/hsearch.h"
+#include "utils/injection_point.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/tuplesort.h"
@@ -69,9 +73,12 @@ typedef struct ZRewrite
 	double		recently_dead;
 } ZRewrite;
 
-/* Make a row for the new table, without dropped columns. */
+/*
+ * Make a row for the new table, without dropped columns.  It may store an xmin.
+ * If it is superseded and has lost a value, the result has no row.
+ */
 static ZNewRow
-reform(const ZRewrite *rewrite, const ZValues *values)
+reform(const ZRewrite *rewrite, const ZValues *values, TransactionId xmin, bool superseded)
 {
 	TupleDesc	desc = RelationGetDescr(rewrite->new_rel);
 	ZNewRow		row = {0};
@@ -79,24 +86,39 @@ reform(const ZRewrite *rewrite, const ZValues *values)
 	for (int i = 0; i < desc->natts; i++)
 		values->isnull[i] |= TupleDescCompactAttr(desc, i)->attisdropped;
 	row.row = zrow_form(desc, values->values, values->isnull, &row.length);
-	if (zheap_needs_toast(rewrite->new_rel, &row))
+	if (TransactionIdIsValid(xmin) && zheap_stores_xmin(rewrite->old_rel))
+		row.row = zrow_add_xmin(row.row, &row.length, xmin, true);
+	if (!zheap_needs_toast(rewrite->new_rel, &row))
+		return row;
+	if (!superseded)
 		zheap_toast_row(rewrite->new_rel, &row, NULL, REWRITE_OPTIONS);
+	else if (!zheap_toast_old_row(rewrite->new_rel, &row, REWRITE_OPTIONS))
+		row.row = NULL;
 	return row;
 }
 
 static ZNewRow
-reform_version(const ZRewrite *rewrite, const ZVersion *version)
+reform_version(const ZRewrite *rewrite, const ZVersion *version, TransactionId xmin, bool superseded)
 {
 	ZValues		values;
 
 	zrow_get_values(version->row, version->length, RelationGetDescr(rewrite->old_rel), &values);
-	return reform(rewrite, &values);
+	return reform(rewrite, &values, xmin, superseded);
+}
+
+/* A row that everyone sees gets the xmin that it would show anyway, if it has none. */
+static TransactionId
+frozen_xmin(const ZRewrite *rewrite, const ZVersion *version)
+{
+	if (!zheap_stores_xmin(rewrite->old_rel))
+		return FrozenTransactionId;
+	return zrow_info(version->row) & ZROW_HAS_XMIN ? zrow_xmin(version->row, version->length) : GetTopTransactionId();
 }
 
 static void
 flush_batch(ZRewrite *rewrite)
 {
-	ZPlacement	placement = {REWRITE_OPTIONS | TABLE_INSERT_FROZEN, rewrite->strategy};
+	ZPlacement	placement = {REWRITE_OPTIONS | TABLE_INSERT_FROZEN, rewrite->strategy,.exact = true};
 	ZAuthor		nobody = {0};
 
 	if (rewrite->nbatch > 0)
@@ -119,7 +141,7 @@ static ZAuthor
 author_of(const ZStep *step)
 {
 	const ZUndo *undo = &step->change.undo;
-	uint8		flags = ZUNDO_REWRITTEN | (undo->header.flags & (ZUNDO_EXCLUSIVE | ZUNDO_OTHER_PARTITION));
+	uint8		flags = ZUNDO_REWRITTEN | (undo->header.flags & (ZUNDO_EXCLUSIVE | ZUNDO_BESIDE_LOCK | ZUNDO_OTHER_PARTITION));
 
 	return (ZAuthor)
 	{
@@ -135,6 +157,7 @@ repeat_change(ZRewrite *rewrite, ItemPointer tid, const ZAuthor *author, ZNewRow
 	ZPage		zp;
 	int			slot;
 
+	UndoBeginWriting();
 	zpage_open(&zp, rewrite->new_rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock_for_change(&zp);
 	slot = zheap_reserve_own_slot(&zp);
@@ -186,9 +209,9 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 {
 	int			nsteps = list_length(history->steps);
 	ZNewRow    *rows = palloc0_array(ZNewRow, nsteps + 1);
-	ZPlacement	placement = {REWRITE_OPTIONS, rewrite->strategy};
+	ZPlacement	placement = {REWRITE_OPTIONS, rewrite->strategy,.exact = true};
 	ZAuthor		author = {0};
-	int			base = nsteps;
+	int			base;
 
 	/* Step i leads from rows[i + 1] to rows[i].  The page must fit each. */
 	for (int i = 0; i <= nsteps; i++)
@@ -197,8 +220,19 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 			&((ZStep *) list_nth(history->steps, i - 1))->before;
 
 		if (version->state == ZROW_LIVE)
-			rows[i] = reform_version(rewrite, version);
-		placement.room = Max(placement.room, rows[i].length);
+			rows[i] = reform_version(rewrite, version, zrow_xmin(version->row, version->length), i > 0);
+		if (version->state == ZROW_LIVE && rows[i].row == NULL)
+			nsteps = i - 1;
+		else
+			placement.room = Max(placement.room, rows[i].length);
+	}
+
+	base = nsteps;
+	if (nsteps == 0)
+	{
+		if (rows[0].row != NULL)
+			write_frozen(rewrite, rows[0]);
+		return;
 	}
 
 	if (rows[base].row == NULL)
@@ -212,7 +246,7 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 		 * will stand for the newest one when our undo is gone.
 		 */
 		zheap_system_columns(rewrite->old_rel, old_tid,
-							 ((ZStep *) llast(history->steps))->before.version, &columns);
+							 ((ZStep *) list_nth(history->steps, nsteps - 1))->before.version, &columns);
 		author = (ZAuthor)
 		{
 			.undo_flags = ZUNDO_REWRITTEN,.xid = ZXID_FROZEN,.subxid = columns.xmin
@@ -234,10 +268,31 @@ write_row(ZRewrite *rewrite, const ZHistory *history, BlockNumber block, OffsetN
 
 	ItemPointerSet(&tid, block, offset);
 	if (history->steps == NIL)
-		write_frozen(rewrite, reform_version(rewrite, &history->newest));
+		write_frozen(rewrite, reform_version(rewrite, &history->newest, frozen_xmin(rewrite, &history->newest), false));
 	else
 		write_history(rewrite, history, &tid);
 	pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_WRITTEN, ++rewrite->written);
+}
+
+/* Fetch the out-of-line keys of a deleted row.  Returns false if one is gone. */
+static bool
+fetch_keys(const ZRewrite *rewrite, ZValues *row)
+{
+	TupleDesc	desc = RelationGetDescr(rewrite->old_rel);
+	Bitmapset  *keys = RelationGetIndexAttrBitmap(rewrite->old_rel, INDEX_ATTR_BITMAP_HOT_BLOCKING);
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		if (row->isnull[i] || TupleDescCompactAttr(desc, i)->attlen != -1 || TupleDescCompactAttr(desc, i)->attisdropped ||
+			!VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(row->values[i])) ||
+			!(bms_is_member(i + 1 - FirstLowInvalidHeapAttributeNumber, keys) ||
+			  bms_is_member(-FirstLowInvalidHeapAttributeNumber, keys)))
+			continue;
+		row->values[i] = PointerGetDatum(zheap_try_fetch_external((struct varlena *) DatumGetPointer(row->values[i])));
+		if (DatumGetPointer(row->values[i]) == NULL)
+			return false;
+	}
+	return true;
 }
 
 /* A row with history is sorted with an invalid xmin, and read again later. */
@@ -250,10 +305,12 @@ sort_row(ZRewrite *rewrite, const ZHistory *history, BlockNumber block, OffsetNu
 	HeapTuple	tuple;
 
 	zrow_get_values(last->row, last->length, desc, &values);
+	if (history->newest.state != ZROW_LIVE && !fetch_keys(rewrite, &values))
+		return;
 	tuple = heap_form_tuple(desc, values.values, values.isnull);
 	ItemPointerSet(&tuple->t_self, block, offset);
 	HeapTupleHeaderSetXmin(tuple->t_data,
-						   history->steps == NIL ? FrozenTransactionId : InvalidTransactionId);
+						   history->steps == NIL ? frozen_xmin(rewrite, last) : InvalidTransactionId);
 	tuplesort_putheaptuple(rewrite->sort, tuple);
 }
 
@@ -272,6 +329,7 @@ copy_rows(ZRewrite *rewrite, ZPage *zp, OffsetNumber first, OffsetNumber last, b
 	histories = palloc_array(ZHistory, last - first + 1);
 	zheap_read_histories(zp, first, last, rewrite->oldest_xmin, NULL, NULL, histories);
 	zpage_unlock(zp);
+	INJECTION_POINT("zheap-rewrite-rows-read", NULL);
 
 	for (OffsetNumber offset = first; offset <= last; offset++)
 	{
@@ -308,17 +366,19 @@ static void
 copy_by_index(ZRewrite *rewrite, Relation index)
 {
 	IndexScanDesc scan = index_beginscan(rewrite->old_rel, index, SnapshotAny, NULL, 0, 0);
-	ItemPointer tid;
+	TupleTableSlot *slot = table_slot_create(rewrite->old_rel, NULL);
 
 	pgstat_progress_update_param(PROGRESS_CLUSTER_PHASE, PROGRESS_CLUSTER_PHASE_INDEX_SCAN_HEAP);
 	pgstat_progress_update_param(PROGRESS_CLUSTER_INDEX_RELID, RelationGetRelid(index));
 	index_rescan(scan, NULL, 0, NULL, 0);
-	while ((tid = index_getnext_tid(scan, ForwardScanDirection)) != NULL)
+	/* This finds each row once, by the entry for its last contents. */
+	while (index_getnext_slot(scan, ForwardScanDirection, slot))
 	{
 		CHECK_FOR_INTERRUPTS();
-		copy_one(rewrite, tid, false);
+		copy_one(rewrite, &slot->tts_tid, false);
 	}
 	index_endscan(scan);
+	ExecDropSingleTupleTableSlot(slot);
 }
 
 static void
@@ -361,7 +421,7 @@ write_sorted(ZRewrite *rewrite)
 
 		caller_context = MemoryContextSwitchTo(rewrite->row_context);
 		heap_deform_tuple(tuple, desc, values.values, values.isnull);
-		write_frozen(rewrite, reform(rewrite, &values));
+		write_frozen(rewrite, reform(rewrite, &values, HeapTupleHeaderGetRawXmin(tuple->t_data), false));
 		pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_WRITTEN, ++rewrite->written);
 		MemoryContextSwitchTo(caller_context);
 		MemoryContextReset(rewrite->row_context);
@@ -369,7 +429,7 @@ write_sorted(ZRewrite *rewrite)
 	tuplesort_end(rewrite->sort);
 }
 
-/* The cutoffs stay as they are: they will be those of the TOAST table. */
+/* The cutoffs are ignored for tables that need no freezing. */
 void
 zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index, bool use_sort,
 					   TransactionId oldest_xmin, TransactionId *xid_cutoff,

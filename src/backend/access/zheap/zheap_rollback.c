@@ -3,8 +3,8 @@
  * zheap_rollback.c
  *	  Taking a transaction's changes off one page.
  *
- * This needs no catalog, and no space: a row's allocation does not shrink
- * while its writer is unfinished.
+ * This needs no catalog, and no space: the allocations of an unfinished
+ * transaction's rows never add up to less than they once did.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/zheap_rollback.c
@@ -13,6 +13,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "access/zheap.h"
 #include "access/zheap_page.h"
 #include "lib/stringinfo.h"
@@ -48,12 +49,22 @@ restored_writer(const ZPage *zp, FullTransactionId xid, TransactionId *marker)
 	return ZWRITER_FROZEN;
 }
 
+/* A row as it was inserted. */
+typedef struct ZRemovedRow
+{
+	OffsetNumber offset;
+	uint16		length;
+	char		row[FLEXIBLE_ARRAY_MEMBER];
+} ZRemovedRow;
+
 /* The rows that one step has rebuilt. */
 typedef struct ZRollbackStep
 {
 	int			count;
 	OffsetNumber offsets[ZHEAP_MAX_ROWS];
 	ZVersion	versions[ZHEAP_MAX_ROWS];
+	bool		chunks;			/* are they in a TOAST table? */
+	List	   *removed;		/* of ZRemovedRow, for the index cleaner */
 	int16		position[ZHEAP_MAX_ROWS + 1];	/* by offset; plus one */
 } ZRollbackStep;
 
@@ -74,10 +85,59 @@ revert_row(ZPage *zp, ZRollbackStep *step, UndoReader *reader, const ZUndo *undo
 	}
 
 	version = &step->versions[step->position[offset] - 1];
+	if (undo->header.type == ZUNDO_INSERT && (undo->header.flags & ZUNDO_INDEXED) && version->row != NULL)
+	{
+		ZRemovedRow *removed = palloc(offsetof(ZRemovedRow, row) + version->length);
+
+		removed->offset = offset;
+		removed->length = (uint16) version->length;
+		memcpy(removed->row, version->row, version->length);
+		step->removed = lappend(step->removed, removed);
+	}
 	if (!FullTransactionIdEquals(version->writer, undo->source.xid) ||
 		!zundo_revert(reader, undo, version, true) ||
-		version->length > ItemIdGetLength(PageGetItemId(zp->page, offset)))
+		(version->length > ItemIdGetLength(PageGetItemId(zp->page, offset)) &&
+		 !(ZPageGetTrailer(zp->page)->flags & ZPAGE_BORROWED)))
 		UndoReportDamage(undo->source.undo, _("The record does not fit the row."));
+}
+
+/* Applying the step must not be what finds out that undo is damaged. */
+static void
+check_room(const ZPage *zp, int slot, const ZRollbackStep *step)
+{
+	int64		room = (int64) zheap_slack_of_writer(zp->page, zp->target.block, slot, InvalidOffsetNumber);
+	ZItem		item;
+
+	for (int i = 0; i < step->count; i++)
+	{
+		if (zpage_item(zp, step->offsets[i], &item))
+			room += item.length;
+		room -= step->versions[i].state == ZROW_LIVE ? step->versions[i].length : ZROW_HEADER_SIZE;
+	}
+	if (room < 0)
+		UndoReportDamage(zpage_slot(zp, slot)->undo, _("The record does not fit the row."));
+}
+
+/*
+ * Report the rows that a step has removed.  Their first versions matter: any
+ * update that made an index entry has reported that itself.
+ *
+ * Once the transaction's locks are gone, a column that it added may have another
+ * type and an index, so the rows must not be read.
+ */
+static void
+note_debts(const ZPage *zp, FullTransactionId xid, List *rows)
+{
+	if (FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
+	{
+		foreach_ptr(ZRemovedRow, removed, rows)
+			zheap_note_debt(zp, xid, removed->offset, removed->row, removed->length, NULL);
+	}
+	else if (rows != NIL)
+	{
+		FullTransactionIdAdvance(&xid);
+		zheap_note_lost_debts(zp->target.locator, list_length(rows), xid);
+	}
 }
 
 static void
@@ -89,8 +149,11 @@ roll_back_step(ZPage *zp, int slot, UndoPtr since)
 	UndoReader	reader = {0};
 	ZRollbackStep step;
 	StringInfoData data;
+	FullTransactionId xid = chain->xid;
 
 	step.count = 0;
+	step.chunks = false;
+	step.removed = NIL;
 	memset(step.position, 0, sizeof(step.position));
 	for (int i = 0; i < RECORDS_PER_STEP && UndoPtrIsValid(chain->undo) && chain->undo >= since; i++)
 	{
@@ -101,8 +164,11 @@ roll_back_step(ZPage *zp, int slot, UndoPtr since)
 		for (uint32 row = 0; row < undo.count; row++)
 			revert_row(zp, &step, &reader, &undo, undo.header.offset + row);
 		chain->undo = undo.header.previous;
+		step.chunks |= (undo.header.flags & ZUNDO_CHUNK) != 0;
 	}
 	UndoReaderEnd(&reader);
+	if (ZPageGetTrailer(zp->page)->flags & ZPAGE_BORROWED)
+		check_room(zp, slot, &step);
 
 	initStringInfo(&data);
 	appendBinaryStringInfo(&data, &marker, sizeof(marker));
@@ -113,11 +179,14 @@ roll_back_step(ZPage *zp, int slot, UndoPtr since)
 
 		if (version->state == ZROW_LIVE)
 			restore.length = version->length - ZROW_STATE_SIZE;
+		else if (step.chunks && UndoPtrIsValid(since))
+			restore.length = ZRESTORE_RETRACT;	/* variables may point to it */
 		appendBinaryStringInfo(&data, &restore, sizeof(restore));
 		if (version->state == ZROW_LIVE)
 		{
 			appendBinaryStringInfo(&data, version->row + ZROW_STATE_SIZE, restore.length);
-			pfree(version->row);
+			if (version->owned)
+				pfree(version->row);
 		}
 	}
 	memcpy(data.data, &marker, sizeof(marker));
@@ -129,6 +198,8 @@ roll_back_step(ZPage *zp, int slot, UndoPtr since)
 	record.data = data.data;
 	record.data_length = data.len;
 	zheap_write(zp, &record);
+	note_debts(zp, xid, step.removed);
+	list_free_deep(step.removed);
 	pfree(data.data);
 	INJECTION_POINT("zheap-rollback-step-done", NULL);
 }
@@ -149,6 +220,7 @@ void
 zheap_undo(const UndoTarget *target, FullTransactionId xid, UndoPtr since)
 {
 	ZPage		zp = {.target = *target,.buffer = UndoReadTarget(target, target->block)};
+	bool		found = false;
 
 	/* The file's number may have passed to a relation of another kind. */
 	LockBuffer(zp.buffer, BUFFER_LOCK_SHARE);
@@ -162,8 +234,14 @@ zheap_undo(const UndoTarget *target, FullTransactionId xid, UndoPtr since)
 	zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
 	for (int i = 0; zp.opaque != NULL && i < zpage_slot_count(&zp); i++)
 	{
-		if (FullTransactionIdEquals(zpage_slot(&zp, i)->xid, xid))
-			zheap_rollback_slot(&zp, i, since);
+		if (!FullTransactionIdEquals(zpage_slot(&zp, i)->xid, xid))
+			continue;
+		zheap_rollback_slot(&zp, i, since);
+		found = true;
 	}
+
+	/* A crash may have come between a rollback and the news of its space. */
+	if (!found && zp.opaque != NULL)
+		zheap_review_space(&zp, false);
 	zpage_close(&zp);
 }

@@ -20,8 +20,16 @@
 #include "miscadmin.h"
 #include "nodes/execnodes.h"
 #include "pgstat.h"
+#include "storage/buf_hint.h"
 #include "storage/predicate.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
+
+/* A read stream costs more than it could save on so few pages. */
+#define MAX_UNSTREAMED_PAGES 4
+
+/* Two of the usual cache lines */
+#define PREFETCH_STEP	128
 
 /* The block after, or before, "requested"; invalid at the end of the scan. */
 static BlockNumber
@@ -110,6 +118,11 @@ zheap_beginscan(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys,
 	ZScanDesc	scan = palloc0_object(ZScanDescData);
 
 	UndoBeginReading();
+
+	/* The table may have been cut short, or rewritten, to no page at all. */
+	if (!(flags & SO_TYPE_ANALYZE) && snapshot->snapshot_type == SNAPSHOT_MVCC)
+		UndoCheckSnapshot();
+
 	RelationIncrementReferenceCount(rel);
 	scan->base.rs_rd = rel;
 	scan->base.rs_snapshot = snapshot;
@@ -128,11 +141,7 @@ zheap_beginscan(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys,
 		scan->view = zview_create();
 	start_over(scan, false);
 
-	if (flags & (SO_TYPE_SEQSCAN | SO_TYPE_TIDRANGESCAN))
-		scan->stream = read_stream_begin_relation(READ_STREAM_SEQUENTIAL | READ_STREAM_USE_BATCHING,
-												  scan->strategy, rel, MAIN_FORKNUM,
-												  next_block, scan, 0);
-	else if (flags & SO_TYPE_BITMAPSCAN)
+	if (flags & SO_TYPE_BITMAPSCAN)
 		scan->stream = read_stream_begin_relation(READ_STREAM_USE_BATCHING,
 												  scan->strategy, rel, MAIN_FORKNUM,
 												  next_bitmap_block, scan,
@@ -197,30 +206,84 @@ zheap_limit_scan(ZScanDesc scan, BlockNumber start, BlockNumber count)
 	scan->count = start < scan->nblocks ? Min(count, scan->nblocks - start) : 0;
 }
 
+static bool
+pin_next_page(ZScanDesc scan)
+{
+	Relation	rel = scan->base.rs_rd;
+	BlockNumber block;
+	Buffer		buffer;
+
+	if (scan->stream == NULL && scan->count <= MAX_UNSTREAMED_PAGES && scan->base.rs_parallel == NULL)
+	{
+		block = advance(scan);
+		if (BlockNumberIsValid(block))
+			zpage_open(&scan->page, rel, block, scan->strategy);
+		return BlockNumberIsValid(block);
+	}
+
+	if (scan->stream == NULL)
+	{
+		MemoryContext caller_context = MemoryContextSwitchTo(GetMemoryChunkContext(scan));
+
+		scan->stream = read_stream_begin_relation(READ_STREAM_SEQUENTIAL | READ_STREAM_USE_BATCHING,
+												  scan->strategy, rel, MAIN_FORKNUM,
+												  next_block, scan, 0);
+		MemoryContextSwitchTo(caller_context);
+	}
+
+	buffer = read_stream_next_buffer(scan->stream, NULL);
+	if (BufferIsValid(buffer))
+		zpage_attach(&scan->page, rel, buffer);
+	else
+		read_stream_reset(scan->stream);
+	return BufferIsValid(buffer);
+}
+
 /* Pin the scan's next page as scan->page.  At the end, the scan starts anew. */
 bool
 zheap_next_page(ZScanDesc scan, ScanDirection direction)
 {
-	Buffer		buffer;
-
 	CHECK_FOR_INTERRUPTS();
+
 	if (unlikely(direction != scan->direction))
 	{
-		read_stream_reset(scan->stream);
+		if (scan->stream != NULL)
+			read_stream_reset(scan->stream);
 		scan->requested = scan->page.target.block;
 		scan->direction = direction;
 	}
-	leave_page(scan);
 
-	buffer = read_stream_next_buffer(scan->stream, NULL);
-	if (!BufferIsValid(buffer))
-	{
-		read_stream_reset(scan->stream);
-		scan->started = false;
-		return false;
-	}
-	zpage_attach(&scan->page, scan->base.rs_rd, buffer);
-	return true;
+	leave_page(scan);
+	if (pin_next_page(scan))
+		return true;
+	scan->started = false;
+	return false;
+}
+
+/*
+ * Copying a page mostly waits for memory.  So while the executor works on this
+ * page's rows, the next page is brought into the processor's cache bit by bit.
+ */
+static void
+look_ahead(ZScanDesc scan)
+{
+	const RelFileLocator *locator = &scan->page.target.locator;
+
+	if (BufferIsLocal(scan->page.buffer) || scan->stream == NULL)
+		return;
+	RememberBuffer(locator, scan->page.target.block, scan->page.buffer);
+	scan->ahead = GuessPageAddress(locator, scan->page.target.block + 1);
+	scan->ahead_end = scan->ahead != NULL ? scan->ahead + BLCKSZ : NULL;
+}
+
+static inline void
+prefetch_some(ZScanDesc scan)
+{
+	if (scan->ahead == scan->ahead_end)
+		return;
+	pg_prefetch(scan->ahead);
+	pg_prefetch(scan->ahead + PREFETCH_STEP / 2);
+	scan->ahead += PREFETCH_STEP;
 }
 
 /* Get ready for get_row() on the page that has been pinned. */
@@ -243,15 +306,14 @@ enter_page(ZScanDesc scan)
 static inline bool
 get_row(ZScanDesc scan, OffsetNumber offset, TupleTableSlot *slot)
 {
-	const ZVersion *version;
+	ZVersion	version;
 
 	if (scan->view == NULL)
 		return zheap_fetch_row(&scan->page, offset, scan->base.rs_snapshot, slot, NULL);
 
-	version = &scan->view->rows[offset - 1];
-	if (version->state != ZROW_LIVE)
+	if (!zview_row(scan->view, offset, &version))
 		return false;
-	zslot_store(slot, scan->base.rs_rd, scan->view->block, offset, version, false);
+	zslot_store(slot, scan->base.rs_rd, scan->view->block, offset, &version, false);
 	return true;
 }
 
@@ -272,7 +334,7 @@ matches_keys(TableScanDesc base, TupleTableSlot *slot)
 	return true;
 }
 
-static inline bool
+static pg_noinline bool
 next_row(ZScanDesc scan, ScanDirection direction, TupleTableSlot *slot)
 {
 	int			step = ScanDirectionIsBackward(direction) ? -1 : 1;
@@ -291,6 +353,7 @@ next_row(ZScanDesc scan, ScanDirection direction, TupleTableSlot *slot)
 		if (!zheap_next_page(scan, direction))
 			return false;
 		enter_page(scan);
+		look_ahead(scan);
 		scan->position = step > 0 ? 0 : scan->max_offset + 1;
 	}
 }
@@ -298,8 +361,20 @@ next_row(ZScanDesc scan, ScanDirection direction, TupleTableSlot *slot)
 bool
 zheap_getnextslot(TableScanDesc base, ScanDirection direction, TupleTableSlot *slot)
 {
-	if (!next_row((ZScanDesc) base, direction, slot))
+	ZScanDesc	scan = (ZScanDesc) base;
+	ZVersion	version;
+
+	prefetch_some(scan);
+
+	/* The usual case is worth having without a call. */
+	if (likely(ScanDirectionIsForward(direction) && scan->position < scan->max_offset &&
+			   scan->view != NULL && base->rs_nkeys == 0 &&
+			   slot->tts_ops == &TTSOpsZheapTuple) &&
+		zview_row(scan->view, scan->position + 1, &version))
+		zslot_point_at(slot, RelationGetRelid(base->rs_rd), scan->view->block, ++scan->position, &version);
+	else if (!next_row(scan, direction, slot))
 		return false;
+
 	pgstat_count_heap_getnext(base->rs_rd);
 	return true;
 }
@@ -350,7 +425,11 @@ zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
 
 		while (scan->position < scan->noffsets)
 		{
-			if (get_row(scan, scan->offsets[scan->position++], slot))
+			/* The executor looks at the clock after this. */
+			zpage_lock(&scan->page, BUFFER_LOCK_SHARE);
+			scan->stale_columns = scan->page.opaque != NULL ? ZPageStaleColumns(scan->page.page) : 0;
+			*recheck = scan->recheck;
+			if (zheap_fetch_row(&scan->page, scan->offsets[scan->position++], base->rs_snapshot, slot, NULL))
 			{
 				pgstat_count_heap_fetch(base->rs_rd);
 				return true;
@@ -365,7 +444,7 @@ zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
 		zpage_attach(&scan->page, base->rs_rd, buffer);
 
 		result = per_buffer_data;
-		*recheck = result->recheck;
+		scan->recheck = result->recheck;
 		if (result->lossy)
 		{
 			enter_page(scan);

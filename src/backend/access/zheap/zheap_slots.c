@@ -13,10 +13,14 @@
 #include "access/multixact.h"
 #include "access/xact.h"
 #include "access/zheap_page.h"
+#include "common/int.h"
 #include "storage/procarray.h"
 #include "utils/injection_point.h"
 
-#define MAX_RETIRED_PER_RECORD ((int) ((UNDO_MAX_BODY - sizeof(ZUndoHeader)) / sizeof(ZSlot)))
+#define MAX_RETIRE_BYTES	(UNDO_MAX_BODY - ZUNDO_MAX_RETIRE_FIELDS)
+
+StaticAssertDecl(sizeof(uint16) + sizeof(ZSlot) + sizeof(ZRetiredRow) + ZHEAP_MAX_ROW_SIZE - ZROW_STATE_SIZE <=
+				 MAX_RETIRE_BYTES, "a slot's deleted rows do not fit in a retire record");
 
 /* The payload of a sweep record. */
 typedef struct ZSweepPlan
@@ -49,21 +53,40 @@ locker_is_running(const ZSlot *slot, FullTransactionId horizon)
 	return TransactionIdIsInProgress(XidFromFullTransactionId(slot->xid));
 }
 
+/* Does any row have this slot as its locker?  Looks at the page only once. */
+static bool
+is_locker(const ZPage *zp, int slot, bool *locks, bool *known)
+{
+	ZItem		item;
+
+	if (!*known)
+	{
+		memset(locks, 0, ZWRITER_CODES);
+		for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
+		{
+			if (zpage_item(zp, offset, &item) && item.row != NULL &&
+				zrow_locker(item.row) != ZHEAP_NO_SLOT)
+				locks[zrow_locker(item.row)] = true;
+		}
+	}
+	*known = true;
+	return locks[slot];
+}
+
 static void
-write_sweep(ZPage *zp, const ZSweepPlan *plan, const ZSlot *retired, int nretired)
+write_sweep(ZPage *zp, const ZSweepPlan *plan, const char *retired, Size length)
 {
 	ZRecord		record = {
 		XLOG_ZHEAP_SWEEP,.head.slot = ZHEAP_NO_SLOT,
 		.extra = (const char *) plan,
 		.extra_length = sizeof(xl_zheap_sweep) + plan->sweep.nactions * sizeof(uint16),
 	};
-	PGAlignedBlock encoded;
 
-	if (nretired > 0)
+	if (length > 0)
 	{
 		ZUndo		undo = {
 			.header = {.type = ZUNDO_RETIRE,.change = zp->opaque->change},
-			.nbytes = (int) (nretired * sizeof(ZSlot)),
+			.nbytes = (int) length,
 		};
 
 		if (!(plan->sweep.flags & ZSWEEP_FREEZE_ALL))
@@ -71,11 +94,109 @@ write_sweep(ZPage *zp, const ZSweepPlan *plan, const ZSlot *retired, int nretire
 			undo.header.previous = zp->opaque->history.undo;
 			undo.header.previous_writer = zp->opaque->history.xid;
 		}
-		record.undo = encoded.data;
-		record.head.undo_length = zundo_encode(&undo, (const char *) retired, encoded.data);
 		record.head.undo_flags = UNDO_NO_ROLLBACK;
+		zheap_write_with_undo(zp, &record, &undo, retired);
 	}
-	zheap_write(zp, &record);
+	else
+		zheap_write(zp, &record);
+}
+
+/*
+ * Return the size of the rows that a slot has deleted, as a retire record has
+ * them.  Unless "to" is NULL, also put them there.
+ */
+static Size
+save_deleted(const ZPage *zp, int slot, char *to)
+{
+	Size		size = 0;
+	ZItem		item;
+
+	/* No row has bytes without counting as live. */
+	if (PageGetExactFreeSpace(zp->page) == zheap_spare_bytes(zp->page))
+		return 0;
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
+	{
+		ZRetiredRow row = {offset};
+
+		if (!zpage_item(zp, offset, &item) || !item.deleted || item.writer != slot || item.row == NULL)
+			continue;
+		row.length = item.length - ZROW_STATE_SIZE;
+		if (to != NULL)
+		{
+			memcpy(to + size, &row, sizeof(row));
+			memcpy(to + size + sizeof(row), item.row + ZROW_STATE_SIZE, row.length);
+		}
+		size += sizeof(row) + row.length;
+	}
+	return size;
+}
+
+/* Fill a retire record with the first of the plan's slots, and cut the plan down to those. */
+static Size
+fill_retire_record(const ZPage *zp, ZSweepPlan *plan, char *record)
+{
+	Size		length = sizeof(uint16);
+	Size		deleted = 0;
+	uint16		count;
+
+	for (count = 0; count < plan->sweep.nactions; count++)
+	{
+		int			slot = plan->actions[count] & ~ZACTION_MASK;
+		Size		more = save_deleted(zp, slot, NULL);
+
+		if (length + sizeof(ZSlot) + deleted + more > MAX_RETIRE_BYTES)
+			break;
+		memcpy(record + length, zpage_slot(zp, slot), sizeof(ZSlot));
+		plan->actions[count] = ZACTION_RETIRE | slot;
+		length += sizeof(ZSlot);
+		deleted += more;
+	}
+	if (count == 0)
+		zpage_report_damage(zp, _("Its rows overlap."));
+
+	memcpy(record, &count, sizeof(count));
+	for (int i = 0; i < count && deleted > 0; i++)
+		length += save_deleted(zp, plan->actions[i] & ~ZACTION_MASK, record + length);
+	plan->sweep.nactions = count;
+	return length;
+}
+
+typedef struct ZSlotAge
+{
+	uint64		change;			/* of its newest record */
+	uint16		action;
+} ZSlotAge;
+
+static int
+compare_ages(const void *a, const void *b)
+{
+	return pg_cmp_u64(((const ZSlotAge *) a)->change, ((const ZSlotAge *) b)->change);
+}
+
+/*
+ * A retire of several records may be cut short, and must not leave a row's
+ * earlier writer behind.  All its changes precede the later one's newest.
+ */
+static void
+put_oldest_first(const ZPage *zp, ZSweepPlan *plan, int count)
+{
+	ZSlotAge   *ages = palloc_array(ZSlotAge, count);
+	UndoReader	reader = {0};
+	ZUndo		undo;
+
+	for (int i = 0; i < count; i++)
+	{
+		ages[i].action = plan->actions[i];
+		ages[i].change = zundo_read(&reader, *zpage_slot(zp, plan->actions[i] & ~ZACTION_MASK), &undo) ?
+			undo.header.change : 0;
+	}
+	UndoReaderEnd(&reader);
+
+	qsort(ages, count, sizeof(ZSlotAge), compare_ages);
+	for (int i = 0; i < count; i++)
+		plan->actions[i] = ages[i].action;
+	pfree(ages);
 }
 
 /* Turn the plan's committed slots into history, in as many records as it takes. */
@@ -84,7 +205,8 @@ retire(ZPage *zp, ZSweepPlan *plan)
 {
 	const ZPageOpaque *opaque = zp->opaque;
 	int			total = plan->sweep.nactions;
-	ZSlot		retired[MAX_RETIRED_PER_RECORD];
+	PGAlignedBlock record;
+	bool		sorted = false;
 
 	if (!ZSlotIsEmpty(&opaque->history) && !(plan->sweep.flags & ZSWEEP_FREEZE_ALL) &&
 		(!FullTransactionIdIsValid(opaque->old_retirer) || (plan->sweep.flags & ZSWEEP_FREEZE_OLD)))
@@ -92,17 +214,19 @@ retire(ZPage *zp, ZSweepPlan *plan)
 
 	while (total > 0)
 	{
-		int			count = Min(total, MAX_RETIRED_PER_RECORD);
+		Size		length;
+		int			count;
 
-		for (int i = 0; i < count; i++)
+		plan->sweep.nactions = total;
+		length = fill_retire_record(zp, plan, record.data);
+		count = plan->sweep.nactions;
+		if (count < total && !sorted)
 		{
-			int			slot = plan->actions[i] & ~ZACTION_MASK;
-
-			retired[i] = *zpage_slot(zp, slot);
-			plan->actions[i] = ZACTION_RETIRE | slot;
+			put_oldest_first(zp, plan, total);
+			sorted = true;
+			continue;
 		}
-		plan->sweep.nactions = count;
-		write_sweep(zp, plan, retired, count);
+		write_sweep(zp, plan, record.data, length);
 		INJECTION_POINT("zheap-slots-retired", NULL);
 
 		total -= count;
@@ -113,21 +237,23 @@ retire(ZPage *zp, ZSweepPlan *plan)
 
 /*
  * Roll back aborted transactions, freeze what is below the horizon, forget
- * finished lockers, and release the space that committed changes left unused.
- * With "for_slot", also retire if no slot comes free otherwise.
+ * finished lockers, and cut the slack of committed changes.  Then retire, if the
+ * purpose calls for that.
  *
  * Rows lose their bytes if their delete has committed or their insert has
  * aborted.  The others stay where they are, but may get new writers and lockers.
  */
 void
-zheap_sweep(ZPage *zp, bool for_slot)
+zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 {
 	const ZPageOpaque *opaque = zp->opaque;
 	FullTransactionId horizon = UndoHorizon();
 	int			nslots = zpage_slot_count(zp);
-	bool		locks[ZWRITER_CODES] = {0};
+	bool		locks[ZWRITER_CODES];
+	bool		locks_known = false;
 	bool		committed[ZWRITER_CODES] = {0};
 	bool		freed = false;
+	bool		settled = true;
 	bool		useful = false;
 	ZSweepPlan	plan;
 	ZItem		item;
@@ -137,13 +263,6 @@ zheap_sweep(ZPage *zp, bool for_slot)
 		0
 	};
 
-	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
-	{
-		if (zpage_item(zp, offset, &item) && item.row != NULL &&
-			zrow_locker(item.row) != ZHEAP_NO_SLOT)
-			locks[zrow_locker(item.row)] = true;
-	}
-
 	for (int i = 0; i < nslots; i++)
 	{
 		const ZSlot *slot = zpage_slot(zp, i);
@@ -152,7 +271,8 @@ zheap_sweep(ZPage *zp, bool for_slot)
 		if (ZSlotIsEmpty(slot))
 			continue;
 		if (!ZSlotHasChanges(slot))
-			action = locks[i] && locker_is_running(slot, horizon) ? 0 : ZACTION_FREE;
+			action = locker_is_running(slot, horizon) && is_locker(zp, i, locks, &locks_known) ?
+				0 : ZACTION_FREE;
 		else if (FullTransactionIdPrecedes(slot->xid, horizon))
 			action = ZACTION_FREE;
 		else
@@ -166,6 +286,8 @@ zheap_sweep(ZPage *zp, bool for_slot)
 				zheap_rollback_slot(zp, i, InvalidUndoPtr);
 				freed = true;
 			}
+			else
+				settled = false;
 		}
 
 		if (action != 0)
@@ -182,10 +304,13 @@ zheap_sweep(ZPage *zp, bool for_slot)
 		plan.sweep.flags = ZSWEEP_FREEZE_OLD;
 	useful |= plan.sweep.flags != 0;
 
+	if (settled)
+		plan.sweep.flags |= ZSWEEP_SETTLED;
+
 	/* Read this last: a rollback above may have used a newer horizon. */
 	plan.sweep.marker = UndoMarker();
 
-	if (for_slot && !freed && plan.sweep.nactions > 0)
+	if (purpose == ZSWEEP_FOR_SLOT && !freed && plan.sweep.nactions > 0)
 	{
 		retire(zp, &plan);
 		return;
@@ -198,14 +323,32 @@ zheap_sweep(ZPage *zp, bool for_slot)
 		if (item.writer == ZWRITER_YOUNG && ZSlotIsEmpty(&opaque->history))
 		{
 			/* A rollback left it, after its history had been forgotten. */
-			plan.sweep.flags = ZSWEEP_FREEZE_ALL;
+			plan.sweep.flags |= ZSWEEP_FREEZE_ALL;
 			useful = true;
 		}
+		else if (zheap_is_retracted_chunk(&item))
+			useful = committed[zrow_locker(item.row)];
 		else if (item.row != NULL && (!ZWriterIsSlot(item.writer) || committed[item.writer]))
-			useful = (zrow_state(item.row) & (ZROW_DELETED | ZROW_SLACK)) != 0;
+			useful = (zrow_state(item.row) & ZROW_SLACK) || (item.deleted && item.writer == ZWRITER_FROZEN);
 	}
 	if (useful)
 		write_sweep(zp, &plan, NULL, 0);
+
+	if (purpose != ZSWEEP_FOR_SPACE)
+		return;
+
+	/* All go together, or a row's earlier writer could be retired last. */
+	useful = false;
+	plan.sweep.flags = plan.sweep.nactions = 0;
+	for (int i = 0; i < nslots; i++)
+	{
+		if (!committed[i])
+			continue;
+		plan.actions[plan.sweep.nactions++] = i;
+		useful = useful || save_deleted(zp, i, NULL) > 0;
+	}
+	if (useful)
+		retire(zp, &plan);
 }
 
 static int
@@ -240,7 +383,7 @@ zheap_reserve_slot(ZPage *zp, ZSlot wanted)
 	if (slot != ZHEAP_NO_SLOT)
 		return slot;
 
-	zheap_sweep(zp, true);
+	zheap_sweep(zp, ZSWEEP_FOR_SLOT);
 	slot = find_slot(zp, wanted);
 	if (slot == ZHEAP_NO_SLOT && (zpage_slot_count(zp) - ZHEAP_PAGE_SLOTS) % ZHEAP_TPD_SLOTS != 0)
 		slot = zpage_slot_count(zp);

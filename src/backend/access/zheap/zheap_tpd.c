@@ -29,6 +29,43 @@ write_tpd(ZPage *zp, int index, BlockNumber block, uint64 change)
 }
 
 /*
+ * Find a page that was empty just now, and pin it.  Its bit in the visibility
+ * map is cleared, or VACUUM would never look at it as a TPD page.
+ */
+static void
+find_bare_page(Relation rel, ZPage *candidate)
+{
+	for (;;)
+	{
+		BlockNumber block = GetPageWithFreeSpace(rel, MaxHeapTupleSize);
+
+		CHECK_FOR_INTERRUPTS();
+		if (BlockNumberIsValid(block))
+			zpage_open(candidate, rel, block, NULL);
+		else
+			zpage_attach(candidate, rel, ExtendBufferedRel(BMR_REL(rel), MAIN_FORKNUM, NULL, 0));
+
+		zpage_lock_for_change(candidate);
+		if (zheap_page_is_bare(candidate->page))
+			break;
+		zheap_review_space(candidate, BlockNumberIsValid(block));
+		zpage_close(candidate);
+	}
+
+	if (PageIsAllVisible(candidate->page))
+	{
+		xl_zheap_vacuum nothing = {0};
+		ZRecord		record = {
+			XLOG_ZHEAP_VACUUM,.head = {.slot = ZHEAP_NO_SLOT,.flags = XLZ_CLEAR_VISIBLE},
+			.extra = (const char *) &nothing,.extra_length = sizeof(nothing),
+		};
+
+		zheap_write(candidate, &record);
+	}
+	zpage_unlock(candidate);
+}
+
+/*
  * Try to give the page one more TPD page.  The page is locked on entry and
  * unlocked on return, so the caller starts over in any case.
  */
@@ -36,44 +73,39 @@ void
 zheap_add_tpd(ZPage *zp)
 {
 	int			index = BufferIsValid(zp->tpd[0]) + BufferIsValid(zp->tpd[1]);
-	Size		space = MaxHeapTupleSize;
-	BlockNumber block;
+	ZPage		candidate;
 	Buffer		buffer;
 
 	if (index == ZHEAP_MAX_TPDS)
 		elog(ERROR, "zheap block %u has no slot left", zp->target.block);
+
 	zpage_unlock(zp);
-	CHECK_FOR_INTERRUPTS();
+	find_bare_page(zp->rel, &candidate);
+	buffer = candidate.buffer;
 
-	block = GetPageWithFreeSpace(zp->rel, MaxHeapTupleSize);
-	if (BlockNumberIsValid(block) && block != zp->target.block)
-		buffer = ReadBuffer(zp->rel, block);
-	else
-		buffer = ExtendBufferedRel(BMR_REL(zp->rel), MAIN_FORKNUM, NULL, 0);
-	block = BufferGetBlockNumber(buffer);
-
-	/* It may be a data page in use, which we must not wait for. */
+	/* It may be a data page in use by now, which we must not wait for. */
 	zpage_lock(zp, BUFFER_LOCK_EXCLUSIVE);
-	if (buffer == zp->tpd[0] || buffer == zp->tpd[1])
-		space = 0;
-	else if (!BufferIsValid(zp->tpd[index]) && (index == 0 || BufferIsValid(zp->tpd[0])) &&
-			 ConditionalLockBuffer(buffer))
+	if (buffer != zp->buffer && buffer != zp->tpd[0] &&
+		!BufferIsValid(zp->tpd[index]) && (index == 0 || BufferIsValid(zp->tpd[0])) &&
+		ConditionalLockBuffer(buffer))
 	{
 		Page		page = BufferGetPage(buffer);
 
-		if (zheap_page_is_bare(page))
+		if (zheap_page_is_bare(page) && !PageIsAllVisible(page))
 		{
 			zp->tpd[index] = buffer;
-			write_tpd(zp, index, block, PageIsNew(page) ? 1 : ZPageGetOpaque(page)->change);
+			write_tpd(zp, index, candidate.target.block,
+					  PageIsNew(page) ? 1 : ZPageGetOpaque(page)->change);
 			zp->tpd[index] = InvalidBuffer;
 		}
-		space = zheap_space_for_map(page);
 		LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
 	}
 	zpage_unlock(zp);
-	ReleaseBuffer(buffer);
 
-	RecordPageWithFreeSpace(zp->rel, block, space);
+	/* Close it, or if it was not needed after all, leave it to others. */
+	zpage_lock(&candidate, BUFFER_LOCK_SHARE);
+	zheap_review_space(&candidate, candidate.opaque == NULL);
+	zpage_close(&candidate);
 }
 
 /*

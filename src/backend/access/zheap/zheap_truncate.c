@@ -40,7 +40,7 @@ try_to_lock(Relation rel)
 	return false;
 }
 
-/* Go back over bare pages, until one is not or someone wants the table. */
+/* Go back over bare pages, until one is not or someone waits for our lock. */
 static BlockNumber
 find_new_end(Relation rel, BlockNumber nblocks, BlockNumber in_use, BufferAccessStrategy strategy)
 {
@@ -67,17 +67,18 @@ find_new_end(Relation rel, BlockNumber nblocks, BlockNumber in_use, BufferAccess
 }
 
 /*
- * VACUUM saw "nblocks" pages, and found those from "in_use" on empty.  Returns
- * how many of them remain.
+ * VACUUM saw "nblocks" pages, and found those from "in_use" on empty or skipped
+ * them.  Returns how many of them remain.
  */
 BlockNumber
 zheap_truncate_tail(Relation rel, BlockNumber nblocks, BlockNumber in_use,
 					BufferAccessStrategy strategy)
 {
 	BlockNumber end = nblocks;
+	BlockNumber worthwhile = Max(Min(WORTHWHILE_PAGES, nblocks / WORTHWHILE_FRACTION), 1);
 
-	if (in_use >= nblocks ||
-		(nblocks - in_use < WORTHWHILE_PAGES && nblocks - in_use < nblocks / WORTHWHILE_FRACTION))
+	if (nblocks < in_use + worthwhile ||
+		find_new_end(rel, nblocks, nblocks - worthwhile, strategy) > nblocks - worthwhile)
 		return nblocks;
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_TRUNCATE);

@@ -136,6 +136,19 @@ zrow_form(TupleDesc desc, const Datum *values, const bool *isnull, Size *length)
 	return row;
 }
 
+/* Return a palloc'd row with an xmin appended.  If "owned", the old one is given up. */
+char *
+zrow_add_xmin(char *row, Size *length, TransactionId xmin, bool owned)
+{
+	Size		size = *length + sizeof(xmin);
+
+	row = owned ? repalloc(row, size) : memcpy(palloc(size), row, *length);
+	memcpy(row + *length, &xmin, sizeof(xmin));
+	zrow_set_info(row, zrow_info(row) | ZROW_HAS_XMIN);
+	*length = size;
+	return row;
+}
+
 pg_noreturn static pg_noinline void
 report_overrun(int column)
 {
@@ -192,7 +205,10 @@ fetch_by_value(const char *from, int length)
 	}
 }
 
-/* The size of a varlena at any address, of which "available" bytes exist. */
+/*
+ * The size of a varlena at any address, of which "available" bytes exist.  One
+ * with an impossible header gets more than that.
+ */
 static inline Size
 varlena_size(const char *value, Size available)
 {
@@ -203,9 +219,10 @@ varlena_size(const char *value, Size available)
 	if (available < VARHDRSZ)
 		return available + 1;
 	if (VARATT_IS_1B_E(value))
-		return VARSIZE_EXTERNAL(value);
+		return VARATT_IS_EXTERNAL_ONDISK(value) || VARATT_IS_EXTERNAL_INDIRECT(value) ?
+			VARSIZE_EXTERNAL(value) : available + 1;
 	memcpy(&header, value, VARHDRSZ);
-	return VARSIZE_4B(&header);
+	return VARSIZE_4B(&header) >= VARHDRSZ ? VARSIZE_4B(&header) : available + 1;
 }
 
 /*
@@ -232,7 +249,21 @@ zrow_deform(const char *row, Size length, TupleDesc desc, int ncolumns,
 			report_overrun(0);
 	}
 
-	for (ncolumns = Min(ncolumns, stored); i < ncolumns; i++)
+	ncolumns = Min(ncolumns, stored);
+
+	/* Most rows begin with columns that need none of the tests below. */
+	for (; bitmap == NULL && i < ncolumns; i++)
+	{
+		const CompactAttribute *attribute = TupleDescCompactAttr(desc, i);
+
+		if (!attribute->attbyval || offset + attribute->attlen > length)
+			break;
+		values[i] = fetch_by_value(row + offset, attribute->attlen);
+		isnull[i] = false;
+		offset += attribute->attlen;
+	}
+
+	for (; i < ncolumns; i++)
 	{
 		const CompactAttribute *attribute = TupleDescCompactAttr(desc, i);
 		const char *value = row + offset;
@@ -268,18 +299,24 @@ zrow_deform(const char *row, Size length, TupleDesc desc, int ncolumns,
 	state->offset = offset;
 }
 
-/* Extract all values, those of columns that were added later too. */
-void
-zrow_get_values(const char *row, Size length, TupleDesc desc, ZValues *result)
+static void
+get_first_values(const char *row, Size length, TupleDesc desc, int count, ZValues *result)
 {
 	ZDeformState state = {.context = CurrentMemoryContext};
 
 	result->values = palloc(desc->natts * (sizeof(Datum) + sizeof(bool)));
 	result->isnull = (bool *) (result->values + desc->natts);
-	zrow_deform(row, length, desc, desc->natts, result->values, result->isnull, &state);
-	for (int i = state.column; i < desc->natts; i++)
+	zrow_deform(row, length, desc, count, result->values, result->isnull, &state);
+	for (int i = state.column; i < count; i++)
 		result->values[i] = getmissingattr(desc, i + 1, &result->isnull[i]);
 	result->scratch = state.scratch;
+}
+
+/* Extract all values, those of columns that were added later too. */
+void
+zrow_get_values(const char *row, Size length, TupleDesc desc, ZValues *result)
+{
+	get_first_values(row, length, desc, desc->natts, result);
 }
 
 void
@@ -293,25 +330,81 @@ zrow_free_values(ZValues *values)
 }
 
 /*
- * Do two rows differ bytewise in any of the columns, numbered as in
- * RelationGetIndexAttrBitmap()?  A whole-row reference always differs.
+ * A cheap test that spares most updates the next one: it returns false if two
+ * rows are the same up to the end of the last of the columns.
  */
 bool
-zrow_columns_differ(TupleDesc desc, const Bitmapset *columns,
-					const ZValues *a, const ZValues *b)
+zrow_may_differ(TupleDesc desc, const Bitmapset *columns,
+				const char *a, Size a_length, const char *b, Size b_length)
 {
+	int			last = bms_prev_member(columns, -1) + FirstLowInvalidHeapAttributeNumber;
+	int			stored = zrow_info(a) & ZROW_COLUMNS_MASK;
+	const uint8 *bitmap = zrow_info(a) & ZROW_HAS_NULLS ? (const uint8 *) a + ZROW_HEADER_SIZE : NULL;
+	Size		end = ZROW_HEADER_SIZE + (bitmap != NULL ? BITMAPLEN(stored) : 0);
+	Size		common = Min(a_length, b_length);
+
+	if (bms_is_empty(columns))
+		return false;
+	if (bms_next_member(columns, -1) + FirstLowInvalidHeapAttributeNumber < 1 || last > stored)
+		return true;
+
+	for (int i = 0; i < last && end <= common; i++)
+	{
+		int			size = TupleDescCompactAttr(desc, i)->attlen;
+
+		if (size == -2)
+			return true;
+		if (bitmap == NULL || !att_isnull(i, bitmap))
+			end += size > 0 ? size : varlena_size(a + end, a_length - end);
+	}
+	return end > common ||
+		memcmp(a + ZROW_STATE_SIZE, b + ZROW_STATE_SIZE, end - ZROW_STATE_SIZE) != 0;
+}
+
+/*
+ * Return the ZColumnFlag() of each column in which two rows differ bytewise.  They
+ * are numbered as in RelationGetIndexAttrBitmap().  A whole-row reference always
+ * differs.
+ */
+uint16
+zrow_changed_columns(TupleDesc desc, const Bitmapset *columns, const ZValues *a, const ZValues *b)
+{
+	uint16		changed = 0;
+
 	for (int member = bms_next_member(columns, -1); member >= 0;
 		 member = bms_next_member(columns, member))
 	{
 		int			i = member + FirstLowInvalidHeapAttributeNumber - 1;
 		const CompactAttribute *attribute;
 
-		if (i < 0 || a->isnull[i] != b->isnull[i])
-			return true;
+		if (i < 0)
+			return ZPAGE_STALE_COLUMNS;
 		attribute = TupleDescCompactAttr(desc, i);
-		if (!a->isnull[i] &&
-			!datumIsEqual(a->values[i], b->values[i], attribute->attbyval, attribute->attlen))
-			return true;
+		if (a->isnull[i] != b->isnull[i] ||
+			(!a->isnull[i] && !datumIsEqual(a->values[i], b->values[i], attribute->attbyval, attribute->attlen)))
+			changed |= ZColumnFlag(i + 1);
 	}
-	return false;
+	return changed;
+}
+
+/*
+ * Do two rows differ bytewise in any of these columns?  Later columns are not
+ * read: a rolled-back row may have some whose addition was rolled back too.
+ */
+bool
+zrows_differ(TupleDesc desc, const Bitmapset *columns,
+			 const char *a, Size a_length, const char *b, Size b_length)
+{
+	int			last = Max(bms_prev_member(columns, -1) + FirstLowInvalidHeapAttributeNumber, 0);
+	ZValues		values[2];
+	bool		differ;
+
+	if (!zrow_may_differ(desc, columns, a, a_length, b, b_length))
+		return false;
+	get_first_values(a, a_length, desc, last, &values[0]);
+	get_first_values(b, b_length, desc, last, &values[1]);
+	differ = zrow_columns_differ(desc, columns, &values[0], &values[1]);
+	zrow_free_values(&values[0]);
+	zrow_free_values(&values[1]);
+	return differ;
 }

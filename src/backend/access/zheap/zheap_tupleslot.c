@@ -15,25 +15,12 @@
 
 #include "access/htup_details.h"
 #include "access/relation.h"
+#include "access/sysattr.h"
 #include "access/xact.h"
 #include "access/zheap_read.h"
 #include "miscadmin.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
-
-typedef struct ZheapTupleTableSlot
-{
-	TupleTableSlot base;
-	char	   *row;			/* NULL if the slot is virtual */
-	Size		length;
-	ZDeformState deform;
-	char	   *buffer;			/* reused from row to row */
-	Size		buffer_size;
-
-	FullTransactionId writer;	/* as in ZVersion; invalid if unknown */
-	bool		want_header;	/* do heap tuples need system columns? */
-	bool		have_columns;
-	ZSystemColumns columns;
-} ZheapTupleTableSlot;
 
 static void
 zslot_init(TupleTableSlot *base)
@@ -283,15 +270,59 @@ zslot_store(TupleTableSlot *base, Relation rel, BlockNumber block, OffsetNumber 
 	if (unlikely(base->tts_ops != &TTSOpsZheapTuple))
 		elog(ERROR, "cannot store a zheap row in a slot of another type");
 
-	zslot_clear(base);
+	if (unlikely(slot->buffer_size > BLCKSZ))
+		zslot_release(base);
+	zslot_point_at(base, RelationGetRelid(rel), block, offset, version);
 	if (copy)
 		copy_row(slot, version->row, version->length);
-	else
-		point_at(slot, version->row, version->length);
-	ItemPointerSet(&base->tts_tid, block, offset);
-	base->tts_tableOid = RelationGetRelid(rel);
-	base->tts_version = version->version;
-	slot->writer = version->writer;
+}
+
+/*
+ * Bring the out-of-line values of some columns, or of all, into a slot that
+ * holds a stored row.  Returns false if one is gone.
+ */
+bool
+zslot_flatten(TupleTableSlot *base, const Bitmapset *columns)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+	TupleDesc	desc = base->tts_tupleDescriptor;
+	bool		all = columns == NULL || bms_is_member(-FirstLowInvalidHeapAttributeNumber, columns);
+	bool		complete = true;
+	MemoryContext caller_context;
+	MemoryContext context;
+	ZValues		values;
+	Size		length;
+	char	   *row;
+
+	if (!(zrow_info(slot->row) & ZROW_HAS_EXTERNAL))
+		return true;
+
+	context = AllocSetContextCreate(CurrentMemoryContext, "zheap flattened row", ALLOCSET_DEFAULT_SIZES);
+	caller_context = MemoryContextSwitchTo(context);
+
+	zrow_get_values(slot->row, slot->length, desc, &values);
+	for (int i = 0; i < desc->natts && complete; i++)
+	{
+		struct varlena *value = (struct varlena *) DatumGetPointer(values.values[i]);
+
+		if (values.isnull[i] || TupleDescCompactAttr(desc, i)->attlen != -1 ||
+			TupleDescCompactAttr(desc, i)->attisdropped || !VARATT_IS_EXTERNAL_ONDISK(value) ||
+			!(all || bms_is_member(i + 1 - FirstLowInvalidHeapAttributeNumber, columns)))
+			continue;
+		value = zheap_try_fetch_external(value);
+		values.values[i] = PointerGetDatum(value);
+		complete = value != NULL;
+	}
+
+	if (complete)
+	{
+		row = zrow_form(desc, values.values, values.isnull, &length);
+		copy_row(slot, row, length);
+	}
+
+	MemoryContextSwitchTo(caller_context);
+	MemoryContextDelete(context);
+	return complete;
 }
 
 /* The row in the slot may be passed to a trigger. */
@@ -318,9 +349,8 @@ zslot_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row)
 	}
 }
 
-/* Return the contents of a slot of any type as a row to be stored. */
-char *
-zslot_get_row(TupleTableSlot *base, Size *length, bool *should_free)
+static char *
+get_plain_row(TupleTableSlot *base, Size *length, bool *should_free)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 	TupleDesc	desc = base->tts_tupleDescriptor;
@@ -328,7 +358,7 @@ zslot_get_row(TupleTableSlot *base, Size *length, bool *should_free)
 	if (base->tts_ops == &TTSOpsZheapTuple)
 	{
 		zslot_materialize(base);
-		if ((zrow_info(slot->row) & (ZROW_COLUMNS_MASK | ZROW_SPECULATIVE)) == desc->natts)
+		if ((zrow_info(slot->row) & (ZROW_COLUMNS_MASK | ZROW_SPECULATIVE | ZROW_HAS_XMIN)) == desc->natts)
 		{
 			*length = slot->length;
 			*should_free = false;
@@ -339,6 +369,19 @@ zslot_get_row(TupleTableSlot *base, Size *length, bool *should_free)
 	slot_getallattrs(base);
 	*should_free = true;
 	return zrow_form(desc, base->tts_values, base->tts_isnull, length);
+}
+
+/* Return the contents of a slot of any type as a row to be stored in a table. */
+char *
+zslot_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free)
+{
+	char	   *row = get_plain_row(base, length, should_free);
+
+	if (likely(!zheap_stores_xmin(rel)))
+		return row;
+	row = zrow_add_xmin(row, length, GetCurrentTransactionId(), *should_free);
+	*should_free = true;
+	return row;
 }
 
 /*

@@ -14,7 +14,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "access/zheap_write.h"
+#include "access/zheap_index.h"
 #include "pgstat.h"
 #include "storage/predicate.h"
 #include "utils/injection_point.h"
@@ -29,7 +29,11 @@ typedef struct ZUpdate
 	Bitmapset  *key_columns;
 	Bitmapset  *indexed_columns;
 	Bitmapset  *summarized_columns;
+	Bitmapset  *pinned_columns;
+	Bitmapset  *foreign_columns;
+	uint16		stale_columns;	/* of the indexed ones that change */
 	bool		must_move;
+	bool		foreign_changed;
 	bool		summary_changed;
 
 	bool		held;			/* do we hold the row by a row lock? */
@@ -45,7 +49,6 @@ begin_change(ZClaim *claim, bool wait, const char *parallel_message)
 				errmsg_internal("%s", parallel_message));
 	UndoBeginWriting();
 	claim->policy = wait ? LockWaitBlock : LockWaitSkip;
-	claim->contents = true;
 }
 
 /* Claim the row, and test its newest version against the crosscheck snapshot. */
@@ -73,11 +76,10 @@ claim_for_change(ZClaim *claim, Snapshot crosscheck, const char *invisible_messa
 static void
 check_readers(ZClaim *claim)
 {
-	TransactionId creator = InvalidTransactionId;
-
 	if (IsolationIsSerializable())
-		creator = zheap_recent_creator(&claim->page, ItemPointerGetOffsetNumber(&claim->tid));
-	CheckForSerializableVersionConflictIn(claim->rel, &claim->tid, claim->page.target.block, creator);
+		CheckForSerializableVersionConflictIn(claim->rel, &claim->tid, claim->page.target.block,
+											  zheap_recent_creator(&claim->page,
+																   ItemPointerGetOffsetNumber(&claim->tid)));
 }
 
 /* Returns ZHEAP_NO_SLOT, with the page unlocked, if we must claim again. */
@@ -99,6 +101,7 @@ zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version, Command
 	ZClaim		claim = {
 		.rel = rel,.tid = *tid,.version = *version,.snapshot = snapshot,.cid = cid,
 		.mode = LockTupleExclusive,.operation = XLTW_Delete,
+		.contents = OidIsValid(rel->rd_rel->reltoastrelid) || zheap_is_decoded(rel),
 	};
 	ZAuthor		author = {cid, ZUNDO_EXCLUSIVE};
 	TM_Result	result;
@@ -120,7 +123,8 @@ zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version, Command
 
 		if (zheap_is_decoded(rel))
 			zheap_log_logical(rel, ZLOGICAL_DELETE, &claim.row, true, NULL);
-		zheap_toast_delete(rel, &claim.row, false);
+		if (claim.contents)
+			zheap_toast_delete(rel, &claim.row);
 		pgstat_count_heap_delete(rel);
 		*version = claim.version;
 	}
@@ -140,14 +144,19 @@ compare_rows(ZClaim *claim)
 	ZValues		old;
 	ZValues		new;
 
-	if (bms_is_empty(update->indexed_columns) && bms_is_empty(update->summarized_columns))
+	if (!zrow_may_differ(desc, update->indexed_columns, claim->row.row, claim->row.length,
+						 update->row.row, update->row.length) &&
+		!zrow_may_differ(desc, update->summarized_columns, claim->row.row, claim->row.length,
+						 update->row.row, update->row.length))
 		return;
 
 	zrow_get_values(claim->row.row, claim->row.length, desc, &old);
 	zrow_get_values(update->row.row, update->row.length, desc, &new);
-	update->must_move = zrow_columns_differ(desc, update->indexed_columns, &old, &new);
+	update->stale_columns = zrow_changed_columns(desc, update->indexed_columns, &old, &new);
+	update->must_move = zrow_columns_differ(desc, update->pinned_columns, &old, &new);
+	update->foreign_changed = zrow_columns_differ(desc, update->foreign_columns, &old, &new);
 	update->summary_changed = zrow_columns_differ(desc, update->summarized_columns, &old, &new);
-	if (update->must_move && zrow_columns_differ(desc, update->key_columns, &old, &new))
+	if (update->stale_columns != 0 && zrow_columns_differ(desc, update->key_columns, &old, &new))
 		claim->mode = LockTupleExclusive;
 	zrow_free_values(&old);
 	zrow_free_values(&new);
@@ -158,6 +167,14 @@ static bool
 hold_row(ZUpdate *update)
 {
 	ZClaim	   *claim = &update->claim;
+
+	/* Nothing rolls a lock back, so it needs the xid of its subtransaction. */
+	if (!TransactionIdIsValid(GetCurrentTransactionIdIfAny()))
+	{
+		zpage_unlock(&claim->page);
+		(void) GetCurrentTransactionId();
+		return false;
+	}
 
 	if (!update->held)
 		update->held_before = zlockers_own_mode(&claim->lockers) >= 0;
@@ -187,6 +204,23 @@ forget_hold(ZUpdate *update)
 }
 
 /*
+ * FOR UPDATE goes on excluding FOR KEY SHARE through a later update.  If heap
+ * would keep the two apart in a multixact, it forgets that at commit, except for
+ * those who come from the very version that was replaced.
+ */
+static uint8
+exclusion_flags(const ZClaim *claim)
+{
+	if (claim->mode == LockTupleExclusive)
+		return ZUNDO_EXCLUSIVE;
+	if (zlockers_own_mode(&claim->lockers) != LockTupleExclusive)
+		return 0;
+	if (claim->lockers.multi || claim->lockers.members[0].xid != GetCurrentTransactionIdIfAny())
+		return ZUNDO_EXCLUSIVE | ZUNDO_BESIDE_LOCK;
+	return ZUNDO_EXCLUSIVE;
+}
+
+/*
  * Store the new version of a row that has been claimed.  Returns false, with
  * the page unlocked, if the caller must claim it again and come back.
  */
@@ -196,13 +230,13 @@ store_update(ZUpdate *update)
 	ZClaim	   *claim = &update->claim;
 	ZPage	   *zp = &claim->page;
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&claim->tid);
-	ZAuthor		author = {claim->cid};
+	ZAuthor		author = {claim->cid,.stale_columns = update->stale_columns};
 	int			slot = get_own_slot(claim);
 
 	if (slot == ZHEAP_NO_SLOT)
 		return false;
 
-	if (!update->placed && (update->must_move || !zheap_can_grow(zp, offset, update->row.length)))
+	if (!update->placed && (update->must_move || !zheap_can_grow(zp, slot, offset, update->row.length)))
 	{
 		OffsetNumber here = zheap_room_on_page(zp, update->row.length, 0);
 
@@ -210,9 +244,9 @@ store_update(ZUpdate *update)
 		{
 			if (hold_row(update))
 			{
-				ZPlacement	anywhere = {0};
+				ZPlacement	nearby = {.origin = &claim->tid};
 
-				zheap_place_rows(claim->rel, &author, &anywhere, &update->row, 1);
+				zheap_place_rows(claim->rel, &author, &nearby, &update->row, 1);
 				update->placed = true;
 				INJECTION_POINT("zheap-move-inserted", NULL);
 			}
@@ -222,27 +256,42 @@ store_update(ZUpdate *update)
 		update->placed = true;
 	}
 
-	/* FOR UPDATE goes on excluding FOR KEY SHARE through a later update. */
-	if (claim->mode == LockTupleExclusive || zlockers_own_mode(&claim->lockers) == LockTupleExclusive)
-		author.undo_flags = ZUNDO_EXCLUSIVE;
+	author.undo_flags = exclusion_flags(claim);
 	if (forget_hold(update) && claim->lockers.count == 0)
 		author.wal_flags |= XLZ_UNLOCK;
 
 	check_readers(claim);
 	for (int i = 0; i < claim->lockers.count; i++)
 	{
-		if (!TransactionIdIsCurrentTransactionId(claim->lockers.members[i].xid))
+		/* Our own can be older than this change's writer only in a savepoint. */
+		if (IsSubTransaction() || !TransactionIdIsCurrentTransactionId(claim->lockers.members[i].xid))
 			zheap_note_old_lock(claim, claim->lockers.members[i].xid);
 	}
 	if (update->placed)
 		zheap_remove_row(zp, slot, &author, offset, &update->row);
 	else
 		zheap_overwrite_row(zp, slot, &author, offset, &update->row);
+	if (!update->placed && update->stale_columns != 0)
+	{
+		zheap_announce_entries(zp, offset);
+		if (zheap_is_cleaned(claim->rel))
+			zheap_note_debt(zp, GetTopFullTransactionId(), offset, claim->row.row, claim->row.length, &update->row);
+	}
 	zpage_unlock(zp);
 
 	if (update->placed)
 		zheap_carry_lockers(claim->rel, &update->row.tid, &claim->lockers);
 	return true;
+}
+
+static TU_UpdateIndexes
+indexes_to_update(const ZUpdate *update)
+{
+	if (update->placed)
+		return TU_All;
+	if (update->stale_columns != 0)
+		return update->summary_changed ? TU_HintsAndSummarizing : TU_Hints;
+	return update->summary_changed ? TU_Summarizing : TU_None;
 }
 
 TM_Result
@@ -255,6 +304,7 @@ zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTa
 		.claim = {
 			.rel = rel,.tid = *tid,.version = *version,.snapshot = snapshot,.cid = cid,
 			.mode = LockTupleNoKeyExclusive,.operation = XLTW_Update,.choose_mode = compare_rows,
+			.contents = true,
 		},
 		.key_columns = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_KEY),
 		.indexed_columns = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_HOT_BLOCKING),
@@ -262,10 +312,11 @@ zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTa
 	};
 	ZClaim	   *claim = &update.claim;
 	bool		allocated;
-	char	   *original = update.row.row = zslot_get_row(slot, &update.row.length, &allocated);
+	char	   *original = update.row.row = zslot_get_row(slot, rel, &update.row.length, &allocated);
 	ZNewRow		untoasted = update.row;
 	TM_Result	result;
 
+	update.pinned_columns = zheap_pinned_columns(rel, &update.foreign_columns);
 	begin_change(claim, wait, _("cannot update tuples during a parallel operation"));
 	for (;;)
 	{
@@ -273,8 +324,7 @@ zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTa
 		if (result != TM_Ok)
 			break;
 
-		if (update.row.row == original &&
-			(zheap_needs_toast(rel, &update.row) || (zrow_info(claim->row.row) & ZROW_HAS_EXTERNAL)))
+		if (update.row.row == original && zheap_update_needs_toast(rel, &claim->row, &update.row))
 		{
 			if (hold_row(&update))
 				zheap_toast_row(rel, &update.row, &claim->row, 0);
@@ -291,14 +341,15 @@ zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTa
 	if (result == TM_Ok)
 	{
 		*version = claim->version;
-		*update_indexes = update.placed ? TU_All : update.summary_changed ? TU_Summarizing : TU_None;
+		*update_indexes = indexes_to_update(&update);
 		zslot_set_location(slot, rel, &update.row);
 		if (zheap_is_decoded(rel))
 			zheap_log_logical(rel, ZLOGICAL_UPDATE, &claim->row,
 							  zheap_must_log_key(rel, &claim->row, &untoasted), &update.row);
 		if (update.placed)
-			pgstat_count_heap_update(rel, false,
-									 ItemPointerGetBlockNumber(&update.row.tid) != claim->page.target.block);
+			pgstat_count_update_moved(rel, !update.must_move ? PGSTAT_MOVE_NO_ROOM :
+									  update.foreign_changed ? PGSTAT_MOVE_NON_BTREE : PGSTAT_MOVE_OTHER,
+									  ItemPointerGetBlockNumber(&update.row.tid) != claim->page.target.block);
 		else
 			pgstat_count_update_in_place(rel);
 	}
@@ -313,6 +364,8 @@ zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTa
 	bms_free(update.key_columns);
 	bms_free(update.indexed_columns);
 	bms_free(update.summarized_columns);
+	bms_free(update.pinned_columns);
+	bms_free(update.foreign_columns);
 
 	return result;
 }

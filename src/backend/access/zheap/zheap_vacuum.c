@@ -15,7 +15,8 @@
 
 #include "access/tidstore.h"
 #include "access/visibilitymap.h"
-#include "access/zheap_write.h"
+#include "access/zheap.h"
+#include "access/zheap_index.h"
 #include "catalog/index.h"
 #include "commands/dbcommands.h"
 #include "commands/progress.h"
@@ -23,16 +24,18 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/autovacuum.h"
-#include "storage/freespace.h"
-#include "storage/procarray.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
+
+/* Indexes are not read for the dead rows of less than this part of the pages. */
+#define FEW_PAGES_FRACTION	50
 
 typedef struct ZVacuum
 {
 	Relation	rel;
 	VacuumParams *params;
 	BufferAccessStrategy strategy;
+	bool		background;		/* is this the index cleaner? */
 	FullTransactionId removable;	/* no snapshot that matters misses older
 									 * xids */
 	BlockNumber nblocks;
@@ -44,131 +47,19 @@ typedef struct ZVacuum
 	int			nindexes;
 	TidStore   *dead;			/* NULL if no index pass is wanted */
 	VacDeadItemsInfo *dead_info;
+	ZOwingPage *owing;			/* the pages of "dead", and others with debts */
+	Size		nowing;
+	Size		max_owing;
 	ParallelVacuumState *parallel;	/* if workers help with the indexes */
 
 	BlockNumber scanned;
+	BlockNumber dead_pages;		/* that have needed an index pass */
 	BlockNumber in_use;			/* no block from here on is known to be needed */
 	int			index_passes;
 	double		live_rows;
 	double		removed_rows;
 	double		kept_rows;		/* dead, but still there */
 } ZVacuum;
-
-/* What a look at a page found. */
-typedef struct ZPageCensus
-{
-	int			live;
-	int			recently_dead;
-	bool		all_visible;	/* apart from the dead ones */
-	FullTransactionId newest;	/* of the xids that all can see */
-	int			nremovable;		/* the first of "dead", not marked so yet */
-	int			ndead;
-	OffsetNumber dead[ZHEAP_MAX_ROWS];
-} ZPageCensus;
-
-static void
-take_census(const ZVacuum *vacuum, const ZPage *zp, ZPageCensus *census)
-{
-	int			known_writer = -1;
-	bool		committed = true;
-	ZItem		item;
-
-	memset(census, 0, offsetof(ZPageCensus, dead));
-	census->all_visible = zp->max_offset > 0;
-
-	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
-	{
-		FullTransactionId xid;
-		bool		seen_by_all;
-
-		if (!zpage_item(zp, offset, &item))
-			continue;
-
-		xid = zpage_visible_after(zp, item.writer);
-		if (item.writer != known_writer)
-			committed = !ZWriterIsSlot(item.writer) || zheap_xact_status(xid) == ZXACT_COMMITTED;
-		known_writer = item.writer;
-		seen_by_all = committed && FullTransactionIdPrecedes(xid, vacuum->removable);
-
-		if (seen_by_all)
-			census->newest = FullTransactionIdNewer(census->newest, xid);
-		else
-			census->all_visible = false;
-
-		if (!item.deleted || !committed)
-			census->live++;
-		else if (seen_by_all)
-			census->dead[census->ndead++] = offset;
-		else
-			census->recently_dead++;
-	}
-
-	census->nremovable = census->ndead;
-	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
-	{
-		if (ItemIdIsDead(PageGetItemId(zp->page, offset)))
-			census->dead[census->ndead++] = offset;
-	}
-}
-
-/*
- * Make some line pointers dead, or unused, and set the page's bit in the
- * visibility map if that leaves only rows that everyone sees.
- */
-static void
-write_vacuum(ZPage *zp, const ZPageCensus *census, const OffsetNumber *offsets, int count,
-			 bool unused)
-{
-	xl_zheap_vacuum xlrec = {census->newest, unused ? 0 : count, unused ? count : 0};
-	ZRecord		record = {
-		XLOG_ZHEAP_VACUUM,.head.slot = ZHEAP_NO_SLOT,
-		.extra = (const char *) &xlrec,.extra_length = sizeof(xlrec),
-		.data = (const char *) offsets,.data_length = count * sizeof(OffsetNumber),
-	};
-
-	/* An empty page may become a TPD page, so its bit stays clear. */
-	if (census->all_visible && census->live > 0 && census->ndead == xlrec.nunused &&
-		!(PageIsAllVisible(zp->page) && VM_ALL_VISIBLE(zp->rel, zp->target.block, &zp->map_buffer)))
-		record.head.flags = XLZ_SET_VISIBLE;
-
-	if (count > 0 || record.head.flags != 0)
-		zheap_write(zp, &record);
-}
-
-static void
-lock_for_vacuum(ZPage *zp)
-{
-	visibilitymap_pin(zp->rel, zp->target.block, &zp->map_buffer);
-	zpage_lock(zp, BUFFER_LOCK_EXCLUSIVE);
-}
-
-static void
-finish_page(ZVacuum *vacuum, ZPage *zp)
-{
-	Size		space = zheap_space_for_map(zp->page);
-
-	zpage_close(zp);
-	RecordPageWithFreeSpace(vacuum->rel, zp->target.block, space);
-}
-
-/* Free the idle slots of a TPD page's owner, and then perhaps the page. */
-static void
-vacuum_tpd(ZVacuum *vacuum, ZPage *tpd)
-{
-	BlockNumber owner = ZTpdGetOpaque(tpd->page)->owner;
-	ZPage		zp;
-
-	zpage_unlock(tpd);
-	zpage_open(&zp, vacuum->rel, owner, vacuum->strategy);
-	zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
-	if (zp.opaque != NULL)
-	{
-		zheap_sweep(&zp, false);
-		zheap_drop_idle_tpds(&zp);
-	}
-	finish_page(vacuum, &zp);
-	zpage_lock(tpd, BUFFER_LOCK_EXCLUSIVE);
-}
 
 static int
 compare_offsets(const void *a, const void *b)
@@ -177,43 +68,63 @@ compare_offsets(const void *a, const void *b)
 }
 
 static void
+add_owing_page(ZVacuum *vacuum, const ZPage *zp, const ZPageCensus *census)
+{
+	if (vacuum->nowing == vacuum->max_owing)
+	{
+		vacuum->max_owing *= 2;
+		vacuum->owing = repalloc_huge(vacuum->owing, vacuum->max_owing * sizeof(ZOwingPage));
+	}
+	vacuum->owing[vacuum->nowing++] = (ZOwingPage)
+	{
+		zp->target.block, ZPageDebts(zp->page), ZPageStaleColumns(zp->page), zp->opaque->change,
+			census->newest, census->all_visible, census->ndead > 0
+	};
+	vacuum->dead_pages += census->ndead > 0 || ZPageStaleColumns(zp->page) != 0;
+}
+
+static void
 scan_page(ZVacuum *vacuum, Buffer buffer)
 {
 	ZPageCensus census;
 	ZPage		zp;
+	bool		in_indexes;
 
 	zpage_attach(&zp, vacuum->rel, buffer);
-	lock_for_vacuum(&zp);
+	zheap_lock_for_vacuum(&zp);
 	vacuum->scanned++;
-	if (zp.opaque == NULL && !PageIsNew(zp.page))
-		vacuum_tpd(vacuum, &zp);
+	zpage_init_if_new(&zp);
+	if (zp.opaque == NULL)
+		zheap_vacuum_tpd(&zp, vacuum->strategy);
 	if (zp.opaque == NULL)
 	{
-		if (!PageIsNew(zp.page))
-			vacuum->in_use = Max(vacuum->in_use, zp.target.block + 1);
-		finish_page(vacuum, &zp);
+		vacuum->in_use = Max(vacuum->in_use, zp.target.block + 1);
+		zheap_finish_vacuuming(&zp);
 		return;
 	}
 
-	zheap_sweep(&zp, false);
-	take_census(vacuum, &zp, &census);
+	zheap_sweep(&zp, ZSWEEP_FOR_VACUUM);
+	zheap_take_census(&zp, vacuum->removable, &census);
 	vacuum->live_rows += census.live;
 	vacuum->kept_rows += census.recently_dead;
 	if (census.live + census.recently_dead > 0)
 		vacuum->in_use = Max(vacuum->in_use, zp.target.block + 1);
 
-	if (vacuum->nindexes == 0)
-		write_vacuum(&zp, &census, census.dead, census.ndead, true);
+	in_indexes = vacuum->nindexes > 0 && ZPageDebts(zp.page) > 0;
+	if (!in_indexes)
+		zheap_tidy_page(&zp, &census, census.dead, census.ndead, census.all_visible ? 0 : ZPageDebts(zp.page));
 	else
-		write_vacuum(&zp, &census, census.dead, census.nremovable, false);
-	finish_page(vacuum, &zp);
+		zheap_mark_dead(&zp, &census);
+	if (in_indexes && vacuum->dead != NULL)
+		add_owing_page(vacuum, &zp, &census);
+	zheap_finish_vacuuming(&zp);
 
-	if (vacuum->nindexes > 0 && vacuum->dead == NULL)
+	if (in_indexes && vacuum->dead == NULL)
 		vacuum->kept_rows += census.ndead;
 	else
 		vacuum->removed_rows += census.ndead;
 
-	if (vacuum->dead != NULL && census.ndead > 0)
+	if (in_indexes && vacuum->dead != NULL && census.ndead > 0)
 	{
 		qsort(census.dead, census.ndead, sizeof(OffsetNumber), compare_offsets);
 		TidStoreSetBlockOffsets(vacuum->dead, zp.target.block, census.dead, census.ndead);
@@ -256,6 +167,9 @@ begin_index_work(ZVacuum *vacuum)
 {
 	const VacuumParams *params = vacuum->params;
 
+	vacuum->max_owing = 64;
+	vacuum->owing = palloc_array(ZOwingPage, vacuum->max_owing);
+
 	if (params->nworkers >= 0 && vacuum->nindexes > 1 && !RelationUsesLocalBuffers(vacuum->rel))
 		vacuum->parallel = parallel_vacuum_init(vacuum->rel, vacuum->indexes, vacuum->nindexes,
 												params->nworkers,
@@ -273,49 +187,96 @@ begin_index_work(ZVacuum *vacuum)
 		reset_dead_items(vacuum);
 }
 
-/* Remove the dead items' index entries, and then free their line pointers. */
+/* Remove the index entries of the dead items, and the stale ones. */
 static void
-remove_dead_items(ZVacuum *vacuum)
+clean_indexes(ZVacuum *vacuum)
 {
-	TidStoreIterResult *block;
-	TidStoreIter *iterator;
-
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_VACUUM_INDEX);
 	pgstat_progress_update_param(PROGRESS_VACUUM_INDEXES_TOTAL, vacuum->nindexes);
-	if (vacuum->parallel != NULL)
-		parallel_vacuum_bulkdel_all_indexes(vacuum->parallel, (long) vacuum->rel->rd_rel->reltuples,
-											vacuum->index_passes);
-	for (int i = 0; i < vacuum->nindexes && vacuum->parallel == NULL; i++)
+	for (int i = 0; i < vacuum->nindexes; i++)
 	{
 		IndexVacuumInfo info = describe_index(vacuum, i, vacuum->rel->rd_rel->reltuples, true);
 
+		/*
+		 * A bulk deletion waits for the pins of scans, which the cleaner
+		 * should not.
+		 */
+		if (zheap_clean_whole_index(vacuum->rel, vacuum->indexes[i], vacuum->removable,
+									vacuum->owing, vacuum->nowing, vacuum->background, vacuum->strategy) &&
+			vacuum->background)
+			continue;
+		if (vacuum->parallel != NULL)
+			continue;
 		vacuum->index_stats[i] = vac_bulkdel_one_index(&info, vacuum->index_stats[i],
 													   vacuum->dead, vacuum->dead_info);
 		pgstat_progress_update_param(PROGRESS_VACUUM_INDEXES_PROCESSED, i + 1);
 	}
+	if (vacuum->parallel != NULL)
+		parallel_vacuum_bulkdel_all_indexes(vacuum->parallel, (long) vacuum->rel->rd_rel->reltuples,
+											vacuum->index_passes);
 	pgstat_progress_update_param(PROGRESS_VACUUM_NUM_INDEX_VACUUMS, ++vacuum->index_passes);
+}
+
+static bool
+is_being_paid(const ZDebt *debt, void *arg)
+{
+	const ZVacuum *vacuum = arg;
+	const ZOwingPage *page = zheap_find_owing(vacuum->owing, vacuum->nowing, debt->block);
+
+	return page != NULL && page->settled && debt->change <= page->change;
+}
+
+static void
+settle_page(ZVacuum *vacuum, const ZOwingPage *page, const OffsetNumber *dead, int ndead)
+{
+	ZPageCensus census;
+	ZPage		zp;
+	int			debts;
+
+	zheap_cleanup_pause(vacuum->rel);
+	zpage_open(&zp, vacuum->rel, page->block, vacuum->strategy);
+	zheap_lock_for_vacuum(&zp);
+	zheap_take_census(&zp, vacuum->removable, &census);
+	census.newest = FullTransactionIdNewer(census.newest, page->newest);
+
+	debts = ZPageDebts(zp.page);
+	if (page->settled && (debts != ZDEBTS_COUNTLESS || zp.opaque->change == page->change))
+		debts -= page->debts;
+	zheap_tidy_page(&zp, &census, dead, ndead, debts);
+	zheap_finish_vacuuming(&zp);
+	pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_VACUUMED, page->block);
+}
+
+/*
+ * Clean the indexes, if asked to, and then free line pointers and write off
+ * debts.  Those of a delete that was rolled back need no index pass.
+ */
+static void
+settle_pages(ZVacuum *vacuum, bool with_indexes)
+{
+	TidStoreIter *iterator;
+
+	if (with_indexes)
+		clean_indexes(vacuum);
+	for (Size i = 0; i < vacuum->nowing && !with_indexes; i++)
+		vacuum->owing[i].settled &= !vacuum->owing[i].has_dead && vacuum->owing[i].stale_columns == 0;
+	zheap_cancel_debts(vacuum->rel->rd_locator, is_being_paid, vacuum);
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_VACUUM_HEAP);
 	iterator = TidStoreBeginIterate(vacuum->dead);
-	while ((block = TidStoreIterateNext(iterator)) != NULL)
+	for (Size i = 0; i < vacuum->nowing; i++)
 	{
-		OffsetNumber offsets[ZHEAP_MAX_ROWS];
-		int			count = TidStoreGetBlockOffsets(block, offsets, lengthof(offsets));
-		ZPageCensus census;
-		ZPage		zp;
+		OffsetNumber dead[ZHEAP_MAX_ROWS];
+		int			ndead = 0;
 
-		vacuum_delay_point(false);
-		zpage_open(&zp, vacuum->rel, block->blkno, vacuum->strategy);
-		lock_for_vacuum(&zp);
-		take_census(vacuum, &zp, &census);
-		write_vacuum(&zp, &census, offsets, count, true);
-		finish_page(vacuum, &zp);
-		pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_VACUUMED, block->blkno);
+		if (with_indexes && vacuum->owing[i].has_dead)
+			ndead = TidStoreGetBlockOffsets(TidStoreIterateNext(iterator), dead, lengthof(dead));
+		if (ndead > 0 || vacuum->owing[i].settled)
+			settle_page(vacuum, &vacuum->owing[i], dead, ndead);
 	}
 	TidStoreEndIterate(iterator);
-
 	reset_dead_items(vacuum);
-	FreeSpaceMapVacuum(vacuum->rel);
+	vacuum->nowing = 0;
 }
 
 static BlockNumber
@@ -330,7 +291,6 @@ next_block_with_work(ReadStream *stream, void *arg, void *per_buffer_data)
 		if ((vacuum->params->options & VACOPT_DISABLE_PAGE_SKIPPING) ||
 			!VM_ALL_VISIBLE(vacuum->rel, block, &vacuum->skip_map))
 			return block;
-		vacuum->in_use = Max(vacuum->in_use, block + 1);
 	}
 	return InvalidBlockNumber;
 }
@@ -352,20 +312,27 @@ scan_table(ZVacuum *vacuum)
 		pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_SCANNED, BufferGetBlockNumber(buffer));
 		scan_page(vacuum, buffer);
 
-		if (vacuum->dead_info->num_items > 0 &&
-			TidStoreMemoryUsage(vacuum->dead) > vacuum->dead_info->max_bytes)
-			remove_dead_items(vacuum);
-		vacuum_delay_point(false);
+		if (vacuum->nowing > 0 &&
+			TidStoreMemoryUsage(vacuum->dead) + vacuum->nowing * sizeof(ZOwingPage) > vacuum->dead_info->max_bytes)
+			settle_pages(vacuum, true);
+		zheap_cleanup_pause(vacuum->rel);
 	}
 	read_stream_end(stream);
 	if (BufferIsValid(vacuum->skip_map))
 		ReleaseBuffer(vacuum->skip_map);
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_SCANNED, vacuum->nblocks);
-	if (vacuum->dead_info->num_items > 0)
-		remove_dead_items(vacuum);
-	else
-		FreeSpaceMapVacuum(vacuum->rel);
+	if (vacuum->dead_pages == 0 ||
+		(vacuum->index_passes == 0 && vacuum->params->index_cleanup == VACOPTVALUE_AUTO &&
+		 vacuum->dead_pages < vacuum->nblocks / FEW_PAGES_FRACTION))
+	{
+		vacuum->removed_rows -= (double) vacuum->dead_info->num_items;
+		vacuum->kept_rows += (double) vacuum->dead_info->num_items;
+		if (vacuum->nowing > 0)
+			settle_pages(vacuum, false);
+	}
+	else if (vacuum->nowing > 0)
+		settle_pages(vacuum, true);
 }
 
 static void
@@ -417,31 +384,61 @@ report(const ZVacuum *vacuum, BlockNumber remaining, TimestampTz start)
 				   vacuum->removed_rows, vacuum->live_rows + vacuum->kept_rows, vacuum->kept_rows));
 }
 
+static void
+begin_vacuum(ZVacuum *vacuum, Relation rel, VacuumParams *params, BufferAccessStrategy strategy)
+{
+	bool		automatic = AmAutoVacuumWorkerProcess() || IsZheapCleaner();
+
+	*vacuum = (ZVacuum)
+	{
+		.rel = rel,.params = params,.strategy = strategy,.background = IsZheapCleaner(),
+			.removable = zheap_removable_before(rel),.dead_info = palloc0_object(VacDeadItemsInfo),
+	};
+	vacuum->nblocks = RelationGetNumberOfBlocks(rel);
+	vacuum->dead_info->max_bytes =
+		(Size) (automatic && autovacuum_work_mem != -1 ? autovacuum_work_mem : maintenance_work_mem) * 1024;
+
+	vac_open_indexes(rel, RowExclusiveLock, &vacuum->nindexes, &vacuum->indexes);
+	vacuum->index_stats = palloc0_array(IndexBulkDeleteResult *, vacuum->nindexes);
+	if (vacuum->nindexes > 0 && params->index_cleanup != VACOPTVALUE_DISABLED)
+		begin_index_work(vacuum);
+}
+
+/* The index cleaner's way out when its list does not have a table's debts. */
+void
+zheap_repay_lost_debts(Relation rel, BufferAccessStrategy strategy)
+{
+	VacuumParams params = {.options = VACOPT_VACUUM,.index_cleanup = VACOPTVALUE_ENABLED,.nworkers = -1};
+	ZVacuum		vacuum;
+
+	begin_vacuum(&vacuum, rel, &params, strategy);
+	scan_table(&vacuum);
+	if (vacuum.dead != NULL)
+		TidStoreDestroy(vacuum.dead);
+	for (int i = 0; i < vacuum.nindexes; i++)
+	{
+		IndexVacuumInfo info = describe_index(&vacuum, i, rel->rd_rel->reltuples, true);
+
+		if (vacuum.index_stats[i] != NULL && !vacuum.indexes[i]->rd_indam->amsummarizing)
+			(void) vac_cleanup_one_index(&info, vacuum.index_stats[i]);
+	}
+	vac_close_indexes(vacuum.nindexes, vacuum.indexes, NoLock);
+	pgstat_update_heap_dead_tuples(rel, (int) Min(vacuum.removed_rows, INT_MAX));
+}
+
 void
 zheap_vacuum_rel(Relation rel, VacuumParams *params, BufferAccessStrategy strategy)
 {
 	TimestampTz start = GetCurrentTimestamp();
-	TransactionId oldest_xmin = GetOldestNonRemovableTransactionId(rel);
-	int			work_memory = AmAutoVacuumWorkerProcess() && autovacuum_work_mem != -1 ?
-		autovacuum_work_mem : maintenance_work_mem;
-	VacDeadItemsInfo dead_info = {.max_bytes = (Size) work_memory * 1024};
-	ZVacuum		vacuum = {
-		.rel = rel,.params = params,.strategy = strategy,
-		.removable = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin),
-		.nblocks = RelationGetNumberOfBlocks(rel),
-		.dead_info = &dead_info,
-	};
-	BlockNumber remaining = vacuum.nblocks;
+	ZVacuum		vacuum;
+	BlockNumber remaining;
 	BlockNumber all_visible;
 	BlockNumber all_frozen;
 	double		rows;
 
 	pgstat_progress_start_command(PROGRESS_COMMAND_VACUUM, RelationGetRelid(rel));
-	vac_open_indexes(rel, RowExclusiveLock, &vacuum.nindexes, &vacuum.indexes);
-	vacuum.index_stats = palloc0_array(IndexBulkDeleteResult *, vacuum.nindexes);
-	if (vacuum.nindexes > 0 && params->index_cleanup != VACOPTVALUE_DISABLED)
-		begin_index_work(&vacuum);
-
+	begin_vacuum(&vacuum, rel, params, strategy);
+	remaining = vacuum.nblocks;
 	scan_table(&vacuum);
 	rows = vac_estimate_reltuples(rel, vacuum.nblocks, vacuum.scanned, vacuum.live_rows);
 	if (vacuum.dead != NULL)

@@ -35,12 +35,19 @@ void
 zwalk_begin(ZWalk *walk, const ZPage *zp, ZSight sight, ZVersion *rows,
 			OffsetNumber first, OffsetNumber last)
 {
-	memset(walk, 0, offsetof(ZWalk, inline_chains));
 	walk->contents = true;
+	walk->budget = walk->nopen = walk->nslots = walk->nchains = walk->nretires = 0;
+	walk->visitor = NULL;
+	walk->arg = walk->origin = NULL;
+	walk->history_open = walk->lost = false;
+	walk->slots = NULL;
+	memset(&walk->history, 0, sizeof(walk->history));
+	memset(&walk->reader, 0, sizeof(walk->reader));
 	walk->sight = sight;
 	walk->zp = zp;
 	walk->self = GetTopFullTransactionIdIfAny();
 	walk->horizon = UndoHorizon();
+	UndoCheckSnapshot();
 	walk->rows = rows;
 	walk->first = first;
 	walk->last = last;
@@ -52,7 +59,9 @@ zwalk_begin(ZWalk *walk, const ZPage *zp, ZSight sight, ZVersion *rows,
 		walk->history = zp->opaque->history;
 		walk->nslots = zpage_slot_count(zp);
 	}
-	memset(walk->writers, 0, walk->nslots);
+	memset(walk->writers, 0, ZHEAP_PAGE_SLOTS);
+	if (walk->nslots > ZHEAP_PAGE_SLOTS)
+		memset(walk->writers, 0, walk->nslots);
 	memset(walk->writers + ZWRITER_OLD, 0, ZWRITER_CODES - ZWRITER_OLD);
 }
 
@@ -178,6 +187,25 @@ classify_writer(ZWalk *walk, int writer)
 	return walk->writers[writer] = WRITER_KNOWN | status | (seen ? WRITER_SEEN : 0);
 }
 
+/* Are all rows wanted as stored?  Pages with a TPD page are not examined. */
+bool
+zwalk_sees_page(ZWalk *walk)
+{
+	uint8		all = WRITER_SEEN;
+
+	if (walk->nslots != ZHEAP_PAGE_SLOTS)
+		return false;
+
+	for (int i = 0; i < ZHEAP_PAGE_SLOTS; i++)
+	{
+		if (ZSlotHasChanges(&walk->zp->opaque->slots[i]))
+			all &= classify_writer(walk, i);
+	}
+	if (!ZSlotIsEmpty(&walk->history))
+		all &= classify_writer(walk, ZWRITER_YOUNG) & classify_writer(walk, ZWRITER_OLD);
+	return all != 0;
+}
+
 /* Take the rows from the page.  walk->nopen then says if undo is needed. */
 void
 zwalk_add_rows(ZWalk *walk)
@@ -228,7 +256,7 @@ zwalk_detach(ZWalk *walk)
  * Under a snapshot, only an aborted transaction's undo can vanish, once it has
  * been rolled back.  For other sights the horizon may have passed a committed
  * one, and discard lags so that it has then passed all earlier writers of the
- * same rows too.
+ * same rows too.  Neither holds for a reader that has been given up.
  */
 static void
 note_vanished(ZWalk *walk)
@@ -236,6 +264,7 @@ note_vanished(ZWalk *walk)
 	if (walk->sight.kind == ZSEE_SNAPSHOT)
 		walk->lost = true;
 	walk->horizon = UndoHorizon();
+	UndoCheckSnapshot();
 }
 
 static bool
@@ -276,6 +305,14 @@ close_row(ZWalk *walk, ZVersion *version)
 	walk->nopen--;
 }
 
+/* Undo no more of a row's changes.  A visitor may call this too. */
+void
+zwalk_drop_row(ZWalk *walk, OffsetNumber offset)
+{
+	if (walk->rows[offset - walk->first].open)
+		close_row(walk, &walk->rows[offset - walk->first]);
+}
+
 /* Bring into the merge the chain that has an open row's next change. */
 static void
 follow_writer(ZWalk *walk, ZVersion *version)
@@ -309,27 +346,99 @@ follow_writer(ZWalk *walk, ZVersion *version)
 	}
 }
 
+/* Give deleted rows their bytes, which a retire record has taken from the page. */
+static void
+restore_deleted(ZWalk *walk, const ZUndo *undo, const char *from, const char *end)
+{
+	ZRetiredRow row;
+
+	for (; from < end; from += row.length)
+	{
+		ZVersion   *version;
+
+		if (end - from < (int) sizeof(row))
+			UndoReportDamage(undo->source.undo, _("The record does not fit the row."));
+		memcpy(&row, from, sizeof(row));
+		from += sizeof(row);
+		if (row.length > end - from || row.length < ZROW_HEADER_SIZE - ZROW_STATE_SIZE)
+			UndoReportDamage(undo->source.undo, _("The record does not fit the row."));
+		if (row.offset < walk->first || row.offset > walk->last)
+			continue;
+
+		/* An older record may have an earlier row with this offset. */
+		version = &walk->rows[row.offset - walk->first];
+		if (!version->open || version->state != ZROW_GONE || version->row != NULL)
+			continue;
+
+		version->length = ZROW_STATE_SIZE + row.length;
+		version->row = palloc(version->length);
+		version->owned = true;
+		zrow_set_state(version->row, 0);
+		memcpy(version->row + ZROW_STATE_SIZE, from, row.length);
+	}
+}
+
+/* Has a transaction at or above the cutoff one of these slots, which are unaligned? */
+static bool
+any_slot_since(const char *slots, int count, FullTransactionId cutoff)
+{
+	for (int i = 0; i < count; i++)
+	{
+		ZSlot		slot;
+
+		memcpy(&slot, slots + i * sizeof(ZSlot), sizeof(ZSlot));
+		if (!FullTransactionIdPrecedes(slot.xid, cutoff))
+			return true;
+	}
+	return false;
+}
+
 /*
  * Open the chains in a retire record.  A retired row does not say who wrote
  * it, so it takes the newest record that the merge has for it.  A snapshot
  * that sees a writer sees the earlier ones, so it can leave chains out; for
- * the other sights they are needed to stop at.
+ * the other sights they are needed to stop at, unless nothing is left to undo.
  */
 static void
 open_retired(ZWalk *walk, const ZUndo *undo)
 {
 	ZSlot		earlier = {undo->header.previous_writer, undo->header.previous};
-	PGAlignedBlock bytes;
+	PGAlignedBlock space;
+	const char *bytes = zundo_read_bytes(&walk->reader, undo, &space);
+	const char *slots;
+	uint16		count;
 
-	if (!zundo_read_bytes(&walk->reader, undo, bytes.data))
+	if (bytes == NULL)
 	{
 		note_vanished(walk);
 		return;
 	}
-	for (Size i = 0; i < undo->nbytes / sizeof(ZSlot); i++)
-	{
-		ZSlot		slot = ((ZSlot *) bytes.data)[i];
 
+	/* Each retires a slot, and only a change can fill one again. */
+	if (walk->nretires == 0 || undo->header.change < walk->retire_change)
+	{
+		walk->retire_change = undo->header.change;
+		walk->nretires = 0;
+	}
+	if (++walk->nretires > ZHEAP_MAX_SLOTS)
+		UndoReportDamage(undo->source.undo, _("The page's history goes in a circle."));
+
+	memcpy(&count, bytes, sizeof(count));
+	slots = bytes + sizeof(count);
+	if (undo->nbytes < (int) (sizeof(count) + count * sizeof(ZSlot)))
+		UndoReportDamage(undo->source.undo, _("It is not a record of a change to a zheap page."));
+	if (walk->contents)
+		restore_deleted(walk, undo, slots + count * sizeof(ZSlot), bytes + undo->nbytes);
+
+	if (walk->sight.kind == ZSEE_OLDEST && sees_history(walk, earlier.xid) &&
+		!any_slot_since(slots, count, walk->sight.cutoff))
+		return;
+
+	for (int i = 0; i < count; i++)
+	{
+		ZSlot		slot;
+
+		memcpy(&slot, slots + i * sizeof(ZSlot), sizeof(ZSlot));
 		if (walk->sight.kind != ZSEE_SNAPSHOT || in_snapshot(walk, slot.xid))
 			open_chain(walk, slot, ZXACT_COMMITTED);
 	}
@@ -491,6 +600,9 @@ zheap_find_version(const ZPage *zp, OffsetNumber offset, ZSight sight, bool cont
 				   ZVisitor visitor, void *arg, ZVersion *version)
 {
 	ZWalk		walk;
+
+	if (zheap_find_frozen(zp, offset, version))
+		return;
 
 	zwalk_begin(&walk, zp, sight, version, offset, offset);
 	walk.contents = contents;

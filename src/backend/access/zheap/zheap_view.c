@@ -32,6 +32,7 @@ typedef struct ZCachedView
 	RelFileLocator locator;		/* zeroed while the entry is not valid */
 	char		relpersistence;
 	SnapshotData snapshot;		/* with its own arrays */
+	uint64		reported;		/* conflicts are known up to this change */
 	bool		own[ZHEAP_MAX_ROWS];	/* rows that we had changed */
 } ZCachedView;
 
@@ -43,6 +44,8 @@ zview_create(void)
 	ZView	   *view = palloc_object(ZView);
 
 	view->context = NULL;
+	view->rows = NULL;
+	view->max_rows = 0;
 	view->max_offset = InvalidOffsetNumber;
 	return view;
 }
@@ -52,6 +55,8 @@ zview_destroy(ZView *view)
 {
 	if (view->context != NULL)
 		MemoryContextDelete(view->context);
+	if (view->rows != NULL)
+		pfree(view->rows);
 	pfree(view);
 }
 
@@ -83,19 +88,40 @@ rebuild(ZView *view, ZPage *zp, Snapshot snapshot, bool serializable)
 	ZWalkResult result;
 	ZWalk		walk;
 
+	view->block = zp->target.block;
 	view->max_offset = zp->max_offset;
-	zwalk_begin(&walk, zp, ZSightSnapshot(snapshot), view->rows,
-				FirstOffsetNumber, view->max_offset);
+	zwalk_begin(&walk, zp, ZSightSnapshot(snapshot), NULL, FirstOffsetNumber, view->max_offset);
+
+	/* GCC turns memcpy() of at most a page into a slow string instruction. */
+	if (view->max_offset > 0)
+		memmove(view->copy.data + upper, zp->page + upper, BLCKSZ - upper);
+
+	view->plain = view->max_offset == 0 || zwalk_sees_page(&walk);
+	if (view->plain)
+	{
+		memmove(view->copy.data, zp->page, ((PageHeader) zp->page)->pd_lower);
+		zpage_unlock(zp);
+		return ZWALK_DONE;
+	}
+
+	if (view->max_rows < view->max_offset)
+	{
+		int			wanted = Min(Max(view->max_rows * 2, view->max_offset), ZHEAP_MAX_ROWS);
+
+		view->rows = view->rows != NULL ? repalloc_array(view->rows, ZVersion, wanted) :
+			MemoryContextAlloc(GetMemoryChunkContext(view), wanted * sizeof(ZVersion));
+		view->max_rows = wanted;
+	}
+	walk.rows = view->rows;
 	walk.visitor = serializable ? collect_writer : NULL;
 	walk.arg = &writers;
 	zwalk_add_rows(&walk);
 
-	if (view->max_offset > 0)
-		memcpy(view->copy.data + upper, zp->page + upper, ZHEAP_PAGE_END - upper);
 	for (int i = 0; i < view->max_offset; i++)
 	{
 		if (view->rows[i].row != NULL)
 			view->rows[i].row = view->copy.data + (view->rows[i].row - zp->page);
+		view->rows[i].writable = true;
 	}
 	if (walk.nopen == 0)
 	{
@@ -131,7 +157,6 @@ zview_load(ZView *view, ZPage *zp, Snapshot snapshot)
 			MemoryContextReset(view->context);
 		zpage_lock(zp, BUFFER_LOCK_SHARE);
 	} while (rebuild(view, zp, snapshot, serializable) != ZWALK_DONE);
-	view->block = zp->target.block;
 }
 
 static bool
@@ -173,11 +198,28 @@ cache_position(const ZPage *zp)
 static const ZVersion *
 row_of_entry(const ZCachedView *entry, OffsetNumber offset)
 {
-	static const ZVersion absent = {.state = ZROW_ABSENT};
+	static ZVersion version;
 
-	if (offset > entry->view->max_offset)
-		return &absent;
-	return entry->own[offset - 1] ? NULL : &entry->view->rows[offset - 1];
+	if (offset <= entry->view->max_offset && entry->own[offset - 1])
+		return NULL;
+
+	memset(&version, 0, sizeof(version));
+	if (offset <= entry->view->max_offset)
+		(void) zview_row(entry->view, offset, &version);
+	return &version;
+}
+
+static ZCachedView *
+find_entry(const ZPage *zp, Snapshot snapshot)
+{
+	ZCachedView *entry = cache != NULL ? *cache_position(zp) : NULL;
+
+	if (entry == NULL || entry->view->block != zp->target.block ||
+		!RelFileLocatorEquals(entry->locator, zp->target.locator) ||
+		entry->relpersistence != zp->target.relpersistence ||
+		!same_snapshot(&entry->snapshot, snapshot))
+		return NULL;
+	return entry;
 }
 
 /*
@@ -187,14 +229,9 @@ row_of_entry(const ZCachedView *entry, OffsetNumber offset)
 const ZVersion *
 zview_cached_row(const ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 {
-	ZCachedView *entry = cache != NULL ? *cache_position(zp) : NULL;
+	ZCachedView *entry = find_entry(zp, snapshot);
 
-	if (entry == NULL || entry->view->block != zp->target.block ||
-		!RelFileLocatorEquals(entry->locator, zp->target.locator) ||
-		entry->relpersistence != zp->target.relpersistence ||
-		!same_snapshot(&entry->snapshot, snapshot))
-		return NULL;
-	return row_of_entry(entry, offset);
+	return entry != NULL ? row_of_entry(entry, offset) : NULL;
 }
 
 static ZCachedView *
@@ -239,6 +276,7 @@ zview_cache_page(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 	ZItem		item;
 
 	memset(&entry->locator, 0, sizeof(RelFileLocator));
+	entry->reported = zp->opaque->change;
 	memset(entry->own, 0, sizeof(entry->own));
 	for (OffsetNumber other = FirstOffsetNumber; other <= zp->max_offset; other++)
 		entry->own[other - 1] = zpage_item(zp, other, &item) &&
@@ -256,5 +294,41 @@ zview_cache_page(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 	entry->relpersistence = zp->target.relpersistence;
 	entry->locator = zp->target.locator;
 
+	return row_of_entry(entry, offset);
+}
+
+/*
+ * The same for a serializable reader, which keeps the page if it is cached.  As
+ * a sequential scan would, it conflicts with all who have changed the page so far.
+ */
+const ZVersion *
+zview_serializable_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
+{
+	ZCachedView *entry = find_entry(zp, snapshot);
+	uint64		newest = zp->opaque->change;
+	List	   *writers = NIL;
+
+	if (entry == NULL || row_of_entry(entry, offset) == NULL)
+		return zview_cache_page(zp, offset, snapshot);
+
+	if (entry->reported != newest)
+	{
+		ZVersion   *rows = palloc_array(ZVersion, zp->max_offset);
+		ZWalk		walk;
+
+		zwalk_begin(&walk, zp, ZSightAsOf(entry->reported), rows, FirstOffsetNumber, zp->max_offset);
+		walk.contents = false;
+		walk.visitor = collect_writer;
+		walk.arg = &writers;
+		zwalk_add_rows(&walk);
+		(void) zwalk_run(&walk);
+		pfree(rows);
+	}
+	zpage_unlock(zp);
+
+	foreach_xid(xid, writers)
+		CheckForSerializableConflictOut(zp->rel, xid, snapshot);
+	list_free(writers);
+	entry->reported = newest;
 	return row_of_entry(entry, offset);
 }

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_xlog.c
- *	  Replay, masking and decoding of zheap's WAL records.
+ *	  Replay and masking of zheap's WAL records.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/zheap_xlog.c
@@ -17,20 +17,6 @@
 #include "storage/freespace.h"
 #include "storage/standby.h"
 #include "utils/injection_point.h"
-
-static void
-parse_record(XLogReaderState *reader, ZRecord *record)
-{
-	const char *main = XLogRecGetData(reader);
-
-	record->type = XLogRecGetInfo(reader) & ~XLR_INFO_MASK;
-	memcpy(&record->head, main, sizeof(xl_zheap));
-	record->undo = main + sizeof(xl_zheap);
-	record->extra = record->undo + record->head.undo_length;
-	record->extra_length = main + XLogRecGetDataLen(reader) - record->extra;
-	record->data_length = 0;
-	record->data = XLogRecGetBlockData(reader, ZBLOCK_DATA, &record->data_length);
-}
 
 static bool
 will_init(XLogReaderState *reader, uint8 block_id)
@@ -59,12 +45,10 @@ finish_block(XLogReaderState *reader, Buffer buffer)
 
 /* The data page stays locked throughout, so that readers see all or nothing. */
 static void
-redo_pages(XLogReaderState *reader, const ZRecord *record, RelFileLocator locator,
-		   BlockNumber block)
+redo_pages(XLogReaderState *reader, const ZRecord *record, BlockNumber block)
 {
 	Buffer		data;
 	Buffer		other;
-	Size		space;
 
 	if (lock_block(reader, ZBLOCK_DATA, &data))
 	{
@@ -94,14 +78,8 @@ redo_pages(XLogReaderState *reader, const ZRecord *record, RelFileLocator locato
 			UnlockReleaseBuffer(other);
 	}
 
-	if (!BufferIsValid(data))
-		return;
-	space = record->type == XLOG_ZHEAP_VACUUM ? zheap_space_for_map(BufferGetPage(data)) : 0;
-	UnlockReleaseBuffer(data);
-
-	/* The map is not logged; this keeps a standby's from being useless. */
-	if (record->type == XLOG_ZHEAP_VACUUM)
-		XLogRecordPageWithFreeSpace(locator, block, space);
+	if (BufferIsValid(data))
+		UnlockReleaseBuffer(data);
 }
 
 void
@@ -112,8 +90,13 @@ zheap_redo(XLogReaderState *reader)
 
 	if ((XLogRecGetInfo(reader) & ~XLR_INFO_MASK) == XLOG_ZHEAP_LOGICAL)
 		return;
+	if ((XLogRecGetInfo(reader) & ~XLR_INFO_MASK) == XLOG_ZHEAP_SPACE)
+	{
+		zheap_redo_space((xl_zheap_space *) XLogRecGetData(reader));
+		return;
+	}
 
-	parse_record(reader, &record);
+	zheap_parse_record(reader, &record);
 	if (record.type == XLOG_ZHEAP_UNDO_ONLY)
 		memcpy(&target, record.extra, sizeof(target));
 	else
@@ -129,18 +112,21 @@ zheap_redo(XLogReaderState *reader)
 			ResolveRecoveryConflictWithSnapshotFullXid(vacuum.conflict, false, target.locator);
 	}
 
+	if (record.type == XLOG_ZHEAP_VACUUM)
+		pg_atomic_fetch_add_u64(zheap_clock(target.locator), 1);
+
 	/* Undo comes first, since the page will point to it. */
 	if (record.head.undo_length > 0)
 	{
-		UndoRecordHeader header = {record.head.value.xid, target.locator, target.block,
-		record.head.undo_length, RM_ZHEAP_ID, record.head.undo_flags};
+		UndoRecordHeader header = {record.head.value.xid, target.locator, RM_ZHEAP_ID,
+		record.head.undo_flags, record.head.undo_length, target.block};
 
 		UndoRedoAppend(reader, ZBLOCK_UNDO, record.head.value.undo, &header, record.undo);
 		INJECTION_POINT("zheap-redo-undo-appended", NULL);
 	}
 
 	if (record.type != XLOG_ZHEAP_UNDO_ONLY)
-		redo_pages(reader, &record, target.locator, target.block);
+		redo_pages(reader, &record, target.block);
 }
 
 /* Replay reproduces data, TPD and undo pages exactly: they have no hints. */

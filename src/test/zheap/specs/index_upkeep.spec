@@ -24,6 +24,13 @@ step vacuum		{ VACUUM probe; }
 step find		{ SELECT * FROM probe WHERE heat = 5 UNION ALL SELECT * FROM probe WHERE heat = 600; }
 step keys		{ SELECT id FROM probe ORDER BY id; }
 step reuse		{ INSERT INTO probe VALUES (1, 0); }
+step snapshot	{ BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1 AS started; }
+step finish		{ COMMIT; }
+
+session owner
+step unindex	{ DROP INDEX probe_brin; }
+step hash		{ CREATE INDEX ON probe USING hash (heat); }
+step retype		{ ALTER TABLE probe ALTER heat TYPE int; }
 
 # A summary must cover both the open update and what rollback would restore.
 permutation forget warm summarize find abort find
@@ -38,3 +45,6 @@ permutation vacuum remove keys vacuum keys abort keys
 permutation vacuum remove vacuum commit keys
 permutation remove reuse abort
 permutation remove reuse commit keys
+
+# An index that is too new for a snapshot stays so when its file is reused.
+permutation unindex snapshot warm commit hash retype find finish

@@ -51,3 +51,31 @@ SELECT count(*) FROM :chunks;
 DROP VIEW letters;
 DROP TABLE letter;
 DROP FUNCTION static;
+
+-- Slices begin and end anywhere, whatever the chunks' sizes are.
+CREATE TABLE sliced (id int, body text STORAGE EXTERNAL);
+CREATE FUNCTION sliced_body(id int) RETURNS text LANGUAGE sql
+  RETURN (SELECT string_agg(md5(id || ':' || g), '') FROM generate_series(1, 70 + id * 37) g);
+INSERT INTO sliced SELECT g, sliced_body(g) FROM generate_series(1, 8) g;
+WITH whole AS MATERIALIZED (SELECT id, sliced_body(id) AS text FROM sliced)
+SELECT count(*), count(*) FILTER (WHERE substr(body, start, len) <> substr(text, start, len)) AS wrong
+  FROM sliced JOIN whole USING (id), generate_series(1, 12000, 83) start, unnest('{0, 1, 1993, 5000}'::int[]) len;
+
+-- A variable keeps a value whose insert was rolled back, though its page fills.
+CREATE FUNCTION dry_run() RETURNS bool LANGUAGE plpgsql AS $$
+DECLARE
+  kept text;
+BEGIN
+  BEGIN
+    INSERT INTO sliced VALUES (20, sliced_body(20));
+    SELECT body INTO kept FROM sliced WHERE id = 20;
+    RAISE division_by_zero;
+  EXCEPTION WHEN division_by_zero THEN
+    INSERT INTO sliced SELECT g, sliced_body(g) FROM generate_series(21, 30) g;
+  END;
+  RETURN kept = sliced_body(20);
+END $$;
+SELECT dry_run();
+SELECT count(*), bool_and(body = sliced_body(id)) FROM sliced;
+DROP FUNCTION dry_run, sliced_body;
+DROP TABLE sliced;

@@ -13,7 +13,7 @@ use ZheapTest qw(balances digest kill_and_restart start_zheap_node);
 my $primary = start_zheap_node(
 	'primary',
 	"wal_consistency_checking = all\nwal_keep_size = 2GB\n"
-	  . "max_connections = 30\nshared_buffers = 128MB",
+	  . "max_connections = 30\nshared_buffers = 128MB\nindex_cleaner_delay = 10ms",
 	allows_streaming => 1);
 $primary->backup('empty');
 my $standby = PostgreSQL::Test::Cluster->new('standby');

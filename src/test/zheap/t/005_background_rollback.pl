@@ -15,7 +15,7 @@ my $node = start_zheap_node('main',
 
 sub query { return $node->safe_psql('postgres', shift); }
 
-foreach my $type ('discard worker', 'undo worker launcher')
+foreach my $type ('undo discard worker', 'undo worker launcher')
 {
 	ok( $node->poll_query_until(
 			'postgres',

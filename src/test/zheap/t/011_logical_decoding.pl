@@ -111,10 +111,13 @@ like(
 	'a row that is too wide for heap is decoded');
 
 # The slots now fall behind.
-$node->safe_psql('zheap',
+my $writer = $node->background_psql('zheap');
+$writer->query_safe(
 	"CREATE TABLE bulk AS SELECT g, noise(g, 3) FROM generate_series(1, 50000) g;
-	 DELETE FROM bulk");
-cmp_ok(undo_segments($node), '>', 4, 'the delete wrote undo');
+	 BEGIN; UPDATE bulk SET noise = ''");
+cmp_ok(undo_segments($node), '>', 4, 'the update wrote undo');
+$writer->query_safe('COMMIT');
+$writer->quit;
 ok(wait_for_discard($node, 4), 'an idle logical slot holds no undo');
 
 done_testing();

@@ -57,7 +57,7 @@ $old->quit;
 # Fill some segments, and see them dropped.
 query(
 	"CREATE TABLE bulk AS SELECT repeat('x', 1500) FROM generate_series(1, 4000);
-	 DELETE FROM bulk");
+	 UPDATE bulk SET repeat = ''");
 ok(wait_for_discard($primary, 4), 'segments are dropped');
 query('VACUUM FREEZE crate, bulk; VACUUM FULL crate');
 my $end = $primary->lsn('flush');

@@ -101,7 +101,7 @@ query(
 	 INSERT INTO scratch SELECT g, repeat(\'u\', 1000) FROM generate_series(1, 2000) g'
 );
 my $session = $node->background_psql('postgres');
-$session->query_safe(open_changes() . 'DELETE FROM scratch');
+$session->query_safe(open_changes() . "UPDATE scratch SET label = ''");
 my @files = map { $node->data_dir . "/$_" } split /\n/, query($unlogged);
 cmp_ok(scalar @files, '>', 1, 'there is unlogged undo');
 query('CHECKPOINT');

@@ -11,7 +11,8 @@ use Test::More;
 use ZheapTest qw(check_rows crash create_stock digest open_changes
   start_zheap_node wait_for_rollback wait_until);
 
-my $node = start_zheap_node('main', 'max_prepared_transactions = 1');
+# The index cleaner would change the pages that are damaged here.
+my $node = start_zheap_node('main', "max_prepared_transactions = 1");
 
 sub query { return $node->safe_psql('postgres', shift); }
 

@@ -11,6 +11,7 @@ use Test::More;
 use ZheapTest qw(check_rows crash create_stock digest fill_segments
   open_changes start_standby start_zheap_node wait_for_removal wait_for_rollback);
 
+# Like heap's pruning, removing index entries conflicts with a whole database.
 my $primary = start_zheap_node(
 	'primary', q{
 	wal_keep_size = 1GB
@@ -138,7 +139,7 @@ catch_up();
 my $newer_rows = digest($primary, 'stock');
 my $reader = snapshot($standby, $summary);
 my @closed = churn();
-query('VACUUM stock');
+query('VACUUM (TRUNCATE off) stock');
 catch_up();
 
 sub check_snapshots

@@ -64,6 +64,45 @@ query('VACUUM FREEZE shelf');
 catch_up();
 is($reader->query_safe('FETCH ALL c'),
 	"2\n3\n4\n5", 'a cursor survives the cleaning of its page');
+$reader->quit;
+
+# A dead entry's row is retired, by the page's fifth writer, before the entry goes.
+query(
+	'CREATE EXTENSION pg_walinspect; CREATE TABLE bin (k int, n int); CREATE INDEX ON bin USING hash (k);
+	 INSERT INTO bin VALUES (1, 0), (2, 0); DELETE FROM bin WHERE k = 1;
+	 UPDATE bin SET n = 1; UPDATE bin SET n = 2;
+	 SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT FROM bin WHERE k = 1');
+catch_up();
+my $start = $primary->lsn('flush');
+$reader = open_cursor();
+
+# This holds the primary back as the reader's feedback would.
+my $local = $primary->background_psql('postgres');
+$local->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT');
+query('UPDATE bin SET n = 3; INSERT INTO bin SELECT 1 FROM generate_series(1, 500)');
+catch_up();
+is( query(
+		"SELECT count(*) FROM pg_get_wal_records_info('$start', pg_current_wal_flush_lsn())
+		 WHERE record_type = 'VACUUM_ONE_PAGE'"),
+	1,
+	'an insertion removes a dead entry');
+is($reader->query_safe('FETCH ALL c'), "2\n3\n4\n5", 'which spares a snapshot that sees the delete');
+$local->quit;
+
+# The deleters of a page's rows are looked up together.
+query(
+	'TRUNCATE bin; INSERT INTO bin SELECT 1 + g / 300, 0 FROM generate_series(1, 300) g;
+	 DELETE FROM bin WHERE k = 1;
+	 SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT FROM bin WHERE k = 1');
+$local = $primary->background_psql('postgres');
+$local->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT');
+query(
+	'SET synchronous_commit = off;
+	 DO $$ BEGIN FOR i IN 1 .. 2000 LOOP UPDATE bin SET n = i; COMMIT; END LOOP; END $$');
+my ($hits) =
+  query('EXPLAIN (ANALYZE) INSERT INTO bin SELECT 1 FROM generate_series(1, 200)') =~ /hit=(\d+)/;
+cmp_ok($hits, '<', 2000, "removing many dead entries reads their page's undo once");
+$local->quit;
 
 query('UPDATE shelf SET n = -n');
 query('VACUUM FREEZE shelf');

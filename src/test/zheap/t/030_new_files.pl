@@ -7,7 +7,7 @@ use warnings FATAL => 'all';
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use ZheapTest qw(kill_and_restart start_zheap_node wait_until);
+use ZheapTest qw(kill_and_restart start_zheap_node suspend wait_until);
 
 my $node = start_zheap_node('main', 'max_prepared_transactions = 1',
 	allows_streaming => 1);
@@ -69,11 +69,7 @@ is(strays($standby), 0, 'the standby has removed them too');
 # The files are removed by an abort whose record nobody flushes.
 $session = $node->background_psql('postgres');
 $session->query_safe($work);
-kill 'STOP', split /\n/,
-  $node->safe_psql(
-	'postgres',
-	"SELECT pid FROM pg_stat_activity
-	 WHERE backend_type IN ('walwriter', 'discard worker', 'background writer')");
+suspend($node, 'walwriter', 'undo discard worker', 'background writer');
 $session->query_safe('ROLLBACK');
 $session->quit;
 kill_and_restart($node);

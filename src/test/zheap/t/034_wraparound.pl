@@ -65,10 +65,10 @@ $node->append_conf('postgresql.conf',
 	"autovacuum_freeze_max_age = 2000000000\nautovacuum_multixact_freeze_max_age = 2000000000");
 $node->safe_psql('postgres', 'CHECKPOINT');
 
-# The steps come back to the same 32-bit values, in two epochs.
-foreach my $step (1 .. 7)
+# The steps come back to the same 32-bit values, in four epochs.
+foreach my $step (1 .. 13)
 {
-	my $first = $step * 400;
+	my $first = $step * 200;
 	my $locker = $node->background_psql('postgres');
 
 	$locker->query_safe("BEGIN; SELECT count(*) FROM (SELECT FROM item WHERE id % 5 = 0 FOR KEY SHARE) s");
@@ -85,8 +85,10 @@ foreach my $step (1 .. 7)
 	freeze_the_rest();
 }
 
+is($node->safe_psql('postgres', 'SELECT pg_current_xact_id()::text::int8 >> 32'),
+	4, 'xids have wrapped around four times');
 is($node->safe_psql('postgres', 'SELECT count(*) FROM (SELECT FROM item FOR UPDATE NOWAIT) s'),
-	2993, 'no stale lock is left');
+	2987, 'no stale lock is left');
 is( $node->safe_psql(
 		'postgres',
 		"SELECT relfrozenxid, relminmxid, vacuum_count + autovacuum_count

@@ -7,7 +7,7 @@ use warnings FATAL => 'all';
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use ZheapTest qw(kill_and_restart start_zheap_node wait_for_discard);
+use ZheapTest qw(kill_and_restart start_zheap_node suspend wait_for_discard);
 
 plan skip_all => 'needs SIGSTOP' if $windows_os;
 
@@ -16,7 +16,8 @@ my $node = start_zheap_node('main', '', no_data_checksums => 1);
 $node->safe_psql(
 	'postgres', q{
 	CREATE EXTENSION pg_buffercache;
-	CREATE TABLE item (id int PRIMARY KEY, n int);
+	CREATE TABLE item (id int, n int);
+	CREATE INDEX item_id ON item USING hash (id);
 	INSERT INTO item VALUES (1, 0)});
 
 my $reader = $node->background_psql('postgres');
@@ -29,19 +30,16 @@ wait_for_discard($node, 0) or die 'undo stays';
 isnt($node->safe_psql('postgres', 'SELECT xmin FROM item WHERE n = 1'),
 	$old_xmin, 'xmin tells the versions apart after a rewrite, without its undo');
 
-# Stop all who would flush the asynchronous commit.
+# Stop all who would flush the asynchronous commit.  A B-tree would too, since it
+# logs the removal of an entry.
 $node->safe_psql('postgres', 'UPDATE item SET n = 2; CHECKPOINT');
-kill 'STOP', split /\n/,
-  $node->safe_psql(
-	'postgres',
-	"SELECT pid FROM pg_stat_activity
-	 WHERE backend_type IN ('walwriter', 'discard worker', 'background writer')");
+suspend($node, 'walwriter', 'undo discard worker', 'background writer');
 $node->safe_psql(
 	'postgres', q{
 	SET synchronous_commit = off; SET enable_seqscan = off;
 	DELETE FROM item;
 	SELECT FROM item WHERE id = 1;
-	SELECT pg_buffercache_evict_relation('item_pkey')});
+	SELECT pg_buffercache_evict_relation('item_id')});
 kill_and_restart($node);
 is( $node->safe_psql(
 		'postgres', 'SELECT n FROM item; SET enable_seqscan = off; SELECT n FROM item WHERE id = 1'),

@@ -7,7 +7,7 @@ use warnings FATAL => 'all';
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use ZheapTest qw(start_zheap_node);
+use ZheapTest qw(start_zheap_node suspend);
 
 my $node = start_zheap_node('main', 'allow_in_place_tablespaces = on');
 $node->safe_psql(
@@ -56,9 +56,7 @@ append_to_file($stray, 'x' x 8192);
 $node->start;
 $node->poll_query_until('postgres', 'SELECT failures > 0 FROM pg_stat_progress_rollback')
   or die 'the search does not fail';
-my $launcher = $node->safe_psql('postgres',
-	"SELECT pid FROM pg_stat_activity WHERE backend_type = 'undo worker launcher'");
-kill 'STOP', $launcher;
+my ($launcher) = suspend($node, 'undo worker launcher');
 unlink $stray or die "cannot remove $stray: $!";
 
 my $session = $node->background_psql('postgres');

@@ -10,6 +10,13 @@ from .tables import FIRST_PRIVATE, SESSIONS, Tables
 
 # This session keeps one snapshot for long.  It writes nothing.
 HISTORIAN = 0
+VERIFY = (
+    "SELECT count(amcheck.bt_index_check(indexrelid, true, true)) > 0 FROM pg_index"
+    " JOIN pg_class c ON c.oid = indexrelid JOIN pg_am a ON a.oid = relam"
+    " WHERE relnamespace = 'public'::regnamespace AND relkind = 'i' AND amname = 'btree'"
+    " AND indisvalid"
+)
+
 # This one runs VACUUM and DDL, and finishes prepared transactions.
 JANITOR = SESSIONS
 # With a third, which transaction is doomed could depend on the order of rows.
@@ -273,3 +280,4 @@ class Round:
         self.run(JANITOR, "SELECT id FROM item ORDER BY id", "indexonly", ORDERED)
         for condition in ["id > {}", *self.tables.conditions]:
             self.run(JANITOR, f"SELECT {ROW} FROM item WHERE {condition.format(1)}", "bitmap")
+        self.run(JANITOR, VERIFY, "seq")

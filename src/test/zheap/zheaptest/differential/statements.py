@@ -10,7 +10,7 @@ from collections.abc import Callable
 from random import Random
 
 from .schedule import ORDERED, Step
-from .tables import FIRST_PRIVATE, PRIVATE_ROWS, SESSIONS, SHARED_ROWS, Tables, private_id
+from .tables import CODES, FIRST_PRIVATE, PRIVATE_ROWS, SESSIONS, SHARED_ROWS, Tables, private_id
 
 LOCK_MODES = ["KEY SHARE", "SHARE", "NO KEY UPDATE", "UPDATE"]
 ROW = "item.id, item.stamp, item.amount, left(md5(item::text), 8)"
@@ -72,8 +72,10 @@ class Statements:
         items = [f"stamp = {self.next_stamp()}"]
         if rng.random() < 0.6:
             items.append(f"amount = item.amount + {rng.randint(-9, 9)}")
-        if rng.random() < 0.15:
+        if rng.random() < 0.3:
             items.append(f"grp = {rng.randrange(5)}")
+        if rng.random() < 0.2:
+            items.append(f"scaled = round({rng.randrange(2)}, {rng.randrange(3)})")
         if rng.random() < 0.35:
             note = rng.choice([self.note(), self.note(), "item.note || 'x'", "item.note"])
             items.append(f"note = {note}")
@@ -119,6 +121,11 @@ class Statements:
         """Read from an index alone."""
         sql = self.rng.choice(["id FROM item ORDER BY id", "grp FROM item ORDER BY grp"])
         return Step(session, f"SELECT {sql}", ("indexonly", ORDERED))
+
+    def read_covered(self, session: int) -> Step:
+        """Read what an index may hold besides its key, or as one of several equal keys."""
+        sql = self.rng.choice(["grp, stamp FROM item WHERE grp", "scaled FROM item WHERE scaled"])
+        return Step(session, f"SELECT {sql} >= 0", ("indexonly",))
 
     def read_others(self, session: int) -> Step:
         """Read the referencing table, or what the triggers recorded."""
@@ -181,6 +188,20 @@ class Statements:
         oldest = f"stamp = (SELECT min(stamp) FROM item WHERE id = {key})"
         sql = f"UPDATE item SET id = id # 1, {self.assignments()} WHERE id = {key} AND {oldest}"
         return Step(session, f"{sql} {CHANGE}", self.any_scan())
+
+    def claim_code(self, session: int) -> Step:
+        """Give a shared row a code that another may have, or take its code away."""
+        key, code = self.shared_id(), self.rng.randrange(CODES)
+        update = f"UPDATE item SET {self.assignments()}, code ="
+        choices = [f"{update} {value} WHERE id = {key}" for value in (code, code, "NULL")]
+        if self.tables.unique:
+            arbiter = self.tables.unique.split(" INCLUDE")[0]
+            choices.append(
+                f"INSERT INTO item (id, stamp, grp, amount, code)"
+                f" VALUES ({key}, {self.next_stamp()}, 0, 0, {code}) ON CONFLICT {arbiter}"
+                f" DO UPDATE SET stamp = {self.next_stamp()}, code = {self.rng.randrange(CODES)}"
+            )
+        return Step(session, f"{self.rng.choice(choices)} {CHANGE}", self.any_scan())
 
     def update_join(self, session: int) -> Step:
         """Update a shared row through a join, or after locking it in a CTE."""
@@ -258,7 +279,13 @@ class Statements:
 
     def reads(self) -> dict[Maker, float]:
         """Return the statements that only read, with their weights."""
-        return {self.read_all: 6, self.read_some: 4, self.read_keys: 2, self.read_others: 1}
+        return {
+            self.read_all: 6,
+            self.read_some: 6,
+            self.read_keys: 2,
+            self.read_covered: 2,
+            self.read_others: 1,
+        }
 
     def private_writes(self) -> dict[Maker, float]:
         """Return the statements that conflict with no other session's."""
@@ -269,6 +296,7 @@ class Statements:
         return {
             self.update: 6,
             self.lock: 7,
+            self.claim_code: 6,
             self.upsert: 4,
             self.change_part: 4,
             self.update_join: 2,

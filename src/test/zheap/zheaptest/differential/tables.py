@@ -33,12 +33,22 @@ COLUMNS = {
 INDEXES = {
     "btree (grp)": "grp = {}",
     "btree (grp) WHERE grp < 3": "grp = {} AND grp < 3",
+    "btree (amount DESC, grp)": "grp = {} AND amount IS NOT NULL",
+    "btree ((grp * 2 + amount % 2))": "grp * 2 + amount % 2 >= {}",
+    "btree (left(note, 2))": "left(note, 2) > '{}'",
+    "btree (stamp) WHERE amount % 2 = 0": "stamp >= {} AND amount % 2 = 0",
+    "btree (grp) INCLUDE (stamp)": "grp <= {}",
+    "btree (scaled)": "scaled = {}",
     "hash (grp)": "grp = {}",
     "gin ((ARRAY[grp]))": "ARRAY[grp] @> ARRAY[{}]",
     "gist (int4range(grp, grp + 1))": "int4range(grp, grp + 1) @> {}",
     "spgist (int4range(grp, grp + 1))": "int4range(grp, grp + 1) @> {}",
     "brin (amount) WITH (pages_per_range = 1)": "amount > {} * 20",
 }
+
+# Unique indexes on "code", as ON CONFLICT names them.  Most rows have no code.
+CODES = 3
+UNIQUE_KEYS = ["(code)", "(code) WHERE grp < 4", "((code + 1))", "(code) INCLUDE (stamp)"]
 
 NOISE = (
     "CREATE FUNCTION noise(seed int, bytes int) RETURNS text IMMUTABLE RETURN"
@@ -85,20 +95,24 @@ class Tables:
     def __init__(self, rng: Random) -> None:
         extra = rng.sample(list(COLUMNS), rng.choice([0, 3, 6, len(COLUMNS)]))
         self.columns = {column.split()[0]: COLUMNS[column] for column in extra}
-        indexes = rng.sample(list(INDEXES), rng.randint(0, 3))
+        indexes = rng.sample(list(INDEXES), rng.randint(0, 5))
         self.conditions = [INDEXES[index] for index in indexes]
         self.partitioned = rng.random() < 0.15
+        self.unique = rng.choice(UNIQUE_KEYS) if not self.partitioned and rng.random() < 0.6 else ""
         self.leaves = ["item_even", "item_odd"] if self.partitioned else ["item"]
         self.key = f"REFERENCES item {rng.choice(KEY_ACTIONS)}" if rng.random() < 0.7 else ""
         self.deferred_key = "DEFERRED" in self.key
         self.setup = [NOISE, *self.create(rng, extra), *self.fill(rng)]
         self.setup += [f"CREATE INDEX ON item USING {index}" for index in indexes]
+        if self.unique:
+            self.setup.append(f"CREATE UNIQUE INDEX ON item {self.unique}")
+            self.conditions.append("code >= {} / 2 AND code + 1 > 0 AND grp < 4")
         self.setup += AUDIT + [sql for sql in TRIGGERS if rng.random() < 0.25]
 
     def create(self, rng: Random, extra: list[str]) -> list[str]:
         """Create item and part."""
         columns = ["id int PRIMARY KEY", "stamp int", "grp int", "amount int", "note text"]
-        columns += extra
+        columns += ["code int", "scaled numeric DEFAULT 0", *extra]
         rng.shuffle(columns)
         unlogged = not self.partitioned and rng.random() < 0.1
         create = "CREATE UNLOGGED TABLE" if unlogged else "CREATE TABLE"

@@ -108,6 +108,8 @@ class Twin:
         for (gid,) in self.monitor.fetchall():
             run("ROLLBACK PREPARED %s", [gid])
         run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        run("CREATE SCHEMA IF NOT EXISTS amcheck")
+        run("CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA amcheck")
         for sql in setup:
             run(sql)
         run(

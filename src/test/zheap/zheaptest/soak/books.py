@@ -13,16 +13,21 @@ from .servers import Session
 
 ACCOUNTS = 240
 POCKETS = 40
+TOKENS = 12
 
 SCHEMA = f"""
+CREATE EXTENSION amcheck;
 CREATE TABLE account (
     id int PRIMARY KEY,
     balance bigint NOT NULL DEFAULT 0,
     branch int NOT NULL DEFAULT 0,
+    token int UNIQUE,
     memo text NOT NULL DEFAULT '',
     seal text NOT NULL DEFAULT md5(''));
 ALTER TABLE account ALTER memo SET STORAGE external;
 CREATE INDEX account_branch ON account (branch, id);
+CREATE INDEX account_sealed ON account ((id % 5)) INCLUDE (id, branch, balance, seal);
+CREATE INDEX account_owing ON account (abs(balance)) WHERE balance < 0;
 CREATE INDEX account_brin ON account USING brin (balance) WITH (pages_per_range = 1);
 INSERT INTO account SELECT generate_series(1, {ACCOUNTS});
 CREATE TABLE pocket (id int PRIMARY KEY, balance bigint NOT NULL);
@@ -40,7 +45,14 @@ INSERT INTO opening SELECT holder, sum(amount) FROM closed GROUP BY holder
     ON CONFLICT (holder) DO UPDATE SET amount = opening.amount + excluded.amount
 """
 
-COLUMNS = "id, branch, balance, seal, md5(memo)"
+VERIFY = """
+SELECT count(bt_index_check(indexrelid, heapallindexed => true, checkunique => true))
+  FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am a ON a.oid = relam
+ WHERE indrelid::regclass::text IN ('account', 'pocket', 'ledger', 'opening')
+   AND amname = 'btree' AND indisvalid AND NOT indcheckxmin
+"""
+
+COLUMNS = "id, branch, balance, seal, md5(memo), token"
 METHODS = ("seqscan", "indexscan", "indexonlyscan", "bitmapscan", "tidscan")
 
 
@@ -69,6 +81,13 @@ SCANS = [
     Scan("Index Scan using account_pkey", "indexscan", "WHERE id > 0"),
     Scan("Index Scan Backward", "indexscan", "ORDER BY branch DESC, id DESC"),
     Scan("Index Only Scan", "indexscan indexonlyscan", "WHERE branch >= 0", "id, branch"),
+    Scan("Index Scan using account_token_key", "indexscan", "ORDER BY token"),
+    Scan(
+        "Index Only Scan using account_sealed",
+        "indexscan indexonlyscan",
+        "ORDER BY id % 5",
+        "id, branch, balance, seal",
+    ),
     Scan("Bitmap Index Scan on account_branch", "bitmapscan", "WHERE branch >= 0"),
     Scan("on account_brin", "bitmapscan", "WHERE balance < 0 OR balance >= 0", primary_only=True),
     Scan("Tid Range Scan", "tidscan", "WHERE ctid >= '(0,0)'"),
@@ -117,6 +136,9 @@ def audit(
     if broken := [row[0] for row in accounts if row[3] != row[4]]:
         raise Violation(f"the memos of accounts {broken} do not match their seals")
 
+    tokens = [row[5] for row in accounts if row[5] is not None]
+    same("tokens", tokens, list(set(tokens)))
+
     rows = sql("SELECT txn, holder, amount FROM ledger")
     ledger = defaultdict(list)
     balances = journal.opening.copy()
@@ -138,6 +160,8 @@ def audit(
     sql("SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = on")
     same("ledger by index", sql("SELECT txn, holder, amount FROM ledger ORDER BY txn"), rows)
     same("holders by index", sql("TABLE holder ORDER BY id"), holders)
+    owing = sql("SELECT id, balance FROM account WHERE balance < 0 ORDER BY abs(balance)")
+    same("debtors by index", owing, [(row[0], row[2]) for row in accounts if row[2] < 0])
     return Statement(accounts, ledger)
 
 
@@ -159,6 +183,7 @@ def check_prepared_locks(sql: Session, journal: Journal) -> None:
 def close(sql: Session, journal: Journal) -> Statement:
     """After a crash, check what is left and move the ledger to the opening balances."""
     statement = full_audit(sql, journal)
+    sql(VERIFY)
     prepared = {int(gid) for (gid,) in sql("SELECT gid FROM pg_prepared_xacts")}
     journal.resolve(set(statement.ledger), prepared)
     check_prepared_locks(sql, journal)

@@ -8,7 +8,12 @@ from contextlib import closing, suppress
 from random import Random
 
 import psycopg2
-from psycopg2.errors import DeadlockDetected, LockNotAvailable, SerializationFailure
+from psycopg2.errors import (
+    DeadlockDetected,
+    LockNotAvailable,
+    SerializationFailure,
+    UniqueViolation,
+)
 from psycopg2.extensions import TRANSACTION_STATUS_IDLE
 
 from . import books
@@ -114,6 +119,7 @@ class Teller(Client):
     def operate(self, sql: Session, depth: int) -> None:
         """Do a few random things."""
         choices = [self.transfer, self.lock, self.annotate, self.fill_pocket, self.empty_pocket]
+        choices.append(self.pass_token)
         for _ in range(self.rng.randint(0, 2) + (depth > 0)):
             if depth < 2 and self.chance(0.3):
                 self.savepoint(sql, depth + 1)
@@ -150,11 +156,11 @@ class Teller(Client):
         self.txn.entries.append((holder, amount))
 
     def transfer(self, sql: Session) -> None:
-        """Move money between accounts.  A new branch moves the row too."""
+        """Move money between accounts, one of which may change its branch."""
         amount = self.rng.randint(-1000, 1000)
         low, high = sorted([self.account(), self.account()])
         self.post(sql, low, amount)
-        self.post(sql, high, -amount, ", branch = (branch + 1) % 7" if self.chance(0.1) else "")
+        self.post(sql, high, -amount, ", branch = (branch + 1) % 7" if self.chance(0.3) else "")
 
     def lock(self, sql: Session) -> None:
         """Lock an account."""
@@ -168,6 +174,20 @@ class Teller(Client):
         memo = self.rng.randbytes(self.rng.choice([0, 0, 5, 20, 150, 3000])).hex()
         seal = hashlib.md5(memo.encode(), usedforsecurity=False).hexdigest()
         sql("UPDATE account SET memo = %s, seal = %s WHERE id = %s", memo, seal, self.account())
+
+    def pass_token(self, sql: Session) -> None:
+        """Take a token from its account, and give it to one, unless someone was quicker."""
+        token = self.rng.randrange(books.TOKENS)
+        sql("SAVEPOINT token")
+        taken = sql(f"UPDATE account SET token = NULL WHERE token = {token} RETURNING id")
+        self.txn.held += [account for (account,) in taken]
+        # As on heap, a row that lost the token while we waited would stay locked.
+        sql("RELEASE token; SAVEPOINT token" if taken else "ROLLBACK TO token")
+        try:
+            sql(f"UPDATE account SET token = {token} WHERE id = {self.account()}; RELEASE token")
+        except UniqueViolation:
+            sql("ROLLBACK TO token; RELEASE token")
+            self.txn.held.pop()
 
     def fill_pocket(self, sql: Session) -> None:
         """Move money to a pocket that may not exist."""
@@ -206,6 +226,7 @@ class Janitor(Client):
         "BEGIN; LOCK account; REINDEX TABLE account; COMMIT",
         "CREATE INDEX IF NOT EXISTS account_rich ON account ((-balance))",
         "CREATE INDEX CONCURRENTLY IF NOT EXISTS account_rich ON account ((-balance))",
+        "REINDEX INDEX account_sealed",
         "DROP INDEX IF EXISTS account_rich",
         "DROP INDEX IF EXISTS account_rich",
         "BEGIN; ALTER TABLE account ADD extra float8 DEFAULT random(); ROLLBACK",

@@ -23,7 +23,7 @@ PATIENCE = 120
 # two-phase state is usual when a standby replays the same WAL again.
 COMPLAINT = re.compile(
     r"WARNING:  (?!removing stale two-phase)"
-    r"|(discard worker|undo worker( launcher)?|autovacuum worker)\[\d+\] ERROR:  (?!canceling)"
+    r"|(undo (discard )?worker( launcher)?|autovacuum worker)\[\d+\] ERROR:  (?!canceling)"
 )
 
 
@@ -48,8 +48,8 @@ def process_status(pid: int) -> tuple[str, int]:
 class Session:
     """A connection that leaves transaction control to its user."""
 
-    def __init__(self, server: Cluster) -> None:
-        self.connection = psycopg2.connect(server.dsn("postgres"))
+    def __init__(self, server: Cluster, dbname: str = "postgres") -> None:
+        self.connection = psycopg2.connect(server.dsn(dbname))
         self.connection.autocommit = True
 
     def __call__(self, query: str, *args: object) -> list[Any]:
@@ -70,13 +70,17 @@ class Server(Cluster):
     # Set before the kill, so that clients can tell it from a crash.
     doomed = False
 
+    def command(self) -> list[str | Path]:
+        """Return the command that runs the postmaster."""
+        return [self.bindir / "postgres", "-D", self.datadir, "-k", self.socketdir]
+
     def launch(self) -> None:
         """Start the server, with a new log, and do not wait for it."""
         if self.logfile.exists():
             self.logfile.replace(self.logfile.with_suffix(".previous.log"))
         with self.logfile.open("wb") as log:
             self.process = subprocess.Popen(
-                [self.bindir / "postgres", "-D", self.datadir, "-k", self.socketdir],
+                self.command(),
                 cwd=self.workdir,
                 stdout=log,
                 **self.as_owner(),

@@ -1,7 +1,8 @@
 
 # Loaded ahead of one of PostgreSQL's TAP scripts, this makes sure that every
-# server that the script starts has zheap as its default engine.  It asks
-# without connecting, since scripts count sessions, xids and WAL records.
+# server that the script starts has the engine and other settings that
+# ZHEAP_EXPECTED_SETTINGS lists.  It asks without connecting, since scripts
+# count sessions, xids and WAL records.
 
 package CheckEngine;
 
@@ -16,12 +17,17 @@ my $start = \&PostgreSQL::Test::Cluster::start;
 sub checked_start
 {
 	my ($node, @options) = @_;
-	my ($engine) =
-	  run_command([ 'postgres', '-D', $node->data_dir, '-C', 'storage_engine' ]);
+	my %expected = split /[ =]/, $ENV{ZHEAP_EXPECTED_SETTINGS};
 
-	# There is no answer if the script has spoiled the settings on purpose.
-	die $node->name . " would create $engine tables"
-	  if $engine ne '' && $engine ne 'zheap';
+	foreach my $name (sort keys %expected)
+	{
+		my ($value) =
+		  run_command([ 'postgres', '-D', $node->data_dir, '-C', $name ]);
+
+		# There is no answer if the script has spoiled the settings on purpose.
+		die $node->name . " would run with $name = $value"
+		  if $value ne '' && $value ne $expected{$name};
+	}
 	return $start->($node, @options);
 }
 

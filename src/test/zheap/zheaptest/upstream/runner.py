@@ -27,6 +27,15 @@ SELECT a.amname, c.relname
    AND concat(c.reloptions) !~ 'user_catalog_table'
 """
 
+# What verify_zheap() finds in those.  A suite may have installed amcheck itself.
+DAMAGE_QUERY = """
+SET client_min_messages = error;
+CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA public;
+SELECT c.oid::regclass, v.*
+  FROM pg_class c JOIN pg_am a ON a.oid = c.relam, public.verify_zheap(c.oid, check_toast => true) v
+ WHERE a.amname = 'zheap' AND c.relkind <> 'p' AND c.relpersistence <> 't'
+"""
+
 
 def run_driver(cluster: Cluster, suite: Suite) -> None:
     """Produce the result files.  The driver's own verdict is of no use."""
@@ -66,6 +75,17 @@ def check_engine(cluster: Cluster, suite: Suite, report: Report) -> None:
     )
 
 
+def check_tables(cluster: Cluster, suite: Suite, report: Report) -> None:
+    """Verify the tables that the suite leaves behind, if the installation has amcheck."""
+    try:
+        if not cluster.sql("SELECT name FROM pg_available_extensions WHERE name = 'amcheck'"):
+            return
+        findings = cluster.sql(DAMAGE_QUERY, suite.dbname).splitlines()
+    except SetupError as error:
+        findings = [str(error)]
+    report.result(not findings, f"{suite.name}: no table is damaged", "\n".join(findings[:20]))
+
+
 def check_results(suite: Suite, workdir: Path, accepted: Path, report: Report) -> None:
     """Judge every test, leaving a residual diff for each that fails."""
     residuals = workdir / "residual"
@@ -102,6 +122,7 @@ def run_suite(suite: Suite, bindir: Path, workdir: Path, report: Report) -> None
     with running_cluster(bindir, workdir, SETTINGS, suite.config_files) as cluster:
         run_driver(cluster, suite)
         check_engine(cluster, suite, report)
+        check_tables(cluster, suite, report)
         crashes = cluster.crashes()
     report.result(not crashes, f"{suite.name}: no crash", "\n".join(crashes[:20]))
     if not crashes:

@@ -1,4 +1,4 @@
-"""Run one of PostgreSQL's TAP scripts with zheap as the default engine."""
+"""Run one of PostgreSQL's TAP scripts with a given default engine."""
 
 import json
 import os
@@ -42,23 +42,29 @@ def tap_scripts(builddir: Path) -> list[Script]:
     ]
 
 
-def environment(script: Script) -> dict[str, str]:
-    """Return the variables that put the script on zheap."""
+def environment(script: Script, engine: str) -> dict[str, str]:
+    """Return the variables that put the script on the engine."""
     env = {**os.environ, **script.env}
     env.update(
         # meson lists only what it would put in front of the search path.
         PATH=script.env["PATH"] + os.pathsep + os.environ["PATH"],
-        TEMP_CONFIG=str(HERE.parents[1] / "zheap.conf"),
         PG_TEST_EXTRA="wal_consistency_checking",
-        PG_REGRESS=str(HERE / "judged_pg_regress"),
-        ZHEAP_PG_REGRESS=script.env["PG_REGRESS"],
+        ZHEAP_EXPECTED_SETTINGS=f"storage_engine={engine}",
     )
+    if script.name == "recovery/027_stream_regress":
+        env["ZHEAP_EXPECTED_SETTINGS"] += " wal_consistency_checking=all"
+    if engine == "zheap":
+        env.update(
+            TEMP_CONFIG=str(HERE.parents[1] / "zheap.conf"),
+            PG_REGRESS=str(HERE / "judged_pg_regress"),
+            ZHEAP_PG_REGRESS=script.env["PG_REGRESS"],
+        )
     return env
 
 
-def run(script: Script, outdir: Path) -> tuple[bool, str, str]:
+def run(script: Script, outdir: Path, engine: str) -> tuple[bool, str, str]:
     """Run a script.  Return whether it passed, a name for the result, and details."""
-    if reason := HEAP_ONLY.get(script.name):
+    if engine == "zheap" and (reason := HEAP_ONLY.get(script.name)):
         return True, f"{script.name} # SKIP {reason}", ""
 
     command = script.command.copy()
@@ -71,7 +77,7 @@ def run(script: Script, outdir: Path) -> tuple[bool, str, str]:
     started = time.monotonic()
     done = subprocess.run(
         command,
-        env=environment(script),
+        env=environment(script, engine),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

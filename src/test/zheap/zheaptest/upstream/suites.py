@@ -11,14 +11,10 @@ from ..cluster import SetupError
 
 # Modules whose suites are not run on zheap, and why.
 EXCLUDED = {
-    "amcheck": "inspects heap pages",
     "pageinspect": "inspects heap pages",
     "pg_freespacemap": "inspects heap pages",
     "pg_surgery": "edits heap pages",
-    "pg_visibility": "inspects heap pages",
     "pg_walinspect": "inspects heap's WAL records",
-    "pgrowlocks": "inspects heap pages",
-    "pgstattuple": "inspects heap pages",
     "zheap_inspect": "names its engines itself",
 }
 

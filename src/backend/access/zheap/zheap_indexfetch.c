@@ -1,13 +1,13 @@
 /*-------------------------------------------------------------------------
  *
- * zheap_index.c
+ * zheap_indexfetch.c
  *	  Answering indexes: fetching an entry's row, and saying which are dead.
  *
- * No indexed column changes in place, so an entry is right for every version
- * of the row at its TID.
+ * Here an entry is right for every version of the row at its TID.  For the
+ * B-trees whose entries are hints, see zheap_hints.c.
  *
  * IDENTIFICATION
- *	  src/backend/access/zheap/zheap_index.c
+ *	  src/backend/access/zheap/zheap_indexfetch.c
  *
  *-------------------------------------------------------------------------
  */
@@ -18,12 +18,6 @@
 
 /* Bottom-up deletion is a guess, so limit the table pages that it costs. */
 #define BOTTOM_UP_PAGES		6
-
-typedef struct ZIndexFetch
-{
-	IndexFetchTableData base;
-	ZPage		page;
-} ZIndexFetch;
 
 IndexFetchTableData *
 zheap_index_fetch_begin(Relation rel)
@@ -52,15 +46,8 @@ bool
 zheap_index_fetch_tuple(IndexFetchTableData *base, ItemPointer tid, Snapshot snapshot,
 						TupleTableSlot *slot, bool *call_again, bool *all_dead)
 {
-	ZPage	   *zp = &((ZIndexFetch *) base)->page;
-
-	if (!BufferIsValid(zp->buffer) || zp->target.block != ItemPointerGetBlockNumber(tid))
-	{
-		zpage_close(zp);
-		zpage_open(zp, base->rel, ItemPointerGetBlockNumber(tid), NULL);
-	}
 	*call_again = false;
-	return zheap_fetch_row(zp, ItemPointerGetOffsetNumber(tid), snapshot, slot, all_dead);
+	return zheap_fetch_row(zheap_index_fetch_page(base, tid), ItemPointerGetOffsetNumber(tid), snapshot, slot, all_dead);
 }
 
 /* The candidates that point to one table page. */
@@ -113,6 +100,15 @@ group_candidates(TM_IndexDeleteOp *operation, ZDeleteGroup *groups)
 	return Min(ngroups, BOTTOM_UP_PAGES);
 }
 
+/* Raise "newest" to the writers in an array for zheap_name_retired_writers(). */
+static void
+include_writers(const ZPage *zp, FullTransactionId *writers, FullTransactionId *newest)
+{
+	zheap_name_retired_writers(zp, UndoHorizon(), writers);
+	for (int i = 0; i < zp->max_offset; i++)
+		*newest = FullTransactionIdNewer(*newest, writers[i]);
+}
+
 /* Mark the entries that can go, and return the horizon for standbys. */
 TransactionId
 zheap_index_delete_tuples(Relation rel, TM_IndexDeleteOp *operation)
@@ -125,6 +121,7 @@ zheap_index_delete_tuples(Relation rel, TM_IndexDeleteOp *operation)
 	for (int g = 0; g < ngroups; g++)
 	{
 		TM_IndexDelete *candidates = &operation->deltids[groups[g].first];
+		FullTransactionId *writers = NULL;
 		bool		any = false;
 		ZPage		zp;
 		ZItem		item;
@@ -140,7 +137,16 @@ zheap_index_delete_tuples(Relation rel, TM_IndexDeleteOp *operation)
 			if (zheap_row_is_dead(&zp, offset, vistest, &newest))
 				any = status->knowndeletable = true;
 			else if (status->knowndeletable && zpage_item(&zp, offset, &item))
-				newest = FullTransactionIdNewer(newest, zpage_visible_after(&zp, item.writer));
+			{
+				if (writers == NULL)
+					writers = palloc0_array(FullTransactionId, zp.max_offset);
+				writers[offset - 1] = zpage_visible_after(&zp, item.writer);
+			}
+		}
+		if (writers != NULL)
+		{
+			include_writers(&zp, writers, &newest);
+			pfree(writers);
 		}
 		zpage_close(&zp);
 

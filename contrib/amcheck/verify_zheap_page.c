@@ -1,0 +1,346 @@
+/*-------------------------------------------------------------------------
+ *
+ * verify_zheap_page.c
+ *	  The checks that need a page locked: its frame, TPD pages and slots.
+ *
+ * IDENTIFICATION
+ *	  contrib/amcheck/verify_zheap_page.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/multixact.h"
+#include "access/visibilitymap.h"
+#include "storage/lwlock.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "verify_zheap.h"
+
+#define TPD_PAGE_END	(BLCKSZ - sizeof(ZTpdOpaque))
+
+/* Say why a page that is not new cannot be taken apart, or return NULL. */
+static char *
+frame_problem(Page page)
+{
+	const PageHeaderData *header = (PageHeader) page;
+	const ZPageTrailer *trailer = ZPageGetTrailer(page);
+	bool		data = trailer->kind == ZPAGE_DATA;
+	Size		end = data ? ZHEAP_PAGE_END : TPD_PAGE_END;
+	Size		entry = data ? sizeof(ItemIdData) : sizeof(ZSlot);
+	Size		entries = data ? ZHEAP_MAX_ROWS : ZHEAP_TPD_SLOTS;
+
+	if (!data && trailer->kind != ZPAGE_TPD)
+		return psprintf("page kind 0x%02X is not one of zheap's", trailer->kind);
+	if (trailer->version != ZHEAP_FORMAT_VERSION)
+		return psprintf("page has format version %d, but this server supports version %d",
+						trailer->version, ZHEAP_FORMAT_VERSION);
+	if (header->pd_special != end || header->pd_upper > end || (!data && header->pd_upper != end) ||
+		header->pd_lower > header->pd_upper || header->pd_lower < SizeOfPageHeaderData + (data ? 0 : entry) ||
+		header->pd_lower > SizeOfPageHeaderData + entries * entry ||
+		(header->pd_lower - SizeOfPageHeaderData) % entry != 0)
+		return psprintf("page header is invalid: lower %u, upper %u, special %u",
+						header->pd_lower, header->pd_upper, header->pd_special);
+	return NULL;
+}
+
+static bool
+is_tpd_of(Page page, BlockNumber owner)
+{
+	return !PageIsNew(page) && frame_problem(page) == NULL &&
+		ZPageGetTrailer(page)->kind == ZPAGE_TPD && ZTpdGetOpaque(page)->owner == owner;
+}
+
+static bool
+has_tpd(Page page, BlockNumber block)
+{
+	for (int i = 0; i < ZHEAP_MAX_TPDS && !PageIsNew(page) && zheap_is_data_page(page); i++)
+	{
+		if (ZPageGetOpaque(page)->tpd[i] == block)
+			return true;
+	}
+	return false;
+}
+
+/* The table may have grown since the check began. */
+static bool
+is_other_block(const ZCheck *check, BlockNumber block)
+{
+	return block != check->block && block < RelationGetNumberOfBlocks(check->rel);
+}
+
+static Buffer
+read_and_lock(const ZCheck *check, BlockNumber block)
+{
+	Buffer		buffer = ReadBufferExtended(check->rel, MAIN_FORKNUM, block, RBM_NORMAL, check->strategy);
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	return buffer;
+}
+
+/* Check a TPD page but for its slots, which go with its owner, and unlock it. */
+static void
+check_tpd_page(ZCheck *check, Buffer buffer)
+{
+	Page		page = BufferGetPage(buffer);
+	BlockNumber owner = ZTpdGetOpaque(page)->owner;
+	Size		lower = ((PageHeader) page)->pd_lower;
+	bool		known = false;
+
+	if (PageIsAllVisible(page))
+		zcheck_report(check, "TPD page is marked all-visible");
+	if (ZTpdGetOpaque(page)->change == 0)
+		zcheck_report(check, "change number is zero");
+	if (!pg_memory_is_all_zeros(page + lower, TPD_PAGE_END - lower))
+		zcheck_report(check, "TPD page has data beyond its %d slots", ZTpdSlotCount(page));
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+
+	if (!is_other_block(check, owner))
+	{
+		zcheck_report(check, "TPD page has invalid owner %u", owner);
+		return;
+	}
+
+	/*
+	 * Both pointers change under the owner's lock.  Either page may serve
+	 * another purpose by now, so we must not wait for the second.
+	 */
+	while (!known)
+	{
+		Buffer		data = read_and_lock(check, owner);
+
+		known = has_tpd(BufferGetPage(data), check->block);
+		if (!known && ConditionalLockBuffer(buffer))
+		{
+			if (is_tpd_of(page, owner))
+				zcheck_report(check, "TPD page is unknown to its owner, block %u", owner);
+			LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+			known = true;
+		}
+		UnlockReleaseBuffer(data);
+
+		/* Let whoever has the page finish with it. */
+		if (!known)
+		{
+			LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+			LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+		}
+	}
+}
+
+/* Add the slots of the locked page's TPD pages to its own. */
+static bool
+copy_tpd_slots(ZCheck *check)
+{
+	const BlockNumber *tpd = ZPageGetOpaque(check->page.data)->tpd;
+
+	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
+	{
+		Buffer		buffer;
+		Page		page;
+		bool		ours;
+
+		if (!BlockNumberIsValid(tpd[i]))
+			continue;
+		if (!is_other_block(check, tpd[i]) ||
+			(i > 0 && (!BlockNumberIsValid(tpd[i - 1]) || tpd[i - 1] == tpd[i])))
+		{
+			zcheck_report(check, "TPD pointer %d has invalid block %u", i, tpd[i]);
+			return false;
+		}
+
+		buffer = read_and_lock(check, tpd[i]);
+		page = BufferGetPage(buffer);
+		ours = is_tpd_of(page, check->block);
+		if (ours)
+		{
+			memset(&check->slots[ZTpdFirstSlot(i)], 0, ZHEAP_TPD_SLOTS * sizeof(ZSlot));
+			memcpy(&check->slots[ZTpdFirstSlot(i)], ZTpdGetSlots(page), ZTpdSlotCount(page) * sizeof(ZSlot));
+			check->nslots = ZTpdFirstSlot(i) + ZTpdSlotCount(page);
+		}
+		UnlockReleaseBuffer(buffer);
+		if (!ours)
+		{
+			zcheck_report(check, "block %u is not a TPD page of this page", tpd[i]);
+			return false;
+		}
+	}
+	return true;
+}
+
+static void
+check_lock_slot(ZCheck *check, int number)
+{
+	const ZSlot *slot = &check->slots[number];
+	uint32		id = ZSlotLockId(slot);
+
+	if ((slot->undo & ~(ZSLOT_LOCK | ZSLOT_MULTI)) != id ||
+		(ZSlotIsMulti(slot) ? !MultiXactIdIsValid(id) : id != XidFromFullTransactionId(slot->xid)))
+		zcheck_report(check, "lock slot %d is malformed", number);
+
+	/* Below the horizon it is never looked up, and may have wrapped around. */
+	else if (ZSlotIsMulti(slot) && !FullTransactionIdPrecedes(slot->xid, check->horizon) &&
+			 !MultiXactIdPrecedes(id, ReadNextMultiXactId()))
+		zcheck_report(check, "slot %d has multixact %u, which has not been created", number, id);
+}
+
+/* The engine asks clog only while it knows of an unfinished rollback. */
+static bool
+clog_has_commit(FullTransactionId xid)
+{
+	bool		committed;
+
+	LWLockAcquire(XactTruncationLock, LW_SHARED);
+	committed = FullTransactionIdPrecedes(xid, UndoHorizon()) ||
+		TransactionIdDidCommit(XidFromFullTransactionId(xid));
+	LWLockRelease(XactTruncationLock);
+	return committed;
+}
+
+static void
+check_transaction_slot(ZCheck *check, int number)
+{
+	const ZSlot *slot = &check->slots[number];
+
+	for (int i = 0; i < number; i++)
+	{
+		if (FullTransactionIdEquals(check->slots[i].xid, slot->xid) && !ZSlotIsLock(&check->slots[i]))
+			zcheck_report(check, "slots %d and %d both belong to transaction %" PRIu64,
+						  i, number, slot->xid.value);
+	}
+	if (!ZSlotHasChanges(slot))
+		return;
+
+	check->status[number] = zheap_xact_status(slot->xid);
+	if (check->status[number] == ZXACT_COMMITTED && !clog_has_commit(slot->xid))
+		zcheck_report(check, "slot %d has changes of transaction %" PRIu64 ", which did not commit and is not being rolled back",
+					  number, slot->xid.value);
+}
+
+static void
+check_slots(ZCheck *check)
+{
+	for (int i = 0; i < check->nslots; i++)
+	{
+		const ZSlot *slot = &check->slots[i];
+
+		/* Nothing is asked of the rows of a writer that we cannot judge. */
+		check->status[i] = ZXACT_ABORTED;
+		if (ZSlotIsEmpty(slot))
+		{
+			if (UndoPtrIsValid(slot->undo))
+				zcheck_report(check, "slot %d has an undo address but no transaction", i);
+		}
+		else if (!zcheck_xid_exists(check, slot->xid))
+			zcheck_report(check, "slot %d has transaction %" PRIu64 ", which has not been assigned",
+						  i, slot->xid.value);
+		else if (ZSlotIsLock(slot))
+			check_lock_slot(check, i);
+		else
+			check_transaction_slot(check, i);
+	}
+}
+
+static void
+check_special_space(ZCheck *check)
+{
+	const ZPageOpaque *opaque = ZPageGetOpaque(check->page.data);
+	const ZSlot *history = &opaque->history;
+
+	if (opaque->change == 0)
+		zcheck_report(check, "change number is zero");
+	else if (opaque->change == 1 && check->max_offset > 0)
+		zcheck_report(check, "page has line pointers, but its change number says that it never changed");
+	if (!TransactionIdIsValid(opaque->frozen_bound))
+		zcheck_report(check, "page has no xmin for its frozen rows");
+
+	if (ZSlotIsEmpty(history) ? UndoPtrIsValid(history->undo) :
+		!ZSlotHasChanges(history) || !zcheck_xid_exists(check, history->xid))
+		zcheck_report(check, "history is invalid: transaction %" PRIu64 ", undo address %" PRIu64,
+					  history->xid.value, history->undo);
+	if (FullTransactionIdIsValid(opaque->old_retirer) &&
+		(ZSlotIsEmpty(history) || !zcheck_xid_exists(check, opaque->old_retirer)))
+		zcheck_report(check, "old generation has invalid retirer %" PRIu64, opaque->old_retirer.value);
+}
+
+static void
+copy_data_page(ZCheck *check, Page page)
+{
+	memcpy(check->page.data, page, BLCKSZ);
+	memcpy(check->slots, ZPageGetOpaque(page)->slots, ZHEAP_PAGE_SLOTS * sizeof(ZSlot));
+	check->nslots = ZHEAP_PAGE_SLOTS;
+	check->max_offset = PageGetMaxOffsetNumber(page);
+
+	/* Read now, these are no older than any that changed the page. */
+	check->horizon = UndoHorizon();
+	check->next_xid = ReadNextFullTransactionId();
+
+	check_special_space(check);
+	if (!copy_tpd_slots(check))
+		return;
+	check_slots(check);
+	check->have_page = true;
+}
+
+/* The map's bits change under the page's lock, and in the same WAL record. */
+static void
+check_map(ZCheck *check, Page page, Buffer *map)
+{
+	uint8		bits = visibilitymap_get_status(check->rel, check->block, map);
+
+	if (bits != 0 && !PageIsAllVisible(page))
+		zcheck_report(check, "visibility map marks the page all-visible, but the page does not");
+	else if (bits != 0 && bits != VISIBILITYMAP_VALID_BITS)
+		zcheck_report(check, "visibility map has only one of the page's two bits set");
+}
+
+/* Returns the page's kind, or 0 if it has nothing more to check. */
+static int
+check_frame(ZCheck *check, Page page)
+{
+	const ZPageTrailer *trailer = ZPageGetTrailer(page);
+	const char *problem;
+
+	if (PageIsNew(page))
+		return 0;
+	if ((problem = frame_problem(page)) != NULL)
+	{
+		zcheck_report(check, "%s", problem);
+		return 0;
+	}
+	if (trailer->flags & ~(trailer->kind == ZPAGE_DATA ? ZCHECK_PAGE_FLAGS : 0))
+		zcheck_report(check, "page has invalid flags 0x%04X", trailer->flags);
+	return trailer->kind;
+}
+
+static void
+visit_page(ZCheck *check, void *arg)
+{
+	Buffer		map = InvalidBuffer;
+
+	if (!(visibilitymap_get_status(check->rel, check->block, &map) & check->skip))
+	{
+		Buffer		buffer = read_and_lock(check, check->block);
+		Page		page = BufferGetPage(buffer);
+		int			kind = check_frame(check, page);
+
+		check_map(check, page, &map);
+		if (kind == ZPAGE_DATA)
+			copy_data_page(check, page);
+		if (kind == ZPAGE_TPD)
+			check_tpd_page(check, buffer);
+		else
+			LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+		ReleaseBuffer(buffer);
+	}
+	if (BufferIsValid(map))
+		ReleaseBuffer(map);
+}
+
+/* Sets check->have_page if the block is a data page whose rows can be checked. */
+void
+zcheck_page(ZCheck *check)
+{
+	check->have_page = false;
+	(void) zcheck_attempt(check, visit_page, NULL);
+}

@@ -1,0 +1,95 @@
+/*-------------------------------------------------------------------------
+ *
+ * execIndexHint.c
+ *	  Deciding which indexes need a new entry after an update in place.
+ *
+ * IDENTIFICATION
+ *	  src/backend/executor/execIndexHint.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/indexhint.h"
+#include "catalog/index.h"
+#include "executor/executor.h"
+#include "utils/datum.h"
+
+/* Put the version that ri_rowVersion names in ri_replacedSlot. */
+void
+ExecFetchReplacedRow(ResultRelInfo *resultRelInfo, EState *estate, ItemPointer tid)
+{
+	Relation	rel = resultRelInfo->ri_RelationDesc;
+
+	if (resultRelInfo->ri_replacedSlot == NULL)
+	{
+		MemoryContext caller_context = MemoryContextSwitchTo(estate->es_query_cxt);
+
+		resultRelInfo->ri_replacedSlot = table_slot_create(rel, &estate->es_tupleTable);
+		MemoryContextSwitchTo(caller_context);
+	}
+	if (!table_version_fetch(rel, tid, resultRelInfo->ri_rowVersion, NULL,
+							 resultRelInfo->ri_replacedSlot))
+		elog(ERROR, "failed to fetch the row version that was just replaced");
+}
+
+/* Returns false if the index has no entry for the row. */
+static bool
+form_entry(IndexInfo *info, TupleTableSlot *slot, EState *estate, Datum *values, bool *isnull)
+{
+	ExprContext *context = GetPerTupleExprContext(estate);
+
+	context->ecxt_scantuple = slot;
+	if (info->ii_PredicateState == NULL)
+		info->ii_PredicateState = ExecPrepareQual(info->ii_Predicate, estate);
+	if (!ExecQual(info->ii_PredicateState, context))
+		return false;
+	FormIndexDatum(info, slot, estate, values, isnull);
+	return true;
+}
+
+/*
+ * Of two versions of a row, does the later one have another entry in an index of
+ * hints, or only one of them any?  Leaves the later one as the scan tuple.
+ */
+bool
+ExecIndexEntriesDiffer(Relation table, Relation index, IndexInfo *info,
+					   TupleTableSlot *old, TupleTableSlot *later, EState *estate)
+{
+	Datum		values[2][INDEX_MAX_KEYS];
+	bool		isnull[2][INDEX_MAX_KEYS];
+	bool		had_entry;
+
+	if (!index_hint_outdated(table, index, old, later))
+		return false;
+
+	had_entry = form_entry(info, old, estate, values[0], isnull[0]);
+	if (form_entry(info, later, estate, values[1], isnull[1]) != had_entry)
+		return true;
+
+	for (int i = 0; i < info->ii_NumIndexAttrs && had_entry; i++)
+	{
+		const CompactAttribute *attribute = TupleDescCompactAttr(RelationGetDescr(index), i);
+
+		if (isnull[0][i] != isnull[1][i] ||
+			(!isnull[0][i] && !datum_image_eq(values[0][i], values[1][i], attribute->attbyval, attribute->attlen)))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Might the row in the slot need another entry than the replaced one has, in the
+ * index at this position?  Leaves the slot as the scan tuple.
+ */
+bool
+ExecIndexEntryChanged(ResultRelInfo *resultRelInfo, int position, TupleTableSlot *slot, EState *estate)
+{
+	Relation	table = resultRelInfo->ri_RelationDesc;
+	Relation	index = resultRelInfo->ri_IndexRelationDescs[position];
+	IndexInfo  *info = resultRelInfo->ri_IndexRelationInfo[position];
+
+	if (info->ii_Expressions == NIL && info->ii_Predicate == NIL)
+		return index_hint_outdated(table, index, resultRelInfo->ri_replacedSlot, slot);
+	return ExecIndexEntriesDiffer(table, index, info, resultRelInfo->ri_replacedSlot, slot, estate);
+}

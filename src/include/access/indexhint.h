@@ -1,0 +1,188 @@
+/*-------------------------------------------------------------------------
+ *
+ * indexhint.h
+ *	  Index entries that are only hints about their rows.
+ *
+ * A table access method that changes indexed columns in place leaves several
+ * entries for one TID in a B-tree, each of which fits only some versions of the
+ * row.  These callbacks let it say which.  See src/backend/access/zheap/README.
+ *
+ * IDENTIFICATION
+ *	  src/include/access/indexhint.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef INDEXHINT_H
+#define INDEXHINT_H
+
+#include "access/itup.h"
+#include "access/relscan.h"
+#include "access/tableam.h"
+#include "port/atomics.h"
+
+struct BitmapHeapScanState;
+struct EState;
+struct IndexInfo;
+struct ResultRelInfo;
+
+typedef enum HintVerdict
+{
+	HINT_NEEDED,
+	HINT_DEAD,					/* nobody needs the entry, or will */
+	HINT_OUTDATED,				/* needed, but "fresh" should replace it */
+	HINT_UNKNOWN,				/* and asking again would not help */
+	HINT_PENDING,				/* ask again after resolve() */
+} HintVerdict;
+
+/* For working with one index.  The access method has more fields. */
+typedef struct IndexHints
+{
+	const struct IndexHintRoutine *routine;
+	Relation	table;
+	Relation	index;
+	pg_atomic_uint64 *clock;
+
+	/* Spare no effort, and report outdated entries?  The caller may set it. */
+	bool		thorough;
+
+	IndexTuple	fresh;			/* valid until the next callback */
+	TransactionId horizon;		/* of all HINT_DEAD so far, for standbys */
+} IndexHints;
+
+typedef struct IndexHintRoutine
+{
+	/*
+	 * A table's clock moves after entries have been removed, and before its
+	 * pages or its visibility map stop warning of them.  So whoever read an
+	 * entry at another time must check it.  It is zero until a change to the
+	 * table leaves an entry to be removed.
+	 */
+	pg_atomic_uint64 *(*clock) (Relation table);
+
+	/* Returns NULL if the index's entries are exact. */
+	IndexHints *(*begin) (Relation table, Relation index);
+	void		(*end) (IndexHints *hints);
+
+	/* The columns of an index of hints, as from pull_varattnos(), or NULL. */
+	Bitmapset  *(*columns) (Relation table, Relation index);
+
+	/* Does the page of a bitmap scan's last row warn of these columns? */
+	bool		(*bitmap_suspect) (TableScanDesc scan, const Bitmapset *columns);
+
+	/* Are the entries hints, and do two versions differ in a column they use? */
+	bool		(*columns_differ) (Relation table, Relation index,
+								   TupleTableSlot *a, TupleTableSlot *b);
+
+	/*
+	 * Fetch the version that a scan's snapshot sees, if the scan's entry is
+	 * the one for it.  With xs_want_itup, this also makes xs_itup exact.
+	 */
+	bool		(*fetch) (IndexScanDescData *scan, TupleTableSlot *slot, bool *dead);
+
+	/* Is this the entry for the version in the slot? */
+	bool		(*fits) (IndexHints *hints, IndexTuple entry, TupleTableSlot *slot);
+
+	/* Does the row's page warn of its entries? */
+	bool		(*suspect) (IndexHints *hints, ItemPointer tid);
+
+	/*
+	 * These two may be called with an index page locked, and then compute no
+	 * key.  The first returns HINT_NEEDED if a dirty snapshot finds a row
+	 * under the entry, and fills the snapshot in.  A HINT_DEAD from the
+	 * second holds for as long as the entry's page stays locked.
+	 */
+	HintVerdict (*find_dirty) (IndexHints *hints, IndexTuple entry, ItemPointer tid,
+							   Snapshot dirty);
+	HintVerdict (*judge) (IndexHints *hints, IndexTuple entry, ItemPointer tid);
+
+	/*
+	 * Compute the pending keys, or if none is, free memory.  No page may be
+	 * locked.
+	 */
+	void		(*resolve) (IndexHints *hints);
+
+	/* The entry for a row that we have just stored has passed its checks. */
+	void		(*placed) (IndexHints *hints, ItemPointer tid);
+} IndexHintRoutine;
+
+static inline const IndexHintRoutine *
+index_hint_routine(Relation table)
+{
+	return table->rd_tableam != NULL ? table->rd_tableam->index_hints : NULL;
+}
+
+static inline IndexHints *
+index_hints_begin(Relation table, Relation index)
+{
+	const IndexHintRoutine *routine = index_hint_routine(table);
+
+	return routine != NULL ? routine->begin(table, index) : NULL;
+}
+
+static inline void
+index_hints_end(IndexHints *hints)
+{
+	if (hints != NULL)
+		hints->routine->end(hints);
+}
+
+/* NULL if the table has none. */
+static inline pg_atomic_uint64 *
+index_hint_clock(Relation table)
+{
+	const IndexHintRoutine *routine = index_hint_routine(table);
+
+	return routine != NULL ? routine->clock(table) : NULL;
+}
+
+/* Call this before reading entries, or with their page locked. */
+static inline uint64
+index_hint_clock_read(pg_atomic_uint64 *clock)
+{
+	uint64		reading = pg_atomic_read_u64(clock);
+
+	pg_read_barrier();
+	return reading;
+}
+
+/* Call this after looking at the table's page, or at its visibility map. */
+static inline bool
+index_hint_clock_moved(pg_atomic_uint64 *clock, uint64 reading)
+{
+	pg_read_barrier();
+	return pg_atomic_read_u64(clock) != reading;
+}
+
+/* Might the entry for one version of a row not be the one for a later version? */
+static inline bool
+index_hint_outdated(Relation table, Relation index, TupleTableSlot *old, TupleTableSlot *later)
+{
+	const IndexHintRoutine *routine = index_hint_routine(table);
+
+	return routine != NULL && routine->columns_differ(table, index, old, later);
+}
+
+/* Does an entry stand for a version of the row at its TID? */
+static inline bool
+index_hint_fits(Relation table, Relation index, IndexTuple entry, TupleTableSlot *slot)
+{
+	IndexHints *hints = index_hints_begin(table, index);
+	bool		fits = hints == NULL || hints->routine->fits(hints, entry, slot);
+
+	index_hints_end(hints);
+	return fits;
+}
+
+/* executor/execBitmapHint.c */
+extern void ExecInitBitmapHints(struct BitmapHeapScanState *node);
+extern bool ExecBitmapHintIsSuspect(struct BitmapHeapScanState *node);
+
+/* executor/execIndexHint.c */
+extern void ExecFetchReplacedRow(struct ResultRelInfo *resultRelInfo, struct EState *estate,
+								 ItemPointer tid);
+extern bool ExecIndexEntriesDiffer(Relation table, Relation index, struct IndexInfo *info,
+								   TupleTableSlot *old, TupleTableSlot *later, struct EState *estate);
+extern bool ExecIndexEntryChanged(struct ResultRelInfo *resultRelInfo, int position,
+								  TupleTableSlot *slot, struct EState *estate);
+
+#endif							/* INDEXHINT_H */

@@ -1,0 +1,118 @@
+/*-------------------------------------------------------------------------
+ *
+ * nbthint.h
+ *	  B-trees whose entries are hints; see access/indexhint.h.
+ *
+ * IDENTIFICATION
+ *	  src/include/access/nbthint.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef NBTHINT_H
+#define NBTHINT_H
+
+#include "access/indexhint.h"
+#include "access/nbtree.h"
+
+/* nbthint.c */
+
+/* Entries of one locked leaf page that are to be deleted. */
+typedef struct BTDoomed
+{
+	IndexHints *hints;
+	Buffer		buffer;
+	int			nwhole;
+	int			npartial;
+	OffsetNumber whole[MaxIndexTuplesPerPage];
+	BTVacuumPosting partial[MaxIndexTuplesPerPage];
+} BTDoomed;
+
+/* What an insertion knows about hints.  All but the first field start as zero. */
+typedef struct BTHintInsert
+{
+	IndexHints *hints;			/* NULL if entries are exact */
+	bool		pending;		/* is the unique check incomplete? */
+	int			bystanders;		/* equal entries that were no conflict */
+	int			prunes;
+} BTHintInsert;
+
+static inline IndexTuple
+_bt_entry_at(Page page, OffsetNumber offset)
+{
+	return (IndexTuple) PageGetItem(page, PageGetItemId(page, offset));
+}
+
+static inline int
+_bt_entry_ntids(IndexTuple entry)
+{
+	return BTreeTupleIsPosting(entry) ? BTreeTupleGetNPosting(entry) : 1;
+}
+
+static inline ItemPointer
+_bt_entry_tid(IndexTuple entry, int position)
+{
+	return BTreeTupleIsPosting(entry) ? BTreeTupleGetPostingN(entry, position) : &entry->t_tid;
+}
+
+/*
+ * A scan must keep the entries of its leaf, as an index-only scan does.  Memory for
+ * that comes from malloc(), which a short scan feels.  So until it sets a mark, as
+ * only a merge join does, it uses the marked position's array of items.
+ */
+static inline void
+_bt_borrow_workspace(BTScanOpaque so)
+{
+	StaticAssertDecl(sizeof(so->markPos.items) >= MAXIMUM_ALIGNOF + BLCKSZ + NAMEDATALEN,
+					 "the items of a position are too small for a workspace");
+
+	so->currTuples = (char *) MAXALIGN(so->markPos.items);
+}
+
+static inline bool
+_bt_workspace_is_borrowed(BTScanOpaque so)
+{
+	return so->currTuples != NULL && so->markTuples == NULL;
+}
+
+extern void _bt_own_workspace(BTScanOpaque so);
+extern int	_bt_compare_keys(Relation index, IndexTuple a, IndexTuple b);
+extern bool _bt_same_contents(IndexTuple a, IndexTuple b);
+extern int	_bt_find_hint(Relation index, BTScanInsert key, Buffer buffer, OffsetNumber *offset);
+extern void _bt_doomed_begin(BTDoomed *doomed, IndexHints *hints, Buffer buffer);
+extern void _bt_doom(BTDoomed *doomed, OffsetNumber offset, int position);
+extern bool _bt_doomed_delete(BTDoomed *doomed);
+extern void _bt_kill_hints(IndexScanDesc scan);
+extern bool _bt_hint_conflicts(BTHintInsert *insert, IndexTuple new_entry, IndexTuple entry,
+							   ItemPointer tid, Snapshot dirty);
+extern bool _bt_hints_interrupt(BTHintInsert *insert, BTInsertState state);
+extern bool _bt_hint_exists(BTHintInsert *insert, BTInsertState state, OffsetNumber offset);
+extern bool _bt_reuse_hint(Relation index, BTInsertState state, OffsetNumber offset);
+extern OffsetNumber _bt_middle_offset(Page page);
+extern void btree_xlog_overwrite(struct XLogReaderState *record);
+extern bool _bt_hint_stands_for(Relation table, Relation index, IndexTuple exact, uint64 clock);
+
+/* nbthintclean.c */
+
+/* The caller must exclude VACUUM, and anyone else who uses these. */
+typedef struct BTHintCleanup
+{
+	IndexHints *hints;
+
+	/* Should entries with this TID be judged?  For _bt_clean_all_hints(). */
+	bool		(*wanted) (struct BTHintCleanup *cleanup, ItemPointer tid);
+	/* An entry with this TID could not be judged. */
+	void		(*failed) (struct BTHintCleanup *cleanup, ItemPointer tid);
+	/* A page may go to the free space map when everyone sees "safexid". */
+	void		(*freed) (struct BTHintCleanup *cleanup, BlockNumber block, FullTransactionId safexid);
+	/* Called often, with no page locked. */
+	void		(*pause) (struct BTHintCleanup *cleanup);
+
+	List	   *empty_pages;	/* private */
+	List	   *replacements;
+} BTHintCleanup;
+
+extern int	_bt_sort_entries(Relation index, IndexTuple *entries, int count);
+extern void _bt_clean_hints(BTHintCleanup *cleanup, IndexTuple *entries, int count);
+extern void _bt_clean_all_hints(BTHintCleanup *cleanup, BufferAccessStrategy strategy);
+
+#endif							/* NBTHINT_H */

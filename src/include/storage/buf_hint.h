@@ -1,0 +1,32 @@
+/*-------------------------------------------------------------------------
+ *
+ * buf_hint.h
+ *	  Finding a cached page without the buffer table.
+ *
+ * IDENTIFICATION
+ *	  src/include/storage/buf_hint.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef BUF_HINT_H
+#define BUF_HINT_H
+
+#include "storage/buf.h"
+#include "storage/block.h"
+#include "storage/relfilelocator.h"
+#include "utils/relcache.h"
+
+#ifdef __GNUC__
+#define pg_prefetch(address)	__builtin_prefetch(address)
+#else
+#define pg_prefetch(address)	((void) (address))
+#endif
+
+extern Size BufferHintShmemSize(void);
+extern void BufferHintShmemInit(void);
+extern Buffer RecallBuffer(const RelFileLocator *locator, BlockNumber block);
+extern const char *GuessPageAddress(const RelFileLocator *locator, BlockNumber block);
+extern void RememberBuffer(const RelFileLocator *locator, BlockNumber block, Buffer buffer);
+extern Buffer RecallOrReadBuffer(Relation rel, BlockNumber block);
+
+#endif							/* BUF_HINT_H */
