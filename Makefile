@@ -7,7 +7,7 @@ tools = src/tools/zheap
 fork = python3 -B $(tools)/fork.py
 
 tree_targets = fetch assemble diff set-aside patches dist clean-builds
-own_targets = $(tree_targets) check-patches assert-build demo test test-long lint format
+own_targets = $(tree_targets) check-patches assert-build bench deb demo test test-long lint format
 
 ifndef builddir
 unconfigured = all install install-world install-world-bin world world-bin \
@@ -30,6 +30,10 @@ check-patches:
 
 assert-build:
 	@$(tools)/packages.sh build
+	@$(fork) $@
+
+bench deb:
+	@$(tools)/packages.sh $@
 	@$(fork) $@
 
 demo test:

@@ -12,7 +12,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-from forklib import dist, export, frontends, lint, targets, tree, upstream
+from forklib import deb, dist, export, frontends, lint, targets, tree, upstream
 from forklib.common import Failure, say
 
 
@@ -33,9 +33,11 @@ COMMANDS: dict[str, Callable[[], int | None]] = {
     "patches": lambda: export.export(os.environ.get("PATCH", ""), words("FILES")),
     "check-patches": tree.check,
     "dist": dist.write_tarball,
+    "deb": deb.write_package,
     "assert-build": targets.assert_build,
     "clean-builds": targets.clean_builds,
     "demo": targets.demo,
+    "bench": lambda: targets.bench(words("BENCH")),
     "test": lambda: targets.test(words("SUITES")),
     "test-long": lambda: targets.test_long(words("SUITES")),
     "lint": lambda: lint.lint(words("FILES")),

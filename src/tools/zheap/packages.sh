@@ -1,7 +1,7 @@
 #!/bin/sh
 # Install the Debian packages that a job needs, or name them if we cannot.
 #
-# Usage: packages.sh assemble|build|test|test-long|lint ...
+# Usage: packages.sh assemble|build|deb|test|test-long|bench|lint ...
 #
 # This is a shell script because Python is one of the packages.
 set -eu
@@ -9,8 +9,10 @@ set -eu
 assemble="git make python3 ca-certificates"
 build="$assemble gcc libc6-dev bison flex perl pkgconf meson ninja-build ccache
 	libicu-dev libreadline-dev zlib1g-dev libipc-run-perl"
+deb="$build dpkg-dev libssl-dev libxml2-dev libxslt1-dev uuid-dev liblz4-dev libzstd-dev"
 test="$build python3-psycopg2 patch procps"
-test_long="$test clang libssl-dev libxml2-dev libperl-dev python3-dev"
+bench="$test bzip2 strace valgrind"
+test_long="$bench $deb clang libperl-dev python3-dev"
 lint="$build clang-tidy libperl-critic-perl shellcheck python3-venv"
 
 wanted=
@@ -18,8 +20,10 @@ for job; do
 	case $job in
 		assemble) wanted="$wanted $assemble" ;;
 		build) wanted="$wanted $build" ;;
+		deb) wanted="$wanted $deb" ;;
 		test) wanted="$wanted $test" ;;
 		test-long) wanted="$wanted $test_long" ;;
+		bench) wanted="$wanted $bench" ;;
 		lint) wanted="$wanted $lint" ;;
 		*) echo "error: unknown job \"$job\"" >&2; exit 2 ;;
 	esac
@@ -36,7 +40,8 @@ if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
 fi
 
 set --
-for package in $wanted; do
+# shellcheck disable=SC2086
+for package in $(printf '%s\n' $wanted | sort -u); do
 	if ! dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed; then
 		set -- "$@" "$package"
 	fi

@@ -1,5 +1,5 @@
 #!/bin/sh
-# ./configure and make work from the top of the checkout.
+# ./configure and make work from the top of a clone.
 set -eu
 # shellcheck source=common.sh
 . "$(dirname "$0")/common.sh"
@@ -26,6 +26,6 @@ rm -r "$prefix"
 step "make install-world-bin" make install-world-bin
 step "that installs contrib too" answers "CREATE EXTENSION hstore; SELECT 'a=>b'::hstore -> 'a'" b
 step "make check" make check
-step "building leaves no edits in the tree" make check-patches
-step "zheap tables work" has_zheap
+step "building leaves no edits" clone_is_clean
+use_installation stage/postgresql
 done_testing

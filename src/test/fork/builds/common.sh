@@ -1,10 +1,11 @@
 # shellcheck shell=sh
-# Shared by the tests that build a copy of the checkout as a user would.
+# Shared by the tests that build a clone of the checkout as a user would.
 #
 # They start from nothing on every run; -O0 and ccache keep that cheap.
 
 : "${ZHEAP_CHECKOUT:?run this through \"make test-long\"}"
 output=${ZHEAP_OUTPUT_DIR:?}
+here=$(cd "$(dirname "$0")" && pwd)
 prefix=$output/installed
 jobs=${JOBS:-$(getconf _NPROCESSORS_ONLN)}
 export CCACHE_BASEDIR="$output" MAKEFLAGS="-j$jobs"
@@ -36,9 +37,23 @@ answers() {
 		grep -F "= \"$2\""
 }
 
-has_zheap() {
-	answers "CREATE TABLE t (a int) USING zheap; INSERT INTO t VALUES (41); UPDATE t SET a = a + 1; SELECT a FROM t" 42
+# The repository is made here, so that uncommitted work is tested too.
+clone() {
+	cp -R "$ZHEAP_CHECKOUT" "$output/origin" &&
+		git -C "$output/origin" init &&
+		git -C "$output/origin" add --all &&
+		git -C "$output/origin" -c user.name=test -c user.email=test@example.invalid \
+			-c commit.gpgsign=false commit --quiet --message=test &&
+		git clone "file://$output/origin" "$output/checkout" &&
+		rm -rf "$output/origin"
 }
 
-cp -R "$ZHEAP_CHECKOUT" "$output/checkout"
+clone_is_clean() {
+	make check-patches && git status --porcelain >"$output/status" && ! grep . "$output/status"
+}
+
+# shellcheck source=installed.sh
+. "$here/installed.sh"
+
+step "git clone" clone
 cd "$output/checkout" || exit 1

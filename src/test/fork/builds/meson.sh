@@ -1,5 +1,5 @@
 #!/bin/sh
-# meson works from the top of the checkout.  This is also the full clang build.
+# meson works from the top of a clone.  This is also the full clang build.
 set -eu
 # shellcheck source=common.sh
 . "$(dirname "$0")/common.sh"
@@ -10,6 +10,6 @@ step "meson compile" meson compile -C build -j "$jobs"
 step "meson install" meson install -C build
 step "the options reached PostgreSQL" answers "SHOW debug_assertions" on
 step "regression tests" meson test -C build --no-rebuild --print-errorlogs --suite setup --suite regress
-step "building leaves no edits in the tree" make check-patches
-step "zheap tables work" has_zheap
+step "building leaves no edits" clone_is_clean
+use_installation stage/postgresql
 done_testing

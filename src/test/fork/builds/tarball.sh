@@ -14,5 +14,5 @@ step "configure" ./configure --prefix="$prefix" CC="ccache gcc" CFLAGS=-O0
 step "make world-bin" make world-bin
 step "make install-world-bin" make install-world-bin
 step "make check" make check
-step "zheap tables work" has_zheap
+use_installation .
 done_testing

@@ -133,3 +133,11 @@ class Assemble(CheckoutCase):
             self.assertEqual(archive.getmember("zheap-1.0/configure").mode, 0o755)
         self.edit("src/a.c", 9, "mine")
         self.make("dist", fails_with="unexported")
+
+    def test_deb_refuses_before_it_builds(self):
+        self.make("deb", fails_with="dpkg-dev", PATH=str(self.scratch))
+        if shutil.which("dpkg-shlibdeps"):
+            self.make("deb", fails_with="number of seconds", SOURCE_DATE_EPOCH="today")
+            self.make("assemble")
+            self.edit("src/a.c", 9, "mine")
+            self.make("deb", fails_with="unexported")

@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 from .common import jobs, locked, run, say
@@ -46,9 +47,10 @@ class Build:
         options: Mapping[str, str],
         *,
         compiler: str | None = None,
+        source: Path | None = None,
     ) -> None:
         self.space = space
-        self.source = space.source
+        self.source = source or space.source
         self.folder = space.area / name
         self.bindir = self.folder / "tmp_install" / PREFIX / "bin"
         self.env = dict(space.env)
@@ -56,10 +58,10 @@ class Build:
             self.env["CC"] = f"ccache {compiler}" if shutil.which("ccache") else compiler
         self.options = dict(options)
         # Without the folder's name in the objects, checkouts share ccache's results.
-        self.options["c_args"] = repr([f"-fdebug-prefix-map={self.folder}=."])
+        self.options.setdefault("c_args", repr([f"-fdebug-prefix-map={self.folder}=."]))
         if sys.platform == "linux":
             # Let the installed programs find their own libpq wherever they are.
-            self.options["c_link_args"] = "-Wl,-rpath,$ORIGIN/../lib"
+            self.options.setdefault("c_link_args", "-Wl,-rpath,$ORIGIN/../lib")
 
     def lock(self) -> AbstractContextManager[None]:
         return locked(self.folder.with_suffix(".lock"))
@@ -81,9 +83,9 @@ class Build:
     def compile(self, targets: Iterable[str] = ("all",), *, quiet: bool = False) -> None:
         run(["ninja", "-C", self.folder, f"-j{jobs()}", *targets], env=self.env, quiet=quiet)
 
-    def install(self) -> None:
+    def install(self, root: Path | None = None) -> None:
         command = ["meson", "install", "--quiet", "--only-changed", "--no-rebuild"]
-        env = dict(self.env, DESTDIR=str(self.folder / "tmp_install"))
+        env = dict(self.env, DESTDIR=str(root or self.folder / "tmp_install"))
         run(command, cwd=self.folder, env=env, quiet=True)
 
     def make(self) -> None:

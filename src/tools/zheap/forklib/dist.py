@@ -16,10 +16,15 @@ from .upstream import read_pin
 EXTRAS = {"README.zheap.md": ROOT / "README.md", "COPYRIGHT.zheap": ROOT / "LICENSE"}
 
 
-def write_tarball() -> None:
+def source_date() -> int:
     stamp = os.environ.get("SOURCE_DATE_EPOCH") or str(int(time.time()))
     if not stamp.isdecimal():
         raise Failure(f'SOURCE_DATE_EPOCH must be a number of seconds, not "{stamp}"')
+    return int(stamp)
+
+
+def write_tarball() -> None:
+    stamp = source_date()
     tree.assemble()
     tree.check()
     name = f"zheap-{read_pin().version}"
@@ -37,7 +42,7 @@ def write_tarball() -> None:
                 member = tarfile.TarInfo(f"{name}/{path}")
                 member.size = len(content)
                 member.mode = 0o755 if source.stat().st_mode & 0o100 else 0o644
-                member.mtime = int(stamp)
+                member.mtime = stamp
                 archive.addfile(member, io.BytesIO(content))
         scratch.replace(ROOT / scratch.name)
     say(f"Wrote {scratch.name}")

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
 
 from . import overlay, runner, suites, tree
 from .builds import ASSERT, OPTIMIZED, Build
-from .common import PATCHES, ROOT, STAGE, TREE, Failure, locked, say
+from .common import PATCHES, ROOT, STAGE, TREE, Failure, locked, run, say
 from .runner import Tally
 from .suites import Test
 from .upstream import fetch, read_pin
 from .workspace import Workspace, copy_changed, mirror, outside_area
 
 TOP_FILES = (
+    ".gitignore",
     "GNUmakefile.in",
     "LICENSE",
     "Makefile",
@@ -23,6 +26,7 @@ TOP_FILES = (
     "meson.build",
     "meson_options.txt",
 )
+STOCK_SOURCE = "stock-source"
 
 
 def assert_build() -> None:
@@ -68,7 +72,7 @@ def _check_warnings(space: Workspace, compiler: str) -> Tally:
 
 
 def _run_other_builds(space: Workspace, tests: list[Test]) -> Tally:
-    """Run the scripts that build a copy of the checkout as a user would."""
+    """Run the scripts that build a clone of the checkout as a user would."""
     folder = space.area / "builds"
     with locked(folder.with_suffix(".lock")):
         patches = [str(path.relative_to(ROOT)) for path in PATCHES.glob("[!.]*.patch")]
@@ -86,6 +90,7 @@ def test_long(patterns: list[str]) -> int:
     tests = [Test(f"warnings/{compiler}", "warnings", [compiler]) for compiler in ("gcc", "clang")]
     tests += suites.script_tests(space.source / "src/test/fork/builds", "builds")
     tests += suites.script_tests(space.source / "src/test/zheap/suites-long", "suites-long")
+    tests += [Test(f"heap/{suite}", "heap", [suite]) for suite in ("subscription", "test_decoding")]
     chosen = suites.choose(tests, patterns)
 
     total = Tally()
@@ -94,11 +99,17 @@ def test_long(patterns: list[str]) -> int:
             total.add(_check_warnings(space, test.command[0]), test.name)
     if scripts := [test for test in chosen if test.suite == "builds"]:
         total.add(_run_other_builds(space, scripts))
-    if scripts := [test for test in chosen if test.suite == "suites-long"]:
+    scripts = [test for test in chosen if test.suite == "suites-long"]
+    on_heap = [test.command[0] for test in chosen if test.suite == "heap"]
+    for test in scripts:
+        if test.name == "suites-long/from_stock":
+            test.env["ZHEAP_STOCK_BINDIR"] = str(stock_build(space).bindir)
+    if scripts or on_heap:
         build = Build(space, "long", {**ASSERT, "plperl": "enabled", "plpython": "enabled"})
         with build.lock():
             build.configure()
-            total.add(runner.run_tests(build, scripts))
+            stock = suites.choose(suites.meson_tests(build), on_heap) if on_heap else []
+            total.add(runner.run_tests(build, stock + scripts))
     return total.report()
 
 
@@ -119,6 +130,54 @@ def demo() -> int:
     return space.account.start([script, build.bindir, scratch], cwd=scratch, env=env).wait()
 
 
+def stock_build(space: Workspace) -> Build:
+    """Build the pinned release without our changes, with the optimized build's options."""
+    pin = read_pin()
+    source = space.area / STOCK_SOURCE
+    build = Build(space, "stock", OPTIMIZED, source=source)
+    stamp = source / "zheap-sha256"
+    with build.lock():
+        if not stamp.exists() or stamp.read_text() != pin.sha256:
+            # The files have the tarball's dates, so ninja might miss that they changed.
+            for folder in filter(Path.exists, (source, build.folder)):
+                shutil.rmtree(folder)
+            source.mkdir()
+            options = ["--strip-components=1", "--no-same-owner", "--no-same-permissions"]
+            run(["tar", "-xf", fetch(pin), *options], cwd=source, quiet=True)
+            stamp.write_text(pin.sha256)
+        build.make()
+    return build
+
+
+def bench(arguments: list[str]) -> int:
+    space = Workspace()
+    build = Build(space, "optimized", OPTIMIZED)
+    outdir = Path(os.environ.get("BENCH_OUTDIR") or space.area / "bench").absolute()
+    env = suites.environment(build, home=outdir)
+    command = ["python3", str(space.source / "src/tools/zheap/bench.py"), *arguments]
+    # This also finds a mistaken argument before anything is built.
+    chosen = run([*command, "--list"], env=env, quiet=True)
+    if "--list" in arguments:
+        say(chosen.rstrip())
+        return 0
+
+    if not outdir.exists():
+        space.account.provide(outdir)
+    command += ["--bindir", str(build.bindir), "--outdir", str(outdir)]
+    if re.search(r"^stock ", chosen, re.MULTILINE):
+        command += ["--stock-bindir", str(stock_build(space).bindir)]
+    # The lock keeps another run from replacing the programs under the servers.
+    with build.lock():
+        build.make()
+        with space.account.start(command, cwd=outdir, env=env) as process:
+            try:
+                return process.wait()
+            except KeyboardInterrupt:
+                process.terminate()
+                process.wait()
+                raise
+
+
 def clean_builds() -> None:
     """Remove every build, but not the assembled tree, which may hold edits."""
     (ROOT / "GNUmakefile").unlink(missing_ok=True)
@@ -126,7 +185,7 @@ def clean_builds() -> None:
     if outside_area().exists():
         folders.append(outside_area())
     for folder in folders:
-        if folder.name in ("autoconf", "builds", outside_area().name) or (
+        if folder.name in ("autoconf", "builds", STOCK_SOURCE, outside_area().name) or (
             folder != TREE and (folder / "meson-private").is_dir()
         ):
             with locked(STAGE / f"{folder.name}.lock"):
