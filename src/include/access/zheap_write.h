@@ -36,15 +36,22 @@ typedef struct ZLockers
 {
 	int			count;
 	MultiXactMember *members;
-	LockTupleMode strongest;	/* stored, by finished lockers too */
 	bool		multi;			/* have these ever been in a multixact? */
+
+	/*
+	 * If so, the strongest mode that heap's newest version would show.  It
+	 * can be that of a locker who has finished since.
+	 */
+	LockTupleMode shown;
 } ZLockers;
 
 extern void zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers);
 extern bool zlockers_add(ZLockers *lockers, TransactionId xid, LockTupleMode mode);
+extern void zlockers_remove_own(ZLockers *lockers);
 extern int	zlockers_own_mode(const ZLockers *lockers);
 extern void zlockers_free(ZLockers *lockers);
 extern bool zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers);
+extern bool zheap_add_own_lock(ZPage *zp, OffsetNumber offset, ZLockers *lockers, LockTupleMode mode);
 extern void zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried);
 
 /* zheap_seniority.c */
@@ -113,7 +120,7 @@ typedef struct ZClaim
 	ItemPointerData queue;		/* the heavyweight tuple lock that we hold, if
 								 * any */
 	bool		still_held;		/* was a superseded version found locked? */
-	bool		held_by_us;		/* by us, since the page was examined? */
+	bool		held_by_us;		/* perhaps by us, since the page was examined? */
 	ZHolder		senior_lock;	/* that lock, if senior to the updater */
 	uint64		awaited;		/* the change that the last wait was for, or 0 */
 } ZClaim;
@@ -134,10 +141,6 @@ extern ItemPointerData zheap_choose_queue(ZClaim *claim);
 extern void zheap_forget_queue(void);
 
 /* zheap_oldlocks.c */
-#define ZHEAP_MAX_OLD_LOCKS 16
-
-extern Size ZheapOldLocksShmemSize(void);
-extern void ZheapOldLocksShmemInit(void);
 extern void zheap_note_old_lock(const ZClaim *claim, TransactionId locker);
 extern void zheap_note_passed_versions(const ZClaim *claim, uint64 until);
 extern bool zheap_locked_before(const ZClaim *claim, TransactionId locker, uint64 change);

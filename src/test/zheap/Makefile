@@ -2,9 +2,9 @@
 
 REGRESS = ddl deferred_inserts dense_pages index_hints new_files own_changes physical row_format \
 	savepoints shifting_space space storage_engine system_columns toast triggers
-ISOLATION = changed_keys index_upkeep lock_then_update old_snapshot recheck retire_order row_locks \
-	savepoint_order savepoint_waits serializable skip_locked superseded superseded_twice update_after_abort \
-	wait_order
+ISOLATION = changed_keys index_upkeep lock_then_update old_locks old_snapshot recheck retire_order \
+	row_locks savepoint_order savepoint_waits serializable share_order skip_locked superseded \
+	superseded_twice update_after_abort wait_order
 TAP_TESTS = 1
 
 REGRESS_OPTS = --temp-config $(top_srcdir)/src/test/zheap/zheap.conf

@@ -27,6 +27,7 @@ OBJS = \
 	zheap_keys.o \
 	zheap_lock.o \
 	zheap_lockers.o \
+	zheap_lockmemory.o \
 	zheap_logical.o \
 	zheap_map.o \
 	zheap_oldlocks.o \

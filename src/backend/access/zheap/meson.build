@@ -21,6 +21,7 @@ backend_sources += files(
   'zheap_keys.c',
   'zheap_lock.c',
   'zheap_lockers.c',
+  'zheap_lockmemory.c',
   'zheap_logical.c',
   'zheap_map.c',
   'zheap_oldlocks.c',

@@ -306,8 +306,8 @@ list_blockers(const ZClaim *claim, const ZSuccessor *writer, ZHolder **blockers)
 static bool
 must_pass_queue(const ZClaim *claim)
 {
-	return claim->mode <= LockTupleShare && claim->lockers.count > 0 && !Exists(claim->first) &&
-		DoLockModesConflict(queue_modes[claim->lockers.strongest], queue_modes[claim->mode]);
+	return claim->mode <= LockTupleShare && claim->lockers.multi && !Exists(claim->first) &&
+		DoLockModesConflict(queue_modes[claim->lockers.shown], queue_modes[claim->mode]);
 }
 
 /* FOR KEY SHARE gets past a non-key update at once. */
@@ -582,9 +582,8 @@ zheap_lock_claimed(ZClaim *claim)
 	if (zlockers_own_mode(&claim->lockers) >= (int) claim->mode)
 		return true;
 
-	zlockers_add(&claim->lockers, GetCurrentTransactionId(), claim->mode);
-	return zheap_set_lockers(&claim->page, ItemPointerGetOffsetNumber(&claim->tid),
-							 &claim->lockers);
+	return zheap_add_own_lock(&claim->page, ItemPointerGetOffsetNumber(&claim->tid),
+							  &claim->lockers, claim->mode);
 }
 
 void

@@ -29,7 +29,7 @@
 Size
 ZheapShmemSize(void)
 {
-	Size		size = ZheapOldLocksShmemSize();
+	Size		size = ZheapLockMemoryShmemSize();
 
 	size = add_size(size, ZheapSeniorityShmemSize());
 	size = add_size(size, ZheapQueueShmemSize());
@@ -41,7 +41,7 @@ ZheapShmemSize(void)
 void
 ZheapShmemInit(void)
 {
-	ZheapOldLocksShmemInit();
+	ZheapLockMemoryShmemInit();
 	ZheapSeniorityShmemInit();
 	ZheapQueueShmemInit();
 	ZheapRunsShmemInit();

@@ -59,11 +59,12 @@ zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers)
 	count = GetMultiXactIdMembers(ZSlotLockId(slot), &lockers->members, false, true);
 	for (int i = 0; i < count; i++)
 	{
-		lockers->strongest = Max(lockers->strongest, (LockTupleMode) lockers->members[i].status);
 		if (TransactionIdIsInProgress(lockers->members[i].xid))
 			lockers->members[lockers->count++] = lockers->members[i];
 	}
 	lockers->multi = lockers->count > 0;
+	if (lockers->multi)
+		lockers->shown = zrow_lock_mode(item.row);
 }
 
 /* Add a lock to the set.  Returns false if it had one as strong. */
@@ -90,6 +91,19 @@ zlockers_add(ZLockers *lockers, TransactionId xid, LockTupleMode mode)
 	return true;
 }
 
+void
+zlockers_remove_own(ZLockers *lockers)
+{
+	int			kept = 0;
+
+	for (int i = 0; i < lockers->count; i++)
+	{
+		if (!TransactionIdIsCurrentTransactionId(lockers->members[i].xid))
+			lockers->members[kept++] = lockers->members[i];
+	}
+	lockers->count = kept;
+}
+
 /* The strongest mode in which the current transaction is in the set, or -1. */
 int
 zlockers_own_mode(const ZLockers *lockers)
@@ -104,13 +118,19 @@ zlockers_own_mode(const ZLockers *lockers)
 	return mode;
 }
 
+static inline bool
+is_single(const ZLockers *lockers)
+{
+	return lockers->count == 1 && !lockers->multi;
+}
+
 /* The slot contents that stand for a set of lockers. */
 static ZSlot
 slot_for_lockers(const ZLockers *lockers)
 {
 	FullTransactionId top = GetTopFullTransactionId();
 	TransactionId newest = lockers->members[0].xid;
-	bool		single = lockers->count == 1 && !lockers->multi;
+	bool		single = is_single(lockers);
 	ZSlot		slot;
 
 	if (single && newest == XidFromFullTransactionId(top))
@@ -139,7 +159,7 @@ slot_for_lockers(const ZLockers *lockers)
 bool
 zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 {
-	char		mode = (char) lockers->members[0].status;
+	char		mode = is_single(lockers) ? (char) lockers->members[0].status : (char) lockers->shown;
 	ZRecord		record = {XLOG_ZHEAP_LOCK,.head.offset = offset,.data = &mode,.data_length = 1};
 	ZSlot		wanted;
 	int			slot;
@@ -175,8 +195,33 @@ zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 }
 
 /*
- * Give the row that we have moved the locks of its old place.  Nothing can
- * conflict with them meanwhile, because we hold the new row as its writer.
+ * Lock a row whose lockers have just been read.  Returns false as
+ * zheap_set_lockers() does.
+ */
+bool
+zheap_add_own_lock(ZPage *zp, OffsetNumber offset, ZLockers *lockers, LockTupleMode mode)
+{
+	LockTupleMode strongest = LockTupleKeyShare;
+	ZItem		item;
+
+	for (int i = 0; i < lockers->count; i++)
+		strongest = Max(strongest, (LockTupleMode) lockers->members[i].status);
+
+	/* Heap's update leaves a single lock on the new version as FOR KEY SHARE. */
+	if (lockers->multi)
+		strongest = Min(strongest, lockers->shown);
+	else if (strongest > mode && zpage_item(zp, offset, &item) && ZWriterIsSlot(item.writer) &&
+			 zheap_xact_status(zpage_writer_xid(zp, item.writer)) == ZXACT_RUNNING)
+		strongest = LockTupleKeyShare;
+
+	lockers->shown = Max(strongest, mode);
+	zlockers_add(lockers, GetCurrentTransactionId(), mode);
+	return zheap_set_lockers(zp, offset, lockers);
+}
+
+/*
+ * Give the version that we have made the locks of the old one, which replace
+ * our own.  Nothing can conflict with them meanwhile, because we are its writer.
  */
 void
 zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried)
@@ -193,7 +238,9 @@ zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried)
 	{
 		zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
 		zheap_get_lockers(&zp, offset, &lockers);
+		zlockers_remove_own(&lockers);
 		lockers.multi |= carried->multi;
+		lockers.shown = carried->shown;
 		for (int i = 0; i < carried->count; i++)
 			zlockers_add(&lockers, carried->members[i].xid,
 						 (LockTupleMode) carried->members[i].status);

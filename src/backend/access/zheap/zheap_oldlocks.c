@@ -5,9 +5,9 @@
  *
  * A row's lockers do not say since when they hold it.  That matters only
  * to someone who wants a superseded version, and who on heap would wait for
- * just that version's lockers and its updater.  The table is in memory, and
- * forgets when it is full or the server restarts.  That only brings the
- * inevitable result sooner, or puts the updater first.
+ * just that version's lockers and its updater.  If zheap_lockmemory.c forgets
+ * a lock, that only brings the inevitable result sooner, puts the updater first,
+ * or lets someone skip the queue.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/zheap_oldlocks.c
@@ -18,135 +18,13 @@
 
 #include "access/xact.h"
 #include "access/zheap_write.h"
-#include "common/hashfn.h"
 #include "storage/procarray.h"
-#include "storage/shmem.h"
-#include "storage/spin.h"
-
-#define OLD_LOCK_BUCKETS	512
-
-typedef struct ZOldLock
-{
-	RelFileLocator locator;
-	ItemPointerData tid;
-	FullTransactionId locker;	/* invalid if the entry is free */
-	uint64		version;		/* the oldest that it has locked */
-	uint64		until;			/* it lacks those superseded from this change
-								 * on */
-} ZOldLock;
-
-typedef struct ZOldLockBucket
-{
-	slock_t		mutex;
-	ZOldLock	locks[ZHEAP_MAX_OLD_LOCKS];
-} ZOldLockBucket;
-
-static ZOldLockBucket *buckets;
-
-Size
-ZheapOldLocksShmemSize(void)
-{
-	return OLD_LOCK_BUCKETS * sizeof(ZOldLockBucket);
-}
-
-void
-ZheapOldLocksShmemInit(void)
-{
-	bool		found;
-
-	buckets = ShmemInitStruct("zheap old locks", ZheapOldLocksShmemSize(), &found);
-	if (found)
-		return;
-	memset(buckets, 0, ZheapOldLocksShmemSize());
-	for (int i = 0; i < OLD_LOCK_BUCKETS; i++)
-		SpinLockInit(&buckets[i].mutex);
-}
-
-static ZOldLockBucket *
-bucket_of(const ZClaim *claim)
-{
-	uint32		hash = hash_bytes((const unsigned char *) &claim->tid, sizeof(ItemPointerData));
-
-	return &buckets[hash_combine(hash, claim->rel->rd_locator.relNumber) % OLD_LOCK_BUCKETS];
-}
-
-static inline bool
-is_on_row(const ZOldLock *lock, const ZClaim *claim)
-{
-	return RelFileLocatorEquals(lock->locator, claim->rel->rd_locator) &&
-		memcmp(&lock->tid, &claim->tid, sizeof(ItemPointerData)) == 0;
-}
-
-/* Is it a lock on the version of the claim's row that this change superseded? */
-static inline bool
-covers(const ZOldLock *lock, const ZClaim *claim, uint64 change)
-{
-	return is_on_row(lock, claim) && lock->version < change && change < lock->until;
-}
-
-/* Free the entries of finished transactions, unless one is free already. */
-static void
-make_room(ZOldLockBucket *bucket)
-{
-	FullTransactionId lockers[ZHEAP_MAX_OLD_LOCKS];
-	FullTransactionId horizon = UndoHorizon();
-	bool		full = true;
-
-	SpinLockAcquire(&bucket->mutex);
-	for (int i = 0; i < ZHEAP_MAX_OLD_LOCKS; i++)
-	{
-		lockers[i] = bucket->locks[i].locker;
-		full &= FullTransactionIdIsValid(lockers[i]) && !FullTransactionIdPrecedes(lockers[i], horizon);
-	}
-	SpinLockRelease(&bucket->mutex);
-
-	for (int i = 0; i < ZHEAP_MAX_OLD_LOCKS && full; i++)
-	{
-		if (TransactionIdIsInProgress(XidFromFullTransactionId(lockers[i])))
-			continue;
-		SpinLockAcquire(&bucket->mutex);
-		if (FullTransactionIdEquals(bucket->locks[i].locker, lockers[i]))
-			memset(&bucket->locks[i], 0, sizeof(ZOldLock));
-		SpinLockRelease(&bucket->mutex);
-	}
-}
-
-static void
-note_lock(const ZClaim *claim, TransactionId locker, uint64 version, uint64 until)
-{
-	FullTransactionId full = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), locker);
-	ZOldLockBucket *bucket = bucket_of(claim);
-	ZOldLock   *choice = &bucket->locks[0];
-
-	make_room(bucket);
-	SpinLockAcquire(&bucket->mutex);
-	for (int i = 0; i < ZHEAP_MAX_OLD_LOCKS; i++)
-	{
-		ZOldLock   *lock = &bucket->locks[i];
-
-		if (FullTransactionIdEquals(lock->locker, full) && is_on_row(lock, claim) &&
-			version < lock->until && lock->version < until)
-		{
-			version = Min(version, lock->version);
-			until = Max(until, lock->until);
-			choice = lock;
-			break;
-		}
-		if (FullTransactionIdPrecedes(lock->locker, choice->locker))
-			choice = lock;
-	}
-	*choice = (ZOldLock)
-	{
-		claim->rel->rd_locator, claim->tid, full, version, until
-	};
-	SpinLockRelease(&bucket->mutex);
-}
 
 /* Note that a locker holds the claim's version, which has or gets a successor. */
 void
 zheap_note_old_lock(const ZClaim *claim, TransactionId locker)
 {
-	note_lock(claim, locker, claim->version, PG_UINT64_MAX);
+	zheap_remember_lock(claim->rel, &claim->tid, locker, claim->version, PG_UINT64_MAX);
 }
 
 /*
@@ -157,25 +35,23 @@ void
 zheap_note_passed_versions(const ZClaim *claim, uint64 until)
 {
 	if (claim->first.change < until)
-		note_lock(claim, GetCurrentTransactionId(), claim->chained ? claim->version : claim->first.change, until);
+		zheap_remember_lock(claim->rel, &claim->tid, GetCurrentTransactionId(),
+							claim->chained ? claim->version : claim->first.change, until);
 }
 
 /* Is the locker known to hold a version of the row from before this change? */
 bool
 zheap_locked_before(const ZClaim *claim, TransactionId locker, uint64 change)
 {
-	ZOldLockBucket *bucket = bucket_of(claim);
-	bool		found = false;
+	ZRecalledLocks locks;
 
-	SpinLockAcquire(&bucket->mutex);
-	for (int i = 0; i < ZHEAP_MAX_OLD_LOCKS && !found; i++)
+	zheap_recall_locks(claim->rel, &claim->tid, change, &locks);
+	for (int i = 0; i < locks.count; i++)
 	{
-		const ZOldLock *lock = &bucket->locks[i];
-
-		found = XidFromFullTransactionId(lock->locker) == locker && covers(lock, claim, change);
+		if (locks.lockers[i] == locker)
+			return true;
 	}
-	SpinLockRelease(&bucket->mutex);
-	return found;
+	return false;
 }
 
 /*
@@ -188,32 +64,23 @@ zheap_locked_before(const ZClaim *claim, TransactionId locker, uint64 change)
 int
 zheap_list_old_locks(ZClaim *claim, ZHolder *holders)
 {
-	TransactionId lockers[ZHEAP_MAX_OLD_LOCKS];
-	FullTransactionId horizon = UndoHorizon();
-	ZOldLockBucket *bucket = bucket_of(claim);
 	ZHolder		limit = zheap_holder(claim->first.subxid, claim->first.savepoint);
-	int			count = 0;
+	ZRecalledLocks locks;
 	int			running = 0;
 
-	SpinLockAcquire(&bucket->mutex);
-	for (int i = 0; i < ZHEAP_MAX_OLD_LOCKS; i++)
-	{
-		const ZOldLock *lock = &bucket->locks[i];
+	zheap_recall_locks(claim->rel, &claim->tid, claim->first.change, &locks);
+	claim->held_by_us |= locks.may_lack_ours;
 
-		if (covers(lock, claim, claim->first.change) && !FullTransactionIdPrecedes(lock->locker, horizon))
-			lockers[count++] = XidFromFullTransactionId(lock->locker);
-	}
-	SpinLockRelease(&bucket->mutex);
-
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < locks.count; i++)
 	{
+		TransactionId locker = locks.lockers[i];
 		ZHolder		holder;
 
-		if (!TransactionIdIsInProgress(lockers[i]))
+		if (!TransactionIdIsInProgress(locker))
 			continue;
 		claim->still_held = true;
-		holder = zheap_holder(lockers[i], InvalidSubTransactionId);
-		if (!TransactionIdIsCurrentTransactionId(lockers[i]))
+		holder = zheap_holder(locker, InvalidSubTransactionId);
+		if (!TransactionIdIsCurrentTransactionId(locker))
 		{
 			holders[running++] = holder;
 			continue;

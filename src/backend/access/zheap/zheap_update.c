@@ -38,6 +38,7 @@ typedef struct ZUpdate
 
 	bool		held;			/* do we hold the row by a row lock? */
 	bool		held_before;	/* did we have one before this update? */
+	LockTupleMode shown_before; /* what the lockers showed then */
 } ZUpdate;
 
 static void
@@ -177,7 +178,10 @@ hold_row(ZUpdate *update)
 	}
 
 	if (!update->held)
+	{
 		update->held_before = zlockers_own_mode(&claim->lockers) >= 0;
+		update->shown_before = claim->lockers.shown;
+	}
 	if (!zheap_lock_claimed(claim))
 		return false;
 	zpage_unlock(&claim->page);
@@ -186,21 +190,12 @@ hold_row(ZUpdate *update)
 }
 
 /* Take the lock that only served this update out of the claim's set. */
-static bool
+static void
 forget_hold(ZUpdate *update)
 {
-	ZLockers   *lockers = &update->claim.lockers;
-	int			kept = 0;
-
-	if (!update->held || update->held_before)
-		return false;
-	for (int i = 0; i < lockers->count; i++)
-	{
-		if (!TransactionIdIsCurrentTransactionId(lockers->members[i].xid))
-			lockers->members[kept++] = lockers->members[i];
-	}
-	lockers->count = kept;
-	return true;
+	update->claim.lockers.shown = update->shown_before;
+	if (!update->held_before)
+		zlockers_remove_own(&update->claim.lockers);
 }
 
 /*
@@ -257,7 +252,9 @@ store_update(ZUpdate *update)
 	}
 
 	author.undo_flags = exclusion_flags(claim);
-	if (forget_hold(update) && claim->lockers.count == 0)
+	if (update->held)
+		forget_hold(update);
+	if (update->held && claim->lockers.count == 0)
 		author.wal_flags |= XLZ_UNLOCK;
 
 	check_readers(claim);
@@ -279,7 +276,7 @@ store_update(ZUpdate *update)
 	}
 	zpage_unlock(zp);
 
-	if (update->placed)
+	if (update->placed || (update->held && claim->lockers.multi))
 		zheap_carry_lockers(claim->rel, &update->row.tid, &claim->lockers);
 	return true;
 }
