@@ -39,15 +39,15 @@ typedef struct ZLockers
 	bool		multi;			/* have these ever been in a multixact? */
 
 	/*
-	 * If so, the strongest mode that heap's newest version would show.  It
-	 * can be that of a locker who has finished since.
+	 * If so, the strongest mode that heap's newest version would show, or in
+	 * doubt a weaker one.  It can be that of a locker who has finished since.
 	 */
 	LockTupleMode shown;
 } ZLockers;
 
 extern void zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers);
 extern bool zlockers_add(ZLockers *lockers, TransactionId xid, LockTupleMode mode);
-extern void zlockers_remove_own(ZLockers *lockers);
+extern void zlockers_restore_own(ZLockers *lockers, const ZLockers *source);
 extern int	zlockers_own_mode(const ZLockers *lockers);
 extern void zlockers_free(ZLockers *lockers);
 extern bool zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers);

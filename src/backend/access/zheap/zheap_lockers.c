@@ -91,8 +91,9 @@ zlockers_add(ZLockers *lockers, TransactionId xid, LockTupleMode mode)
 	return true;
 }
 
+/* Keep the other transactions' locks in the set, and take all else from "source". */
 void
-zlockers_remove_own(ZLockers *lockers)
+zlockers_restore_own(ZLockers *lockers, const ZLockers *source)
 {
 	int			kept = 0;
 
@@ -102,6 +103,14 @@ zlockers_remove_own(ZLockers *lockers)
 			lockers->members[kept++] = lockers->members[i];
 	}
 	lockers->count = kept;
+
+	for (int i = 0; i < source->count; i++)
+	{
+		if (TransactionIdIsCurrentTransactionId(source->members[i].xid))
+			zlockers_add(lockers, source->members[i].xid, (LockTupleMode) source->members[i].status);
+	}
+	lockers->multi = source->multi;
+	lockers->shown = source->shown;
 }
 
 /* The strongest mode in which the current transaction is in the set, or -1. */
@@ -207,9 +216,12 @@ zheap_add_own_lock(ZPage *zp, OffsetNumber offset, ZLockers *lockers, LockTupleM
 	for (int i = 0; i < lockers->count; i++)
 		strongest = Max(strongest, (LockTupleMode) lockers->members[i].status);
 
-	/* Heap's update leaves a single lock on the new version as FOR KEY SHARE. */
-	if (lockers->multi)
-		strongest = Min(strongest, lockers->shown);
+	/*
+	 * Heap's update leaves a single lock on the new version as FOR KEY SHARE.
+	 * A stronger lock that has come and gone may hide that this happened.
+	 */
+	if (lockers->multi && lockers->shown <= strongest)
+		strongest = lockers->shown;
 	else if (strongest > mode && zpage_item(zp, offset, &item) && ZWriterIsSlot(item.writer) &&
 			 zheap_xact_status(zpage_writer_xid(zp, item.writer)) == ZXACT_RUNNING)
 		strongest = LockTupleKeyShare;
@@ -238,9 +250,7 @@ zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried)
 	{
 		zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
 		zheap_get_lockers(&zp, offset, &lockers);
-		zlockers_remove_own(&lockers);
-		lockers.multi |= carried->multi;
-		lockers.shown = carried->shown;
+		zlockers_restore_own(&lockers, carried);
 		for (int i = 0; i < carried->count; i++)
 			zlockers_add(&lockers, carried->members[i].xid,
 						 (LockTupleMode) carried->members[i].status);

@@ -37,8 +37,8 @@ typedef struct ZUpdate
 	bool		summary_changed;
 
 	bool		held;			/* do we hold the row by a row lock? */
-	bool		held_before;	/* did we have one before this update? */
-	LockTupleMode shown_before; /* what the lockers showed then */
+	ZLockers	before;			/* the lockers until then; only our own
+								 * members */
 } ZUpdate;
 
 static void
@@ -179,23 +179,14 @@ hold_row(ZUpdate *update)
 
 	if (!update->held)
 	{
-		update->held_before = zlockers_own_mode(&claim->lockers) >= 0;
-		update->shown_before = claim->lockers.shown;
+		zlockers_free(&update->before);
+		zlockers_restore_own(&update->before, &claim->lockers);
 	}
 	if (!zheap_lock_claimed(claim))
 		return false;
 	zpage_unlock(&claim->page);
 	INJECTION_POINT("zheap-update-row-held", NULL);
 	return update->held = true;
-}
-
-/* Take the lock that only served this update out of the claim's set. */
-static void
-forget_hold(ZUpdate *update)
-{
-	update->claim.lockers.shown = update->shown_before;
-	if (!update->held_before)
-		zlockers_remove_own(&update->claim.lockers);
 }
 
 /*
@@ -252,8 +243,10 @@ store_update(ZUpdate *update)
 	}
 
 	author.undo_flags = exclusion_flags(claim);
+
+	/* The lock that only served this update does not pass to the new version. */
 	if (update->held)
-		forget_hold(update);
+		zlockers_restore_own(&claim->lockers, &update->before);
 	if (update->held && claim->lockers.count == 0)
 		author.wal_flags |= XLZ_UNLOCK;
 
@@ -276,7 +269,7 @@ store_update(ZUpdate *update)
 	}
 	zpage_unlock(zp);
 
-	if (update->placed || (update->held && claim->lockers.multi))
+	if (update->placed || update->held)
 		zheap_carry_lockers(claim->rel, &update->row.tid, &claim->lockers);
 	return true;
 }
@@ -353,6 +346,7 @@ zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTa
 	else
 		zheap_describe_failure(claim, result, tmfd);
 	zheap_end_claim(claim);
+	zlockers_free(&update.before);
 
 	if (update.row.row != original)
 		pfree(update.row.row);

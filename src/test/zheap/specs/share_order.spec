@@ -14,6 +14,8 @@ session writer
 step begin	{ BEGIN; }
 step save	{ SAVEPOINT s; }
 step lock	{ SELECT FROM item FOR NO KEY UPDATE; }
+step seize	{ SELECT FROM item FOR UPDATE; }
+step undo	{ ROLLBACK TO s; }
 step write	{ UPDATE item SET n = n + 1; }
 step upsert	{ INSERT INTO item VALUES (1) ON CONFLICT (id) DO UPDATE SET n = 1; }
 step move	{ UPDATE item SET hashed = 1; }
@@ -22,6 +24,8 @@ step commit	{ COMMIT; }
 
 session first
 step pin	{ BEGIN; SELECT FROM item FOR KEY SHARE; }
+step alter	{ INSERT INTO item VALUES (1) ON CONFLICT (id) DO UPDATE SET n = 2; }
+step swell	{ UPDATE item SET big = repeat('y', 3000); }
 step unpin	{ COMMIT; }
 
 session second
@@ -40,10 +44,13 @@ permutation begin lock move pin commit delete share unpin
 permutation begin lock save write pin commit delete share unpin
 permutation begin lock write pin commit write delete share unpin
 permutation begin lock write pin join commit leave delete share unpin
+permutation begin lock write save seize undo pin commit delete share unpin
 
 # Nor does the lock that an update holds while it toasts.
 permutation pin toast delete share unpin
 permutation pin begin toast join commit leave delete share unpin
+permutation pin toast alter join unpin delete share leave
+permutation pin lock swell join unpin delete share leave
 
 # One that had company stays, through updates too.
 permutation pin lock delete share unpin
