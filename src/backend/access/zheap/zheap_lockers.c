@@ -211,8 +211,11 @@ bool
 zheap_add_own_lock(ZPage *zp, OffsetNumber offset, ZLockers *lockers, LockTupleMode mode)
 {
 	LockTupleMode strongest = LockTupleKeyShare;
+	FullTransactionId writer = InvalidFullTransactionId;
 	ZItem		item;
 
+	if (zpage_item(zp, offset, &item) && ZWriterIsSlot(item.writer))
+		writer = zpage_writer_xid(zp, item.writer);
 	for (int i = 0; i < lockers->count; i++)
 		strongest = Max(strongest, (LockTupleMode) lockers->members[i].status);
 
@@ -222,11 +225,19 @@ zheap_add_own_lock(ZPage *zp, OffsetNumber offset, ZLockers *lockers, LockTupleM
 	 */
 	if (lockers->multi && lockers->shown <= strongest)
 		strongest = lockers->shown;
-	else if (strongest > mode && zpage_item(zp, offset, &item) && ZWriterIsSlot(item.writer) &&
-			 zheap_xact_status(zpage_writer_xid(zp, item.writer)) == ZXACT_RUNNING)
+	else if (strongest > mode && FullTransactionIdIsValid(writer) && zheap_xact_status(writer) == ZXACT_RUNNING)
 		strongest = LockTupleKeyShare;
 
 	lockers->shown = Max(strongest, mode);
+
+	/*
+	 * On heap, FOR UPDATE marks the version that we have made.  ROLLBACK TO
+	 * may discard that, and what the one before it shows is unknown.
+	 */
+	if (lockers->shown == LockTupleExclusive && IsSubTransaction() &&
+		FullTransactionIdEquals(writer, GetTopFullTransactionId()))
+		lockers->shown = LockTupleKeyShare;
+
 	zlockers_add(lockers, GetCurrentTransactionId(), mode);
 	return zheap_set_lockers(zp, offset, lockers);
 }

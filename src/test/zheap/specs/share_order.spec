@@ -14,8 +14,10 @@ session writer
 step begin	{ BEGIN; }
 step save	{ SAVEPOINT s; }
 step lock	{ SELECT FROM item FOR NO KEY UPDATE; }
+step keep	{ SELECT FROM item FOR KEY SHARE; }
 step seize	{ SELECT FROM item FOR UPDATE; }
 step undo	{ ROLLBACK TO s; }
+step rewind	{ RELEASE s; ROLLBACK TO s; }
 step write	{ UPDATE item SET n = n + 1; }
 step upsert	{ INSERT INTO item VALUES (1) ON CONFLICT (id) DO UPDATE SET n = 1; }
 step move	{ UPDATE item SET hashed = 1; }
@@ -37,6 +39,7 @@ step delete	{ DELETE FROM item; }
 
 session sharer
 step share	{ SELECT id FROM item FOR SHARE SKIP LOCKED; }
+step refer	{ SELECT id FROM item FOR KEY SHARE SKIP LOCKED; }
 
 # A lock that was alone on the row does not pass to the version that its holder makes.
 permutation begin upsert pin commit delete share unpin
@@ -63,3 +66,8 @@ permutation pin lock toast delete share unpin
 # The next locker drops it.
 permutation pin lock join leave delete share unpin
 permutation pin lock begin toast join commit leave delete share unpin
+
+# FOR UPDATE makes even FOR KEY SHARE queue, unless its version was rolled back too.
+permutation begin keep save seize undo delete refer commit
+permutation begin keep save write seize undo delete refer share commit
+permutation begin keep save toast save seize rewind delete refer commit
