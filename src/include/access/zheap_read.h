@@ -105,6 +105,7 @@ struct ZWalk
 
 extern void zwalk_begin(ZWalk *walk, const ZPage *zp, ZSight sight, ZVersion *rows,
 						OffsetNumber first, OffsetNumber last);
+extern bool zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot);
 extern bool zwalk_sees_page(ZWalk *walk);
 extern void zwalk_add_rows(ZWalk *walk);
 extern void zwalk_drop_row(ZWalk *walk, OffsetNumber offset);

@@ -136,9 +136,14 @@ find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *ve
 {
 	const ZVersion *cached = NULL;
 	ZWalk		walk;
+	ZItem		item;
 
-	if (zheap_find_frozen(zp, offset, version))
+	if (zpage_item(zp, offset, &item) &&
+		(item.writer == ZWRITER_FROZEN || zheap_snapshot_sees_writer(zp, item.writer, snapshot)))
+	{
+		zversion_from_item(version, zp, &item);
 		return;
+	}
 
 	zwalk_begin(&walk, zp, ZSightSnapshot(snapshot), version, offset, offset);
 	zwalk_add_rows(&walk);

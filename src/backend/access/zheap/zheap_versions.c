@@ -187,6 +187,25 @@ classify_writer(ZWalk *walk, int writer)
 	return walk->writers[writer] = WRITER_KNOWN | status | (seen ? WRITER_SEEN : 0);
 }
 
+/*
+ * classify_writer() for a snapshot, without the cost of starting a walk.  What
+ * our own transaction wrote or retired is left to the walk.
+ */
+bool
+zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot)
+{
+	FullTransactionId xid = zpage_visible_after(zp, writer);
+	FullTransactionId horizon = UndoHorizon();
+
+	UndoCheckSnapshot();
+	if (FullTransactionIdPrecedes(xid, horizon))
+		return true;
+	if (XidInMVCCSnapshot(XidFromFullTransactionId(xid), snapshot) ||
+		FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
+		return false;
+	return !ZWriterIsSlot(writer) || UndoFinishedXidCommitted(xid);
+}
+
 /* Are all rows wanted as stored?  Pages with a TPD page are not examined. */
 bool
 zwalk_sees_page(ZWalk *walk)
