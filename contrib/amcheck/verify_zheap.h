@@ -17,7 +17,6 @@
 
 /* The flags that the format defines.  Any other is reported. */
 #define ZCHECK_PAGE_FLAGS	(ZPAGE_BORROWED | ZPAGE_STALE_COLUMNS)
-#define ZCHECK_ROW_FLAGS	(ZROW_HAS_NULLS | ZROW_HAS_EXTERNAL | ZROW_SPECULATIVE | ZROW_HAS_XMIN)
 
 #define ZCHECK_NO_COLUMN	(-1)
 

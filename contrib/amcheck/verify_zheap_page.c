@@ -32,8 +32,8 @@ frame_problem(Page page)
 
 	if (!data && trailer->kind != ZPAGE_TPD)
 		return psprintf("page kind 0x%02X is not one of zheap's", trailer->kind);
-	if (trailer->version != ZHEAP_FORMAT_VERSION)
-		return psprintf("page has format version %d, but this server supports version %d",
+	if (!ZheapFormatIsKnown(trailer->version))
+		return psprintf("page has format version %d, but this server supports versions up to %d",
 						trailer->version, ZHEAP_FORMAT_VERSION);
 	if (header->pd_special != end || header->pd_upper > end || (!data && header->pd_upper != end) ||
 		header->pd_lower > header->pd_upper || header->pd_lower < SizeOfPageHeaderData + (data ? 0 : entry) ||
@@ -252,7 +252,7 @@ check_special_space(ZCheck *check)
 	else if (opaque->change == 1 && check->max_offset > 0)
 		zcheck_report(check, "page has line pointers, but its change number says that it never changed");
 	if (!TransactionIdIsValid(opaque->frozen_bound))
-		zcheck_report(check, "page has no xmin for its frozen rows");
+		zcheck_report(check, "page has no bound for the writers of its frozen rows");
 
 	if (ZSlotIsEmpty(history) ? UndoPtrIsValid(history->undo) :
 		!ZSlotHasChanges(history) || !zcheck_xid_exists(check, history->xid))

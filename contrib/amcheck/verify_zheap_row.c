@@ -81,7 +81,8 @@ zcheck_columns(ZCheck *check, const ZVersion *version, bool look_up)
 	int			ncolumns = info & ZROW_COLUMNS_MASK;
 	bool		external = false;
 
-	if (info & ~(ZROW_COLUMNS_MASK | ZCHECK_ROW_FLAGS))
+	if ((info & ZROW_XMIN_IN_PAGE) &&
+		((info & ZROW_HAS_XMIN) || version->length + sizeof(TransactionId) <= ZHEAP_MAX_ROW_SIZE))
 		zcheck_report(check, "row has invalid flags 0x%04X", info & ~ZROW_COLUMNS_MASK);
 	if (ncolumns > desc->natts)
 	{

@@ -182,6 +182,7 @@ describe_row(InspectRow *row, const PageCopy *copy, const ZItem *item)
 	row_add_flag(row, info & ZROW_HAS_EXTERNAL, "has external");
 	row_add_flag(row, info & ZROW_SPECULATIVE, "speculative");
 	row_add_flag(row, info & ZROW_HAS_XMIN, "has xmin");
+	row_add_flag(row, info & ZROW_XMIN_IN_PAGE, "xmin in page");
 	row_set_flags(row, ITEM_FLAGS);
 	row_set_bytes(row, ITEM_DATA, item->row + ZROW_HEADER_SIZE, item->length - ZROW_HEADER_SIZE);
 }

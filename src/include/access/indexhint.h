@@ -46,7 +46,6 @@ typedef struct IndexHints
 	bool		thorough;
 
 	IndexTuple	fresh;			/* valid until the next callback */
-	TransactionId horizon;		/* of all HINT_DEAD so far, for standbys */
 } IndexHints;
 
 typedef struct IndexHintRoutine
@@ -89,7 +88,8 @@ typedef struct IndexHintRoutine
 	 * These two may be called with an index page locked, and then compute no
 	 * key.  The first returns HINT_NEEDED if a dirty snapshot finds a row
 	 * under the entry, and fills the snapshot in.  A HINT_DEAD from the
-	 * second holds for as long as the entry's page stays locked.
+	 * second holds for as long as the entry's page stays locked, and acting
+	 * on it needs no recovery conflict.
 	 */
 	HintVerdict (*find_dirty) (IndexHints *hints, IndexTuple entry, ItemPointer tid,
 							   Snapshot dirty);

@@ -17,6 +17,7 @@
 #include "port/atomics.h"
 #include "storage/buf.h"
 #include "storage/smgr.h"
+#include "utils/relcache.h"
 
 /* GUC, in kilobytes */
 extern PGDLLIMPORT int rollback_overflow_size;
@@ -89,13 +90,22 @@ extern bool UndoVacateTablespace(const char *name);
 
 /* undo_horizon.c */
 extern FullTransactionId UndoHorizon(void);
-extern TransactionId UndoMarker(void);
 extern void UndoNoteWriter(FullTransactionId xid);
 extern bool UndoFinishedXidCommitted(FullTransactionId xid);
 extern bool UndoCommitIsDurable(FullTransactionId xid);
 extern TransactionId UndoLimitClogTruncation(TransactionId cutoff);
 extern void UndoBeginWriting(void);
+
+/* undo_standby.c */
 extern void UndoBeginReading(void);
+extern FullTransactionId UndoReadingHorizon(void);
+extern bool UndoCheckStandbyFile(const RelFileLocator *locator, TransactionId xmin);
+extern bool UndoCheckRelation(Relation rel);
+pg_noreturn extern void UndoReportConflict(void);
+extern void UndoLogCleanup(Relation rel, const RelFileLocator *locator, FullTransactionId cutoff);
+extern void UndoReplayChange(const RelFileLocator *locator, FullTransactionId xid, bool removes);
+extern void UndoReplayCleanup(const RelFileLocator *locator, const RelFileLocator *source,
+							  FullTransactionId cutoff);
 
 /* undo_giveup.c */
 

@@ -19,7 +19,8 @@
 #include "storage/bufpage.h"
 #include "storage/relfilelocator.h"
 
-#define UNDO_FORMAT_VERSION		1
+#define UNDO_FORMAT_VERSION		2
+#define UndoFormatIsKnown(version) ((version) >= 1 && (version) <= UNDO_FORMAT_VERSION)
 
 /* Undo files are relations of this database, which has no catalog entry. */
 #define UndoDbOid				((Oid) 9)
@@ -131,22 +132,25 @@ typedef struct UndoControlData
 	uint64		next_sequence;
 	FullTransactionId horizon;
 	FullTransactionId discard_horizon;
-	TransactionId marker;
+	uint32		unused;
 	uint32		flags;
 	Oid			tablespaces[UNDO_MAX_TABLESPACES];	/* pg_default is first */
 } UndoControlData;
 
 #define UNDO_XIDS_STORED		0x01	/* a client has stored xids on pages */
+#define UNDO_FORMAT_2			0x02	/* WAL may be newer than format 1 */
 
 /* Block 0 is the control page. */
 #define XLOG_UNDO_HORIZON		0x00	/* UndoControlData */
 #define XLOG_UNDO_CREATE		0x10	/* UndoControlData */
 #define XLOG_UNDO_CONTROL		0x40	/* UndoControlData */
 #define XLOG_UNDO_FORCE			0x60	/* a HORIZON that passes snapshots */
+#define XLOG_UNDO_UPGRADE		0x70	/* a CONTROL that format 1 refuses */
 /* Block 0 is the first page of the new segment. */
 #define XLOG_UNDO_LINK			0x20	/* xl_undo_link */
 #define XLOG_UNDO_DROP			0x30	/* array of RelFileLocator */
 #define XLOG_UNDO_SETTLED		0x50	/* FullTransactionId that crashed */
+#define XLOG_UNDO_CLEANUP		0x80	/* xl_undo_cleanup */
 
 typedef struct xl_undo_link
 {
@@ -154,6 +158,14 @@ typedef struct xl_undo_link
 	UndoPtr		address;		/* of the link record */
 	UndoPtr		previous;		/* its body */
 } xl_undo_link;
+
+/* For standbys: see UndoLogCleanup(). */
+typedef struct xl_undo_cleanup
+{
+	FullTransactionId cutoff;
+	RelFileLocator locator;
+	RelFileLocator source;		/* the same, unless the file is a copy */
+} xl_undo_cleanup;
 
 extern void undo_redo(XLogReaderState *record);
 extern void undo_desc(StringInfo buf, XLogReaderState *record);

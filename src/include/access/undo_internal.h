@@ -57,6 +57,7 @@ typedef struct UndoOpenSegment
 {
 	UndoSegment segment;		/* invalid if the entry has none */
 	uint32		used;			/* offset of the first free byte */
+	pg_atomic_uint64 newest;	/* the highest xid that has written there */
 	bool		owned;
 	bool		making;			/* the owner is creating the file */
 	bool		unmade;			/* that failed, and is to be tried again */
@@ -73,8 +74,8 @@ typedef struct UndoBackend
 
 	/*
 	 * Not tied to this process: the array of backends is merely the right
-	 * size for the pool.  UndoSegmentLock protects all but "used", which is
-	 * the owner's.
+	 * size for the pool.  UndoSegmentLock protects all but "used" and
+	 * "newest", which are the owner's.
 	 */
 	UndoOpenSegment pool[UNDO_PERSISTENCES];
 } UndoBackend;
@@ -124,10 +125,7 @@ typedef struct UndoSharedData
 	/* the parts of it that are read without that lock */
 	pg_atomic_uint64 horizon;
 	pg_atomic_uint64 discard_horizon;	/* rises under UndoReadLock */
-	pg_atomic_uint32 marker;
 
-	/* a horizon whose recovery conflicts are being, or have been, resolved */
-	pg_atomic_uint64 replay_horizon;
 	/* the highest xid that a client has stored anywhere */
 	pg_atomic_uint64 newest_writer;
 	/* set at the end of recovery, which saw all later transactions end */
@@ -193,6 +191,7 @@ extern void UndoInitPage(Page page, UndoSegment segment);
 extern UndoOpenSegment *UndoOwnSegment(UndoPersistence persistence);
 extern void UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence);
 extern void UndoRevokeSegments(int tablespace);
+extern FullTransactionId UndoRevokeSegment(UndoOpenSegment *open, UndoSegment segment);
 extern bool UndoSegmentsInMaking(int tablespace);
 extern void UndoDropSegments(const UndoSegment *segments, int count);
 extern void UndoRemoveFiles(const RelFileLocator *locators, int count, bool redo);
@@ -211,10 +210,13 @@ extern int	UndoNextTablespace(uint64 sequence);
 /* undo_horizon.c */
 extern FullTransactionId UndoComputeHorizon(void);
 extern void UndoRaiseHorizon(FullTransactionId horizon,
-							 FullTransactionId discard_horizon,
-							 TransactionId marker, bool forced);
-extern bool UndoTryToAssignXid(void);
-extern void UndoResolveConflicts(FullTransactionId horizon, bool forced);
+							 FullTransactionId discard_horizon, bool forced);
+
+/* undo_standby.c */
+extern Size UndoStandbyShmemSize(void);
+extern void UndoStandbyShmemInit(void);
+extern void UndoStartReplay(void);
+extern void UndoReplayHorizon(FullTransactionId horizon, bool forced);
 
 /* undo_discard.c */
 extern bool UndoDiscard(void);

@@ -16,7 +16,9 @@
 #include "access/undo_format.h"
 #include "storage/itemptr.h"
 
-#define ZHEAP_FORMAT_VERSION	1
+/* A page gets the current version when it is next changed. */
+#define ZHEAP_FORMAT_VERSION	2
+#define ZheapFormatIsKnown(version) ((version) >= 1 && (version) <= ZHEAP_FORMAT_VERSION)
 
 /*
  * A slot is empty (all zero), or belongs to a transaction, or describes the
@@ -75,7 +77,13 @@ typedef struct ZPageOpaque
 	FullTransactionId old_retirer;	/* stands for the old generation */
 	uint64		change;			/* 1 on a page that has never changed */
 	BlockNumber tpd[ZHEAP_MAX_TPDS];
-	TransactionId frozen_bound; /* the xmin of frozen rows */
+
+	/*
+	 * No writer of a frozen row is newer than this, for standbys to go by.
+	 * While the page has the bytes of a row with ZROW_XMIN_IN_PAGE, it is that
+	 * row's xmin.
+	 */
+	TransactionId frozen_bound;
 	ZPageTrailer trailer;
 } ZPageOpaque;
 
@@ -141,7 +149,8 @@ typedef struct ZTpdOpaque
  *
  * The rest is its body, which is what undo restores: two bytes with the
  * number of columns and flags, a bitmap of the columns that are not null if
- * any is, and the values without padding.
+ * any is, the values without padding, and its xmin.  TOAST chunks have no xmin,
+ * and neither have most rows that format 1 wrote.
  */
 #define ZROW_STATE_SIZE			3
 #define ZROW_HEADER_SIZE		5
@@ -165,9 +174,16 @@ typedef struct ZTpdOpaque
 #define ZROW_HAS_EXTERNAL		0x1000
 #define ZROW_SPECULATIVE		0x2000
 #define ZROW_HAS_XMIN		0x4000	/* its last four bytes are its xmin */
-/* 0x8000 is reserved */
+#define ZROW_XMIN_IN_PAGE		0x8000	/* they did not fit; see frozen_bound */
 
+/*
+ * The most that a page holds of a row.  One that exceeds this only by its xmin
+ * is alone on its page, and is stored with ZROW_XMIN_IN_PAGE.  In WAL and in a
+ * retire record it ends in its xmin like any other.
+ */
 #define ZHEAP_MAX_ROW_SIZE		(ZHEAP_PAGE_END - SizeOfPageHeaderData - sizeof(ItemIdData))
+#define ZRowStoredLength(length) \
+	((length) > ZHEAP_MAX_ROW_SIZE ? (length) - sizeof(TransactionId) : (length))
 
 static inline uint32
 zrow_state(const char *row)
@@ -198,11 +214,11 @@ zrow_set_info(char *row, uint16 info)
 	row[4] = (char) (info >> 8);
 }
 
-/* The xmin that a row stores, or an invalid xid. */
+/* A row's xmin.  "in_page" is returned if the row's page has it. */
 static inline TransactionId
-zrow_xmin(const char *row, Size length)
+zrow_xmin(const char *row, Size length, TransactionId in_page)
 {
-	TransactionId xmin = InvalidTransactionId;
+	TransactionId xmin = zrow_info(row) & ZROW_XMIN_IN_PAGE ? in_page : FrozenTransactionId;
 
 	if ((zrow_info(row) & ZROW_HAS_XMIN) && length >= ZROW_HEADER_SIZE + sizeof(xmin))
 		memcpy(&xmin, row + length - sizeof(xmin), sizeof(xmin));
@@ -288,7 +304,8 @@ znumber_get(const char **from, const char *end)
  *			which is the number of bytes of the body to skip, the number that
  *			changed, and the exclusive or of their old and new values.  Without
  *			it: the numbers of bytes at the start and at the end of the body
- *			that stayed the same, and the old bytes between them
+ *			that stayed the same, and the old bytes between them; see
+ *			ZSPLICE_XMIN
  * DELETE	nothing: the row keeps its bytes until a retire record takes them
  * MOVE		the new row's ItemPointerData and its change number
  * RETIRE	a uint16 count, that many slots, and for each row that they deleted
@@ -304,6 +321,12 @@ typedef enum ZUndoType
 	ZUNDO_RETIRE,
 	ZUNDO_IMAGE,				/* a ZUndoImage instead */
 } ZUndoType;
+
+/*
+ * Added to the number of bytes at the end that stayed the same, this says that
+ * they are followed by an xmin, which is the last four of the changed bytes.
+ */
+#define ZSPLICE_XMIN			0x8000
 
 #define ZFORM_TYPE_MASK			0x07
 #define ZFORM_MAX_CID			0x08
@@ -394,7 +417,7 @@ typedef struct ZUndoImage
 #define XLOG_ZHEAP_CONFIRM		0x40
 /* extra: xl_zheap_sweep and its uint16 actions; "value" is the new history */
 #define XLOG_ZHEAP_SWEEP		0x50
-/* data: a marker, then for each row an xl_zheap_restore and the body */
+/* data: a frozen_bound as in xl_zheap_sweep, then for each row an xl_zheap_restore and the body */
 #define XLOG_ZHEAP_ROLLBACK		0x60
 /* extra: xl_zheap_vacuum; data: offsets to make dead, then ones to free */
 #define XLOG_ZHEAP_VACUUM		0x70
@@ -452,7 +475,7 @@ typedef struct ZRecord
 
 typedef struct xl_zheap_sweep
 {
-	TransactionId marker;
+	TransactionId frozen_bound; /* the new one; invalid to keep it */
 	uint16		flags;
 	uint16		nactions;
 } xl_zheap_sweep;

@@ -19,6 +19,7 @@
 #include "storage/bufmgr.h"
 #include "utils/rel.h"
 #include "utils/relcache.h"
+#include "utils/snapshot.h"
 
 /* zheap_tuple.c */
 
@@ -45,7 +46,9 @@ extern Size zrow_compute_size(TupleDesc desc, const Datum *values, const bool *i
 extern void zrow_fill(char *row, TupleDesc desc, const Datum *values, const bool *isnull);
 extern char *zrow_form(TupleDesc desc, const Datum *values, const bool *isnull,
 					   Size *length);
-extern char *zrow_add_xmin(char *row, Size *length, TransactionId xmin, bool owned);
+extern void zrow_append_xmin(char *row, Size length, TransactionId xmin);
+extern char *zrow_form_with_xmin(TupleDesc desc, const Datum *values, const bool *isnull,
+								 TransactionId xmin, Size *length);
 extern void zrow_deform(const char *row, Size length, TupleDesc desc, int ncolumns,
 						Datum *values, bool *isnull, ZDeformState *state);
 extern void zrow_get_values(const char *row, Size length, TupleDesc desc,
@@ -59,13 +62,6 @@ extern bool zrows_differ(TupleDesc desc, const Bitmapset *columns,
 						 const char *a, Size a_length, const char *b, Size b_length);
 
 #define zrow_columns_differ(desc, columns, a, b) (zrow_changed_columns(desc, columns, a, b) != 0)
-
-/* Does the table have the option exact_xmin? */
-static inline bool
-zheap_stores_xmin(Relation rel)
-{
-	return rel->rd_options != NULL && ((StdRdOptions *) rel->rd_options)->exact_xmin;
-}
 
 /* zheap_page.c */
 
@@ -189,6 +185,16 @@ extern int	zpage_slot_count(const ZPage *zp);
 extern const ZSlot *zpage_tpd_slot(const ZPage *zp, int slot);
 pg_noreturn extern void zpage_report_damage(const ZPage *zp, const char *problem);
 extern FullTransactionId zpage_visible_after(const ZPage *zp, int writer);
+extern TransactionId zpage_frozen_bound(const ZPage *zp, FullTransactionId xid);
+extern void zpage_check_standby(const ZPage *zp, Snapshot snapshot);
+
+/* Call this before taking anything from a locked page for an MVCC snapshot. */
+static inline void
+zpage_check_snapshot(const ZPage *zp, Snapshot snapshot)
+{
+	if (unlikely(snapshot->takenDuringRecovery))
+		zpage_check_standby(zp, snapshot);
+}
 
 static inline const ZSlot *
 zpage_slot(const ZPage *zp, int slot)
@@ -265,6 +271,8 @@ extern Size zundo_encode(const ZUndo *undo, ZSlot source, const char *bytes, cha
 extern bool zundo_decode(ZUndo *undo, ZSlot source, const char *record, int length);
 extern Size zpatch_make(const char *old, const char *new, Size length, char *patch);
 extern bool zpatch_apply(char *body, Size length, const char *patch, Size patch_length);
+extern Size zsplice_apply(const char *body, Size length, uint16 prefix, uint16 suffix,
+						  const char *bytes, Size nbytes, char *result);
 extern bool zundo_read(UndoReader *reader, ZSlot source, ZUndo *undo);
 extern const char *zundo_read_bytes(UndoReader *reader, const ZUndo *undo, PGAlignedBlock *space);
 extern bool zundo_revert(UndoReader *reader, const ZUndo *undo, ZVersion *version,

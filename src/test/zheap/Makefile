@@ -1,7 +1,8 @@
 # src/test/zheap/Makefile
 
 REGRESS = ddl deferred_inserts dense_pages index_hints new_files own_changes physical row_format \
-	savepoints shifting_space space storage_engine system_columns toast triggers
+	savepoints shifting_space space storage_engine system_columns toast triggers \
+	xmin_as_row_version xmin_incremental_sync xmin_token_busy_page
 ISOLATION = changed_keys index_upkeep lock_then_update old_locks old_snapshot recheck retire_order \
 	row_locks savepoint_order savepoint_waits serializable share_order skip_locked superseded \
 	superseded_twice update_after_abort wait_order

@@ -428,8 +428,7 @@ sub release
 
 =item pause_discard(node)
 
-Hold up the discard worker between two rounds, where it has no xid that new
-snapshots would miss.  A restart ends this.
+Hold up the discard worker between two rounds.  A restart ends this.
 
 =cut
 

@@ -133,8 +133,7 @@ _bt_doomed_delete(BTDoomed *doomed)
 	if (doomed->nwhole == 0 && doomed->npartial == 0)
 		return false;
 
-	_bt_delitems_delete(doomed->hints->index, doomed->buffer,
-						XLogStandbyInfoActive() ? doomed->hints->horizon : InvalidTransactionId, false,
+	_bt_delitems_delete(doomed->hints->index, doomed->buffer, InvalidTransactionId, false,
 						doomed->whole, doomed->nwhole, doomed->partial, doomed->npartial);
 	while (doomed->npartial > 0)
 		pfree(doomed->partial[--doomed->npartial]);

@@ -18,16 +18,16 @@ undo_desc(StringInfo buf, XLogReaderState *record)
 	const char *data = XLogRecGetData(record);
 	const UndoControlData *control = (const UndoControlData *) data;
 	const xl_undo_link *link = (const xl_undo_link *) data;
+	const xl_undo_cleanup *cleanup = (const xl_undo_cleanup *) data;
 	const RelFileLocator *files = (const RelFileLocator *) data;
 
 	switch (XLogRecGetInfo(record) & ~XLR_INFO_MASK)
 	{
 		case XLOG_UNDO_HORIZON:
 		case XLOG_UNDO_FORCE:
-			appendStringInfo(buf, "horizon: " UINT64_FORMAT ", discard_horizon: " UINT64_FORMAT ", marker: %u",
+			appendStringInfo(buf, "horizon: " UINT64_FORMAT ", discard_horizon: " UINT64_FORMAT,
 							 U64FromFullTransactionId(control->horizon),
-							 U64FromFullTransactionId(control->discard_horizon),
-							 control->marker);
+							 U64FromFullTransactionId(control->discard_horizon));
 			break;
 		case XLOG_UNDO_CREATE:
 			appendStringInfo(buf, "segment: " UINT64_FORMAT, control->next_sequence - 1);
@@ -41,6 +41,13 @@ undo_desc(StringInfo buf, XLogReaderState *record)
 			for (Size i = 0; i < XLogRecGetDataLen(record) / sizeof(RelFileLocator); i++)
 				appendStringInfo(buf, " %s", relpathperm(files[i], MAIN_FORKNUM).str);
 			break;
+		case XLOG_UNDO_CLEANUP:
+			appendStringInfo(buf, "file: %s, cutoff: " UINT64_FORMAT,
+							 relpathperm(cleanup->locator, MAIN_FORKNUM).str, cleanup->cutoff.value);
+			if (!RelFileLocatorEquals(cleanup->source, cleanup->locator))
+				appendStringInfo(buf, ", copy of: %s", relpathperm(cleanup->source, MAIN_FORKNUM).str);
+			break;
+		case XLOG_UNDO_UPGRADE:
 		case XLOG_UNDO_CONTROL:
 			appendStringInfo(buf, "flags: 0x%02X, tablespaces:", control->flags);
 			for (int i = 0; i < UNDO_MAX_TABLESPACES; i++)
@@ -76,6 +83,10 @@ undo_identify(uint8 info)
 			return "CONTROL";
 		case XLOG_UNDO_SETTLED:
 			return "SETTLED";
+		case XLOG_UNDO_UPGRADE:
+			return "UPGRADE";
+		case XLOG_UNDO_CLEANUP:
+			return "CLEANUP";
 		default:
 			return NULL;
 	}

@@ -50,7 +50,7 @@ describe_sweep(StringInfo buf, const char *extra)
 	xl_zheap_sweep sweep;
 
 	memcpy(&sweep, extra, sizeof(sweep));
-	appendStringInfo(buf, ", marker: %u, sweep_flags: 0x%02X, slots: [", sweep.marker, sweep.flags);
+	appendStringInfo(buf, ", frozen_bound: %u, sweep_flags: 0x%02X, slots: [", sweep.frozen_bound, sweep.flags);
 	for (int i = 0; i < sweep.nactions; i++)
 	{
 		uint16		action;

@@ -22,6 +22,7 @@ OBJS = \
 	undo_rollback.o \
 	undo_search.o \
 	undo_segment.o \
+	undo_standby.o \
 	undo_stats.o \
 	undo_tablespace.o \
 	undo_worker.o \

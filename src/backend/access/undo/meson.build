@@ -16,6 +16,7 @@ backend_sources += files(
   'undo_rollback.c',
   'undo_search.c',
   'undo_segment.c',
+  'undo_standby.c',
   'undo_stats.c',
   'undo_tablespace.c',
   'undo_worker.c',

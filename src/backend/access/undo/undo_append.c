@@ -236,6 +236,10 @@ UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
 	append->header.rmid = rmid;
 	append->header.flags = flags;
 
+	/* Either UndoRevokeSegment() sees our xid, or we see its flag. */
+	if (pg_atomic_read_u64(&open->newest) < append->header.xid.value)
+		pg_atomic_write_membarrier_u64(&open->newest, append->header.xid.value);
+
 	if (!UndoPtrIsValid(find_room(open, length)) || open->revoked || !UndoSegmentSuits(open->segment))
 		UndoReplaceSegment(open, persistence);
 	if (open->used == 0 && UndoPtrIsValid(previous))

@@ -49,10 +49,16 @@ count_usages(void)
 	return MaxBackends + NUM_AUXILIARY_PROCS + max_prepared_xacts;
 }
 
+static Size
+size_with_usages(void)
+{
+	return add_size(shared_data_size(), mul_size(count_usages(), sizeof(UndoUsagePadded)));
+}
+
 Size
 UndoShmemSize(void)
 {
-	return add_size(shared_data_size(), mul_size(count_usages(), sizeof(UndoUsagePadded)));
+	return add_size(size_with_usages(), UndoStandbyShmemSize());
 }
 
 void
@@ -60,17 +66,16 @@ UndoShmemInit(void)
 {
 	bool		found;
 
-	UndoShared = ShmemInitStruct("Undo Data", UndoShmemSize(), &found);
+	UndoStandbyShmemInit();
+	UndoShared = ShmemInitStruct("Undo Data", size_with_usages(), &found);
 	UndoUsages = (UndoUsagePadded *) ((char *) UndoShared + shared_data_size());
 	UndoForcedHorizon = &UndoShared->forced_horizon;
 	if (found)
 		return;
 
-	memset(UndoShared, 0, UndoShmemSize());
+	memset(UndoShared, 0, size_with_usages());
 	pg_atomic_init_u64(&UndoShared->horizon, 0);
 	pg_atomic_init_u64(&UndoShared->discard_horizon, 0);
-	pg_atomic_init_u32(&UndoShared->marker, FrozenTransactionId);
-	pg_atomic_init_u64(&UndoShared->replay_horizon, 0);
 	pg_atomic_init_u64(&UndoShared->newest_writer, 0);
 	pg_atomic_init_u32(&UndoShared->closings, 0);
 	pg_atomic_init_u32(&UndoShared->file_removers, 0);
@@ -95,6 +100,8 @@ UndoShmemInit(void)
 	{
 		pg_atomic_init_u64(&UndoShared->backends[i].aborting, 0);
 		pg_atomic_init_u32(&UndoShared->backends[i].reader, 0);
+		for (int j = 0; j < UNDO_PERSISTENCES; j++)
+			pg_atomic_init_u64(&UndoShared->backends[i].pool[j].newest, 0);
 	}
 	for (int i = 0; i < count_usages(); i++)
 	{
@@ -115,14 +122,10 @@ fill_control_page(Page page, const UndoControlData *control)
 		MAXALIGN(SizeOfPageHeaderData) + sizeof(UndoControlData);
 }
 
-/*
- * Let others act on new horizons.  Whoever reads the horizon and then the
- * marker gets a marker that is at least as new.
- */
+/* Let others act on new horizons. */
 void
 UndoPublishHorizon(const UndoControlData *control)
 {
-	pg_atomic_write_membarrier_u32(&UndoShared->marker, control->marker);
 	pg_atomic_write_membarrier_u64(&UndoShared->horizon,
 								   U64FromFullTransactionId(control->horizon));
 
@@ -150,7 +153,7 @@ BootStrapUndo(void)
 		.next_sequence = 1,
 		.horizon = FirstNormalFullTransactionId,
 		.discard_horizon = FirstNormalFullTransactionId,
-		.marker = FrozenTransactionId,
+		.flags = UNDO_FORMAT_2,
 		.tablespaces = {DEFAULTTABLESPACE_OID},
 	};
 	char	   *directory = GetDatabasePath(UndoDbOid, DEFAULTTABLESPACE_OID);
@@ -191,6 +194,8 @@ StartupUndo(void)
 	ssize_t		length = -1;
 	int			fd;
 
+	UndoStartReplay();
+
 	fd = OpenTransientFile(path.str, O_RDONLY | PG_BINARY);
 	if (fd >= 0)
 		length = read(fd, page.data, BLCKSZ);
@@ -202,10 +207,10 @@ StartupUndo(void)
 	/* Replay mends a torn page; UndoEndOfRecovery() checks that it did. */
 	if (length != BLCKSZ || opaque->magic != UNDO_PAGE_MAGIC)
 		return;
-	if (opaque->version != UNDO_FORMAT_VERSION)
+	if (!UndoFormatIsKnown(opaque->version))
 		ereport(FATAL,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("undo has format version %d, but this server supports version %d",
+				errmsg("undo has format version %d, but this server supports versions up to %d",
 					   opaque->version, UNDO_FORMAT_VERSION),
 				errhint("Start the cluster with the release that wrote it, or a later one."));
 	if (!PageIsVerified(page.data, 0, PIV_LOG_LOG, NULL))
@@ -215,6 +220,26 @@ StartupUndo(void)
 	/* A standby may replay no other before its first reader starts. */
 	UndoTakeSample();
 	sampled_lsn = PageGetLSN(page.data);
+}
+
+/*
+ * Before anything is written that a server of format 1 would misread, see to it
+ * that one neither starts here nor replays beyond this point.
+ */
+static void
+upgrade_format(UndoControlData *control)
+{
+	XLogRecPtr	lsn;
+	Buffer		buffer;
+
+	control->flags |= UNDO_FORMAT_2;
+	UndoWriteControl(XLOG_UNDO_UPGRADE, control, &lsn);
+	install_control(control);
+
+	buffer = ReadBufferWithoutRelcache(control_locator, MAIN_FORKNUM, 0, RBM_NORMAL, NULL, true);
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	FlushOneBuffer(buffer);
+	UnlockReleaseBuffer(buffer);
 }
 
 /*
@@ -237,6 +262,8 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 					   relpathperm(control_locator, MAIN_FORKNUM).str),
 				errhint("Restore the cluster from a backup."));
 
+	if (!(control.flags & UNDO_FORMAT_2))
+		upgrade_format(&control);
 	if (TransactionIdIsValid(oldest_replayed))
 		UndoShared->oldest_replayed = FullTransactionIdFromAllowableAt(next, oldest_replayed);
 

@@ -4,7 +4,8 @@
  *	  Deciding when to raise the horizon and which segments to drop.
  *
  * Nothing records the xids in a segment.  When we first find one closed, they
- * are all below the next xid to be assigned, and that bound is good enough.
+ * are all below the next xid to be assigned, and that bound is good enough.  A
+ * segment that we close ourselves, for its age, gets a closer one.
  *
  * Only one process runs this code, so its state is local.
  *
@@ -22,8 +23,12 @@
 #include "storage/procarray.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #define MAX_SEGMENTS_PER_DROP	256
+
+/* After this, an open segment is closed so that its old rows leave the disk. */
+#define OPEN_SEGMENT_LIFE_MS	45000
 
 StaticAssertDecl(UNDO_SEGMENT_SIZE == 1024 * 1024, "max_undo_size is taken as a number of files");
 
@@ -42,6 +47,27 @@ typedef struct ClosedSegment
 /* in address order */
 static ClosedSegment *closed;
 static int	nclosed;
+
+/* What we know of the segment in an entry of the pool. */
+typedef struct WatchedSegment
+{
+	ClosedSegment state;		/* if nothing more is written there */
+	bool		exact;			/* has it just been closed in that state? */
+	TimestampTz since;			/* when we first saw it */
+	FullTransactionId first_bound;	/* and its bound then */
+} WatchedSegment;
+
+static WatchedSegment *watched;
+
+#define PoolSize()		((Size) MaxBackends * UNDO_PERSISTENCES)
+#define PoolEntry(i)	(&UndoShared->backends[(i) / UNDO_PERSISTENCES].pool[(i) % UNDO_PERSISTENCES])
+
+static inline bool
+is_old(const WatchedSegment *watch, TimestampTz now)
+{
+	return watch->state.segment != InvalidUndoSegment &&
+		TimestampDifferenceExceeds(watch->since, now, OPEN_SEGMENT_LIFE_MS);
+}
 
 static void
 find_closed_segments(void)
@@ -87,7 +113,14 @@ find_closed_segments(void)
 	UndoCorrectClosedFiles(nclosed - counted);
 }
 
-/* Give a release to the segments whose writers have all ended. */
+static inline void
+set_release(ClosedSegment *entry, FullTransactionId running, FullTransactionId next)
+{
+	if (!FullTransactionIdIsValid(entry->release) && FullTransactionIdPrecedesOrEquals(entry->bound, running))
+		entry->release = next;
+}
+
+/* Give a release to the segments, open ones too, whose writers have all ended. */
 static void
 set_releases(void)
 {
@@ -96,11 +129,9 @@ set_releases(void)
 	FullTransactionId running = FullTransactionIdFromAllowableAt(next, oldest);
 
 	for (int i = 0; i < nclosed; i++)
-	{
-		if (!FullTransactionIdIsValid(closed[i].release) &&
-			FullTransactionIdPrecedesOrEquals(closed[i].bound, running))
-			closed[i].release = next;
-	}
+		set_release(&closed[i], running, next);
+	for (Size i = 0; i < PoolSize(); i++)
+		set_release(&watched[i].state, running, next);
 }
 
 static bool
@@ -164,28 +195,85 @@ drop_released(FullTransactionId horizon)
 }
 
 /*
- * Consume an xid as the new marker.  When xids have run out, only a rising
- * horizon lets VACUUM make room for more, so make do with a special one.
+ * Note what each open segment holds.  Returns true if one has been open for
+ * long enough to be closed.
  */
-static TransactionId
-new_marker(void)
+static bool
+watch_open_segments(TimestampTz now)
 {
-	bool		exhausted;
+	bool		any_old = false;
 
-	LWLockAcquire(XidGenLock, LW_SHARED);
-	exhausted = TransactionIdFollowsOrEquals(XidFromFullTransactionId(TransamVariables->nextXid),
-											 TransamVariables->xidStopLimit);
-	LWLockRelease(XidGenLock);
+	if (watched == NULL)
+		watched = MemoryContextAllocZero(TopMemoryContext, PoolSize() * sizeof(WatchedSegment));
 
-	if (exhausted || !UndoTryToAssignXid())
-		return UndoMarker() == FrozenTransactionId ?
-			BootstrapTransactionId : FrozenTransactionId;
-	return GetTopTransactionId();
+	LWLockAcquire(UndoSegmentLock, LW_SHARED);
+	for (Size i = 0; i < PoolSize(); i++)
+	{
+		UndoOpenSegment *open = PoolEntry(i);
+		WatchedSegment *watch = &watched[i];
+		UndoSegment segment = open->revoked ? InvalidUndoSegment : open->segment;
+		FullTransactionId bound = {pg_atomic_read_u64(&open->newest) + 1};
+
+		if (watch->state.segment != segment)
+		{
+			watch->state.segment = segment;
+			watch->first_bound = bound;
+			watch->since = now;
+		}
+		if (!FullTransactionIdEquals(watch->state.bound, bound))
+		{
+			watch->state.bound = bound;
+			watch->state.release = InvalidFullTransactionId;
+		}
+		any_old |= is_old(watch, now);
+	}
+	LWLockRelease(UndoSegmentLock);
+	return any_old;
+}
+
+/*
+ * Close the old open segments whose first records nobody needs.  Under a held
+ * snapshot each successor therefore stays open until it is full.
+ */
+static void
+close_old_segments(TimestampTz now, FullTransactionId horizon)
+{
+	int			total = nclosed;
+
+	for (Size i = 0; i < PoolSize(); i++)
+	{
+		WatchedSegment *watch = &watched[i];
+		FullTransactionId newest;
+
+		/* Closed files count towards the limit, however little they hold. */
+		if (max_undo_size >= 0 && total > 0 && total >= max_undo_size / 2)
+			break;
+		if (!is_old(watch, now) || FullTransactionIdPrecedes(horizon, watch->first_bound))
+			continue;
+
+		newest = UndoRevokeSegment(PoolEntry(i), watch->state.segment);
+		total += FullTransactionIdIsValid(newest);
+		watch->exact = newest.value + 1 == watch->state.bound.value;
+	}
+	if (total == nclosed)
+		return;
+
+	/* One that has been idle need not wait for the snapshots of today. */
+	find_closed_segments();
+	for (Size i = 0; i < PoolSize(); i++)
+	{
+		ClosedSegment *entry = !watched[i].exact ? NULL :
+			bsearch(&watched[i].state, closed, nclosed, sizeof(ClosedSegment), UndoCompareSegments);
+
+		if (entry != NULL)
+			*entry = watched[i].state;
+		watched[i].exact = false;
+	}
 }
 
 /*
  * Do one round, in a transaction of its own.  Returns true if it changed
- * anything; it writes no WAL and consumes no xid otherwise.
+ * anything; it writes no WAL otherwise.
  */
 bool
 UndoDiscard(void)
@@ -194,6 +282,8 @@ UndoDiscard(void)
 	FullTransactionId discard = InvalidFullTransactionId;
 	FullTransactionId safe;
 	FullTransactionId possible;
+	TimestampTz now = GetCurrentTimestamp();
+	bool		any_old;
 	bool		raise;
 	bool		drop;
 
@@ -201,20 +291,20 @@ UndoDiscard(void)
 	UndoTakeSample();
 	find_closed_segments();
 
+	any_old = watch_open_segments(now);
+	set_releases();
 	raise = pg_atomic_read_u64(&UndoShared->newest_writer) >= U64FromFullTransactionId(horizon);
-	if (!raise && nclosed == 0)
+	if (!raise && nclosed == 0 && !any_old)
 	{
 		CommitTransactionCommand();
 		return false;
 	}
 
-	/* Before the marker, which the snapshot of a waiting writer would miss. */
-	set_releases();
-
 	safe = UndoComputeHorizon();
+	if (any_old)
+		close_old_segments(now, safe);
 	possible = UndoPassReaders(safe, wanted_horizon());
 
-	/* Leave undo in the open segments readable for as long as we can. */
 	for (int i = 0; i < nclosed; i++)
 	{
 		raise |= FullTransactionIdPrecedes(horizon, closed[i].bound);
@@ -226,22 +316,12 @@ UndoDiscard(void)
 
 	if (raise || drop)
 	{
-		bool		passes_writers =
-			pg_atomic_read_u64(&UndoShared->newest_writer) >= U64FromFullTransactionId(horizon);
-
-		UndoRaiseHorizon(possible, discard, passes_writers ? new_marker() : InvalidTransactionId,
-						 FullTransactionIdPrecedes(safe, possible));
+		UndoRaiseHorizon(possible, discard, FullTransactionIdPrecedes(safe, possible));
 		INJECTION_POINT("undo-horizon-raised", NULL);
 	}
-
-	/* With a commit timestamp, the marker would pass for a writer. */
-	AbortCurrentTransaction();
-
 	if (drop)
-	{
-		StartTransactionCommand();
 		drop_released(possible);
-		CommitTransactionCommand();
-	}
+	CommitTransactionCommand();
+
 	return raise || drop;
 }

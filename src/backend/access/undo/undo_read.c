@@ -57,10 +57,10 @@ parse_record(const char *page, UndoPtr address, UndoRecordHeader *header)
 
 	if (opaque->magic != UNDO_PAGE_MAGIC || opaque->segment != UndoPtrSegment(address))
 		UndoReportDamage(address, _("The page does not belong to this segment."));
-	if (opaque->version != UNDO_FORMAT_VERSION)
+	if (!UndoFormatIsKnown(opaque->version))
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("undo page has format version %d, but this server supports version %d",
+				errmsg("undo page has format version %d, but this server supports versions up to %d",
 					   opaque->version, UNDO_FORMAT_VERSION));
 	if (offset < SizeOfPageHeaderData || offset + SizeOfShortUndoHeader > end)
 		UndoReportDamage(address, _("The page has no record there."));

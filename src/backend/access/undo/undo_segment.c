@@ -166,6 +166,26 @@ UndoRevokeSegments(int tablespace)
 	pg_atomic_fetch_add_u32(&UndoShared->closings, 1);
 }
 
+/*
+ * Close a pool entry's segment, if it is still this one and open.  Returns the
+ * highest xid that has written there or yet may, or if it is not, an invalid one.
+ */
+FullTransactionId
+UndoRevokeSegment(UndoOpenSegment *open, UndoSegment segment)
+{
+	FullTransactionId newest = InvalidFullTransactionId;
+
+	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+	if (open->segment == segment && !open->revoked && !open->making)
+	{
+		open->revoked = true;
+		newest.value = pg_atomic_read_membarrier_u64(&open->newest);
+		pg_atomic_fetch_add_u32(&UndoShared->closings, 1);
+	}
+	LWLockRelease(UndoSegmentLock);
+	return newest;
+}
+
 /* Might a segment's file be about to appear in the tablespace? */
 bool
 UndoSegmentsInMaking(int tablespace)

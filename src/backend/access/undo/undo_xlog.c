@@ -20,10 +20,8 @@ redo_control(XLogReaderState *record, bool forced)
 {
 	const UndoControlData *control = (UndoControlData *) XLogRecGetData(record);
 
-	if (InHotStandby &&
-		U64FromFullTransactionId(control->horizon) >
-		pg_atomic_read_u64(&UndoShared->replay_horizon))
-		UndoResolveConflicts(control->horizon, forced);
+	if (standbyState != STANDBY_DISABLED)
+		UndoReplayHorizon(control->horizon, forced);
 	UndoRedoControl(record);
 }
 
@@ -41,12 +39,14 @@ void
 undo_redo(XLogReaderState *record)
 {
 	uint8		info = XLogRecGetInfo(record) & ~XLR_INFO_MASK;
+	const xl_undo_cleanup *cleanup = (xl_undo_cleanup *) XLogRecGetData(record);
 
 	switch (info)
 	{
 		case XLOG_UNDO_HORIZON:
 		case XLOG_UNDO_CREATE:
 		case XLOG_UNDO_CONTROL:
+		case XLOG_UNDO_UPGRADE:
 		case XLOG_UNDO_FORCE:
 			redo_control(record, info == XLOG_UNDO_FORCE);
 			break;
@@ -62,6 +62,10 @@ undo_redo(XLogReaderState *record)
 			break;
 		case XLOG_UNDO_SETTLED:
 			UndoMarkSettled(*(FullTransactionId *) XLogRecGetData(record));
+			break;
+		case XLOG_UNDO_CLEANUP:
+			if (standbyState != STANDBY_DISABLED)
+				UndoReplayCleanup(&cleanup->locator, &cleanup->source, cleanup->cutoff);
 			break;
 		default:
 			elog(PANIC, "undo_redo: unknown op code %u", info);

@@ -47,7 +47,7 @@ add_debt(Page page)
 		ZPageDebts(page)++;
 }
 
-/* Rows without a slot are frozen from the start, with their inserter as xmin. */
+/* Rows without a slot are frozen from the start. */
 static void
 apply_insert(Page page, const ZRecord *record)
 {
@@ -58,17 +58,25 @@ apply_insert(Page page, const ZRecord *record)
 	while (data < record->data + record->data_length)
 	{
 		uint16		size;
+		Size		stored;
 
 		memcpy(&size, data, sizeof(size));
-		put_body(page, offset++, data + sizeof(size), size,
-				 frozen ? ZWRITER_FROZEN : record->head.slot);
-		data += sizeof(size) + size;
+		data += sizeof(size);
+		stored = ZRowStoredLength(ZROW_STATE_SIZE + size) - ZROW_STATE_SIZE;
+		put_body(page, offset, data, stored, frozen ? ZWRITER_FROZEN : record->head.slot);
+		if (unlikely(stored < size))
+		{
+			char	   *row = page + ItemIdGetOffset(PageGetItemId(page, offset));
+
+			zrow_set_info(row, (zrow_info(row) & ~ZROW_HAS_XMIN) | ZROW_XMIN_IN_PAGE);
+			memcpy(&ZPageGetOpaque(page)->frozen_bound, data + stored, sizeof(TransactionId));
+		}
+		data += size;
+		offset++;
 	}
 
 	if (offset > PageGetMaxOffsetNumber(page))
 		PageClearHasFreeLinePointers(page);
-	if (frozen)
-		ZPageGetOpaque(page)->frozen_bound = XidFromFullTransactionId(record->head.value.xid);
 }
 
 /* If a row cannot grow otherwise, it gets slack from its writer's other rows. */
@@ -92,7 +100,7 @@ apply_update(Page page, BlockNumber block, const ZRecord *record)
 {
 	OffsetNumber offset = record->head.offset;
 	uint16		same[2];		/* at the start and at the end */
-	Size		size = record->data_length - sizeof(same);
+	Size		size;
 	uint32		state = record->head.slot;
 	PGAlignedBlock body;
 	ZItem		item;
@@ -119,12 +127,14 @@ apply_update(Page page, BlockNumber block, const ZRecord *record)
 	}
 
 	memcpy(same, record->data, sizeof(same));
-	memcpy(body.data, item.row + ZROW_STATE_SIZE, same[0]);
-	memcpy(body.data + same[0], record->data + sizeof(same), size);
-	memcpy(body.data + same[0] + size, item.row + item.length - same[1], same[1]);
+	size = zsplice_apply(item.row + ZROW_STATE_SIZE, item.length - ZROW_STATE_SIZE, same[0], same[1],
+						 record->data + sizeof(same), record->data_length - sizeof(same), body.data);
+	if (size == 0)
+		zheap_report_item(block, offset);
+
 	ZPageLiveBytes(page) -= item.length;
-	borrow_space(page, block, record->head.slot, offset, ZROW_STATE_SIZE + same[0] + size + same[1]);
-	put_body(page, offset, body.data, same[0] + size + same[1], state);
+	borrow_space(page, block, record->head.slot, offset, ZROW_STATE_SIZE + size);
+	put_body(page, offset, body.data, size, state);
 }
 
 /* Read the next entry of a rollback record, and return its body. */
@@ -187,19 +197,19 @@ apply_rollback(Page page, BlockNumber block, const ZRecord *record)
 {
 	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
 	const char *data = record->data;
-	TransactionId marker;
+	TransactionId frozen_bound;
 	bool		borrowed = (ZPageGetTrailer(page)->flags & ZPAGE_BORROWED) != 0;
 	Size		free_space = borrowed ? zheap_free_space(page) : 0;
 	ZItem		item;
 
-	memcpy(&marker, data, sizeof(marker));
-	if (TransactionIdIsValid(marker))
-		ZPageGetOpaque(page)->frozen_bound = marker;
+	memcpy(&frozen_bound, data, sizeof(frozen_bound));
+	if (TransactionIdIsValid(frozen_bound))
+		ZPageGetOpaque(page)->frozen_bound = frozen_bound;
 
 	if (borrowed)
 		pool_space(page, block, record);
 
-	for (data += sizeof(marker); data < record->data + record->data_length;)
+	for (data += sizeof(frozen_bound); data < record->data + record->data_length;)
 	{
 		xl_zheap_restore restore;
 		const char *body = get_restore(&data, &restore);
@@ -306,11 +316,11 @@ apply_sweep(Page page, BlockNumber block, const ZRecord *record)
 		{
 			id->lp_len = item.length;
 			set_bits(item.row, ZROW_WRITER_MASK | ZROW_SLACK, writer);
-			if (writer == ZWRITER_FROZEN && item.writer != ZWRITER_FROZEN)
-				opaque->frozen_bound = sweep.marker;
 		}
 	}
 
+	if (TransactionIdIsValid(sweep.frozen_bound))
+		opaque->frozen_bound = sweep.frozen_bound;
 	if (sweep.flags & (ZSWEEP_FREEZE_OLD | ZSWEEP_FREEZE_ALL))
 		opaque->old_retirer = InvalidFullTransactionId;
 	if (sweep.flags & ZSWEEP_SETTLED)
@@ -437,6 +447,7 @@ zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record)
 	}
 
 	apply_to_slots(opaque->slots, 0, ZHEAP_PAGE_SLOTS, record);
+	opaque->trailer.version = ZHEAP_FORMAT_VERSION;
 	if (head->flags & XLZ_CLEAR_VISIBLE)
 		PageClearAllVisible(page);
 	if (head->flags & XLZ_SET_VISIBLE)

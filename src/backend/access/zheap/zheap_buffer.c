@@ -74,12 +74,15 @@ page_kind(const ZPage *zp, Page page)
 
 	if (PageIsNew(page))
 		return 0;
-	if (unlikely(trailer->kind != ZPAGE_DATA && trailer->kind != ZPAGE_TPD))
+
+	/* The last bytes of another engine's page can be anything. */
+	if (unlikely(header->pd_special > BLCKSZ - sizeof(ZPageTrailer) ||
+				 (trailer->kind != ZPAGE_DATA && trailer->kind != ZPAGE_TPD)))
 		zpage_report_damage(zp, _("It is not a zheap page."));
-	if (unlikely(trailer->version != ZHEAP_FORMAT_VERSION))
+	if (unlikely(!ZheapFormatIsKnown(trailer->version)))
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("block %u of zheap file \"%s\" has format version %d, but this server supports version %d",
+				errmsg("block %u of zheap file \"%s\" has format version %d, but this server supports versions up to %d",
 					   zp->target.block, file_path(zp).str,
 					   trailer->version, ZHEAP_FORMAT_VERSION),
 				errhint("Use the release that wrote it, or a later one."));
@@ -226,4 +229,44 @@ zpage_visible_after(const ZPage *zp, int writer)
 		default:
 			return zpage_writer_xid(zp, writer);
 	}
+}
+
+/* Is the page's frozen_bound among the xids from "from" to just before "to"? */
+static inline bool
+frozen_bound_between(const ZPage *zp, TransactionId from, FullTransactionId to)
+{
+	TransactionId bound = zp->opaque->frozen_bound;
+
+	return TransactionIdIsNormal(bound) && bound - from < XidFromFullTransactionId(to) - from;
+}
+
+/*
+ * What frozen_bound must become if rows of this transaction, which is below the
+ * horizon or invalid, are frozen.  Returns an invalid xid if it is to stay.
+ */
+TransactionId
+zpage_frozen_bound(const ZPage *zp, FullTransactionId xid)
+{
+	ZItem		item;
+
+	/* A lone row's xmin is no older than its writer, and so serves as well. */
+	if (!FullTransactionIdIsValid(xid) ||
+		frozen_bound_between(zp, XidFromFullTransactionId(xid), UndoHorizon()) ||
+		(zpage_item(zp, FirstOffsetNumber, &item) && item.row != NULL && (zrow_info(item.row) & ZROW_XMIN_IN_PAGE)))
+		return InvalidTransactionId;
+	return XidFromFullTransactionId(xid);
+}
+
+/*
+ * Fail unless a locked page can serve a snapshot that was taken on a standby.
+ * frozen_bound is only 32 bits wide, so it counts only for a table that is
+ * known to have changed lately.
+ */
+void
+zpage_check_standby(const ZPage *zp, Snapshot snapshot)
+{
+	if (!UndoCheckStandbyFile(&zp->target.locator, snapshot->xmin) && zp->opaque != NULL &&
+		TransactionIdPrecedes(snapshot->xmin, XidFromFullTransactionId(UndoHorizon())) &&
+		frozen_bound_between(zp, snapshot->xmin, ReadNextFullTransactionId()))
+		UndoReportConflict();
 }

@@ -287,7 +287,6 @@ zheap_put_rows(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
 	else
 	{
 		record.head.slot = ZHEAP_NO_SLOT;
-		record.head.value.xid = GetTopFullTransactionId();
 		record.head.flags = author->wal_flags;
 		if (PageIsEmpty(zp->page))
 			record.head.flags |= XLZ_SET_VISIBLE;
@@ -311,9 +310,15 @@ splice_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
 		   const ZItem *old, const ZNewRow *row)
 {
 	PGAlignedBlock data;
+	PGAlignedBlock replaced;
 	ZRecord		record = {XLOG_ZHEAP_UPDATE,.head.offset = offset,.data = data.data};
 	ZUndo		undo;
-	Size		common = Min(old->length, row->length);
+
+	/* The xmin must not keep the bytes before it from counting as the same. */
+	Size		xmin = zrow_info(old->row) & zrow_info(row->row) & ZROW_HAS_XMIN ? sizeof(TransactionId) : 0;
+	Size		old_length = old->length - xmin;
+	Size		new_length = row->length - xmin;
+	Size		common = Min(old_length, new_length);
 	Size		start = ZROW_STATE_SIZE;
 	Size		end = 0;
 	Size		size;
@@ -323,22 +328,26 @@ splice_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
 	while (start < common && old->row[start] == row->row[start])
 		start++;
 	while (start + end + 8 <= common &&
-		   memcmp(old->row + old->length - end - 8, row->row + row->length - end - 8, 8) == 0)
+		   memcmp(old->row + old_length - end - 8, row->row + new_length - end - 8, 8) == 0)
 		end += 8;
-	while (start + end < common && old->row[old->length - end - 1] == row->row[row->length - end - 1])
+	while (start + end < common && old->row[old_length - end - 1] == row->row[new_length - end - 1])
 		end++;
 
-	begin_undo(&undo, ZUNDO_UPDATE, 0, old->length - start - end);
+	size = old_length - start - end;
+	memcpy(replaced.data, old->row + start, size);
+	memcpy(replaced.data + size, old->row + old_length, xmin);
+	begin_undo(&undo, ZUNDO_UPDATE, 0, size + xmin);
 	undo.prefix = start - ZROW_STATE_SIZE;
-	undo.suffix = end;
+	undo.suffix = xmin > 0 && end > 0 ? end | ZSPLICE_XMIN : end;
 
-	size = row->length - start - end;
+	size = new_length - start - end;
 	memcpy(data.data, &undo.prefix, sizeof(uint16));
 	memcpy(data.data + sizeof(uint16), &undo.suffix, sizeof(uint16));
 	memcpy(data.data + 2 * sizeof(uint16), row->row + start, size);
-	record.data_length = 2 * sizeof(uint16) + size;
+	memcpy(data.data + 2 * sizeof(uint16) + size, row->row + new_length, xmin);
+	record.data_length = 2 * sizeof(uint16) + size + xmin;
 
-	write_change(zp, slot, author, &record, &undo, old->row + start, old);
+	write_change(zp, slot, author, &record, &undo, replaced.data, old);
 }
 
 /* Update a row to the same length.  One patch serves both undo and WAL. */
@@ -364,6 +373,8 @@ zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
 	ZItem		old;
 
 	get_live_row(zp, offset, &old);
+
+	Assert(row->length <= ZHEAP_MAX_ROW_SIZE && !(zrow_info(old.row) & ZROW_XMIN_IN_PAGE));
 
 	/* A patch can be slightly longer than the row, and must fit in undo. */
 	if (row->length == old.length && row->length < ZHEAP_MAX_ROW_SIZE - ZUNDO_MAX_FIELDS)

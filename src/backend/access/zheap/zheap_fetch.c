@@ -138,6 +138,7 @@ find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *ve
 	ZWalk		walk;
 	ZItem		item;
 
+	zpage_check_snapshot(zp, snapshot);
 	if (zpage_item(zp, offset, &item) &&
 		(item.writer == ZWRITER_FROZEN || zheap_snapshot_sees_writer(zp, item.writer, snapshot)))
 	{
@@ -495,24 +496,13 @@ zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemC
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
 	zwalk_begin(&walk, &zp, ZSightAsOf(version), &row, offset, offset);
-	walk.contents = zheap_stores_xmin(rel);
 	walk.origin = &origin;
 	walk.visitor = keep_oldest;
 	walk.arg = &successor;
 	zwalk_add_rows(&walk);
 	(void) zwalk_run(&walk);
 
-	if (walk.contents && row.row != NULL && (zrow_info(row.row) & ZROW_HAS_XMIN))
-		columns->xmin = zrow_xmin(row.row, row.length);
-	else if (ZXidIsFrozen(row.writer))
-		columns->xmin = zp.opaque != NULL ? zp.opaque->frozen_bound : FrozenTransactionId;
-	else if (!ZXidIsRetired(row.writer))
-		columns->xmin = ChangeWasFound(&origin) ?
-			origin.undo.header.subxid : XidFromFullTransactionId(row.writer);
-	else if (ChangeWasFound(&origin) && !FullTransactionIdPrecedes(origin.undo.source.xid, UndoHorizon()))
-		columns->xmin = origin.undo.header.subxid;
-	else
-		columns->xmin = UndoMarker();
+	columns->xmin = row.row != NULL ? zrow_xmin(row.row, row.length, zp.opaque->frozen_bound) : FrozenTransactionId;
 	zheap_release_version(&row);
 	UndoCheckSnapshot();
 

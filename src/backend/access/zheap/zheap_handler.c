@@ -107,6 +107,7 @@ static void
 zheap_copy_data(Relation rel, const RelFileLocator *locator)
 {
 	UndoFinishRollbacks(rel->rd_locator.dbOid, &rel->rd_locator);
+	UndoLogCleanup(rel, locator, zheap_removable_before(rel));
 	GetHeapamTableAmRoutine()->relation_copy_data(rel, locator);
 }
 
@@ -234,7 +235,7 @@ static const TableAmRoutine zheap_methods = {
 	.relation_delete_toast_value = zheap_delete_toast_value,
 	.relation_estimate_size = zheap_estimate_size,
 	.relation_check_options = zheap_check_options,
-	.check_snapshot = UndoCheckSnapshot,
+	.check_snapshot = UndoCheckRelation,
 };
 
 Datum

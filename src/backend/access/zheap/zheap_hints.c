@@ -34,6 +34,7 @@ typedef struct ZHints
 	uint16		flags;			/* the ZPAGE_STALE_COLUMNS that matter */
 	ZKeys	   *keys;			/* made when first needed */
 	FullTransactionId cutoff;	/* likewise */
+	FullTransactionId logged;	/* the cutoff that standbys know of */
 	int64		wasted;			/* against STALE_BUDGET */
 	Buffer		recent;			/* pinned, since the next entry's row is often
 								 * on the same page */
@@ -436,14 +437,12 @@ judge_on_page(ZHints *hints, ZPage *zp, IndexTuple entry, ItemPointer tid)
 	}
 	zpage_unlock(zp);
 
-	/* A snapshot that misses any change to the row misses its last writer. */
-	if (verdict == HINT_DEAD && !FullTransactionIdPrecedes(writer, UndoHorizon()) && FullTransactionIdIsValid(writer))
+	/* Standbys have heard of the horizon, but not of a cutoff beyond it. */
+	if ((verdict == HINT_DEAD || verdict == HINT_OUTDATED) && !FullTransactionIdPrecedes(writer, UndoHorizon()) &&
+		FullTransactionIdPrecedes(hints->logged, sight.cutoff))
 	{
-		FullTransactionIdRetreat(&sight.cutoff);
-		if (FullTransactionIdPrecedes(sight.cutoff, writer))
-			writer = sight.cutoff;
-		if (!TransactionIdIsValid(base->horizon) || TransactionIdPrecedes(base->horizon, XidFromFullTransactionId(writer)))
-			base->horizon = XidFromFullTransactionId(writer);
+		UndoLogCleanup(base->table, &base->table->rd_locator, sight.cutoff);
+		hints->logged = sight.cutoff;
 	}
 	return verdict;
 }
@@ -672,6 +671,7 @@ hints_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 			 zheap_find_frozen(zp, offset, &version) && version.state == ZROW_LIVE)
 	{
 		/* The usual case is worth having without more calls. */
+		zpage_check_snapshot(zp, scan->xs_snapshot);
 		zslot_store(slot, zp->rel, zp->target.block, offset, &version, true);
 		zpage_unlock(zp);
 		return true;

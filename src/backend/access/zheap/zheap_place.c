@@ -329,7 +329,7 @@ zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placemen
 		Size		bytes;
 		int			fitting;
 
-		zheap_find_place(&place, rel, placement, Max(rows->length, placement->room), total);
+		zheap_find_place(&place, rel, placement, Max(ZRowStoredLength(rows->length), placement->room), total);
 		fitting = count_fitting(&place, rows, count, &bytes);
 		zheap_put_rows(&place.page, place.slot, author, place.offset, rows, fitting);
 		zpage_close(&place.page);

@@ -57,6 +57,7 @@ typedef struct ZRewrite
 	TransactionId oldest_xmin;
 	BufferAccessStrategy strategy;
 	Tuplesortstate *sort;
+	TransactionId page_xmin;	/* for a lone row of the page just read */
 	MemoryContext row_context;	/* for one page or row of the old table */
 	MemoryContext move_context;
 	HTAB	   *arrivals;
@@ -74,7 +75,7 @@ typedef struct ZRewrite
 } ZRewrite;
 
 /*
- * Make a row for the new table, without dropped columns.  It may store an xmin.
+ * Make a row for the new table, without dropped columns.
  * If it is superseded and has lost a value, the result has no row.
  */
 static ZNewRow
@@ -85,9 +86,7 @@ reform(const ZRewrite *rewrite, const ZValues *values, TransactionId xmin, bool 
 
 	for (int i = 0; i < desc->natts; i++)
 		values->isnull[i] |= TupleDescCompactAttr(desc, i)->attisdropped;
-	row.row = zrow_form(desc, values->values, values->isnull, &row.length);
-	if (TransactionIdIsValid(xmin) && zheap_stores_xmin(rewrite->old_rel))
-		row.row = zrow_add_xmin(row.row, &row.length, xmin, true);
+	row.row = zrow_form_with_xmin(desc, values->values, values->isnull, xmin, &row.length);
 	if (!zheap_needs_toast(rewrite->new_rel, &row))
 		return row;
 	if (!superseded)
@@ -97,22 +96,19 @@ reform(const ZRewrite *rewrite, const ZValues *values, TransactionId xmin, bool 
 	return row;
 }
 
+static inline TransactionId
+xmin_of(const ZRewrite *rewrite, const ZVersion *version)
+{
+	return zrow_xmin(version->row, version->length, rewrite->page_xmin);
+}
+
 static ZNewRow
-reform_version(const ZRewrite *rewrite, const ZVersion *version, TransactionId xmin, bool superseded)
+reform_version(const ZRewrite *rewrite, const ZVersion *version, bool superseded)
 {
 	ZValues		values;
 
 	zrow_get_values(version->row, version->length, RelationGetDescr(rewrite->old_rel), &values);
-	return reform(rewrite, &values, xmin, superseded);
-}
-
-/* A row that everyone sees gets the xmin that it would show anyway, if it has none. */
-static TransactionId
-frozen_xmin(const ZRewrite *rewrite, const ZVersion *version)
-{
-	if (!zheap_stores_xmin(rewrite->old_rel))
-		return FrozenTransactionId;
-	return zrow_info(version->row) & ZROW_HAS_XMIN ? zrow_xmin(version->row, version->length) : GetTopTransactionId();
+	return reform(rewrite, &values, xmin_of(rewrite, version), superseded);
 }
 
 static void
@@ -210,7 +206,7 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 	int			nsteps = list_length(history->steps);
 	ZNewRow    *rows = palloc0_array(ZNewRow, nsteps + 1);
 	ZPlacement	placement = {REWRITE_OPTIONS, rewrite->strategy,.exact = true};
-	ZAuthor		author = {0};
+	ZAuthor		author = {.undo_flags = ZUNDO_REWRITTEN,.xid = ZXID_FROZEN,.subxid = FrozenTransactionId};
 	int			base;
 
 	/* Step i leads from rows[i + 1] to rows[i].  The page must fit each. */
@@ -220,11 +216,23 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 			&((ZStep *) list_nth(history->steps, i - 1))->before;
 
 		if (version->state == ZROW_LIVE)
-			rows[i] = reform_version(rewrite, version, zrow_xmin(version->row, version->length), i > 0);
+			rows[i] = reform_version(rewrite, version, i > 0);
 		if (version->state == ZROW_LIVE && rows[i].row == NULL)
 			nsteps = i - 1;
-		else
-			placement.room = Max(placement.room, rows[i].length);
+	}
+	for (int i = 0; i <= nsteps; i++)
+	{
+		/*
+		 * A column that was added since can leave a version no room for its
+		 * xmin.  Its page cannot hold that if the row is updated in place.
+		 */
+		if (rows[i].length > ZHEAP_MAX_ROW_SIZE &&
+			((i > 0 && rows[i - 1].row != NULL) || (i < nsteps && rows[i + 1].row != NULL)))
+		{
+			rows[i].length -= sizeof(TransactionId);
+			zrow_set_info(rows[i].row, zrow_info(rows[i].row) & ~ZROW_HAS_XMIN);
+		}
+		placement.room = Max(placement.room, ZRowStoredLength(rows[i].length));
 	}
 
 	base = nsteps;
@@ -235,23 +243,9 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 		return;
 	}
 
+	/* Everyone sees the oldest version, unless its insert is a step too. */
 	if (rows[base].row == NULL)
 		author = author_of(list_nth(history->steps, --base));
-	else
-	{
-		ZSystemColumns columns;
-
-		/*
-		 * Everyone sees this insert, but the version keeps its xmin: ours
-		 * will stand for the newest one when our undo is gone.
-		 */
-		zheap_system_columns(rewrite->old_rel, old_tid,
-							 ((ZStep *) list_nth(history->steps, nsteps - 1))->before.version, &columns);
-		author = (ZAuthor)
-		{
-			.undo_flags = ZUNDO_REWRITTEN,.xid = ZXID_FROZEN,.subxid = columns.xmin
-		};
-	}
 
 	flush_batch(rewrite);
 	zheap_place_rows(rewrite->new_rel, &author, &placement, &rows[base], 1);
@@ -268,7 +262,7 @@ write_row(ZRewrite *rewrite, const ZHistory *history, BlockNumber block, OffsetN
 
 	ItemPointerSet(&tid, block, offset);
 	if (history->steps == NIL)
-		write_frozen(rewrite, reform_version(rewrite, &history->newest, frozen_xmin(rewrite, &history->newest), false));
+		write_frozen(rewrite, reform_version(rewrite, &history->newest, false));
 	else
 		write_history(rewrite, history, &tid);
 	pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_WRITTEN, ++rewrite->written);
@@ -310,7 +304,7 @@ sort_row(ZRewrite *rewrite, const ZHistory *history, BlockNumber block, OffsetNu
 	tuple = heap_form_tuple(desc, values.values, values.isnull);
 	ItemPointerSet(&tuple->t_self, block, offset);
 	HeapTupleHeaderSetXmin(tuple->t_data,
-						   history->steps == NIL ? frozen_xmin(rewrite, last) : InvalidTransactionId);
+						   history->steps == NIL ? xmin_of(rewrite, last) : InvalidTransactionId);
 	tuplesort_putheaptuple(rewrite->sort, tuple);
 }
 
@@ -328,6 +322,8 @@ copy_rows(ZRewrite *rewrite, ZPage *zp, OffsetNumber first, OffsetNumber last, b
 	last = Max(Min(last, zp->max_offset), first);
 	histories = palloc_array(ZHistory, last - first + 1);
 	zheap_read_histories(zp, first, last, rewrite->oldest_xmin, NULL, NULL, histories);
+	if (zp->opaque != NULL)
+		rewrite->page_xmin = zp->opaque->frozen_bound;
 	zpage_unlock(zp);
 	INJECTION_POINT("zheap-rewrite-rows-read", NULL);
 
@@ -440,6 +436,7 @@ zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index, bool 
 	HASHCTL		info = {.keysize = sizeof(ItemPointerData),.entrysize = sizeof(ZArrival)};
 
 	UndoBeginWriting();
+	UndoLogCleanup(old_rel, &new_rel->rd_locator, FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin));
 	rewrite.row_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite rows",
 												ALLOCSET_DEFAULT_SIZES);
 	rewrite.batch_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite batch",

@@ -23,10 +23,10 @@
 #define RECORDS_PER_STEP	4096
 
 /*
- * The writer field for a restored row.  Sets *marker if that freezes the row.
+ * The writer field for a restored row.  Raises *frozen if that freezes the row.
  */
 static int
-restored_writer(const ZPage *zp, FullTransactionId xid, TransactionId *marker)
+restored_writer(const ZPage *zp, FullTransactionId xid, FullTransactionId *frozen)
 {
 	int			nslots = zpage_slot_count(zp);
 
@@ -45,7 +45,7 @@ restored_writer(const ZPage *zp, FullTransactionId xid, TransactionId *marker)
 
 	if (!FullTransactionIdPrecedes(xid, UndoHorizon()))
 		return ZWRITER_YOUNG;
-	*marker = UndoMarker();
+	*frozen = FullTransactionIdNewer(*frozen, xid);
 	return ZWRITER_FROZEN;
 }
 
@@ -145,7 +145,8 @@ roll_back_step(ZPage *zp, int slot, UndoPtr since)
 {
 	ZRecord		record = {XLOG_ZHEAP_ROLLBACK,.head = {*zpage_slot(zp, slot), (int16) slot}};
 	ZSlot	   *chain = &record.head.value;
-	TransactionId marker = InvalidTransactionId;
+	FullTransactionId frozen = InvalidFullTransactionId;
+	TransactionId frozen_bound = InvalidTransactionId;
 	UndoReader	reader = {0};
 	ZRollbackStep step;
 	StringInfoData data;
@@ -171,11 +172,11 @@ roll_back_step(ZPage *zp, int slot, UndoPtr since)
 		check_room(zp, slot, &step);
 
 	initStringInfo(&data);
-	appendBinaryStringInfo(&data, &marker, sizeof(marker));
+	appendBinaryStringInfo(&data, &frozen_bound, sizeof(frozen_bound));
 	for (int i = 0; i < step.count; i++)
 	{
 		ZVersion   *version = &step.versions[i];
-		xl_zheap_restore restore = {step.offsets[i], restored_writer(zp, version->writer, &marker)};
+		xl_zheap_restore restore = {step.offsets[i], restored_writer(zp, version->writer, &frozen)};
 
 		if (version->state == ZROW_LIVE)
 			restore.length = version->length - ZROW_STATE_SIZE;
@@ -189,7 +190,8 @@ roll_back_step(ZPage *zp, int slot, UndoPtr since)
 				pfree(version->row);
 		}
 	}
-	memcpy(data.data, &marker, sizeof(marker));
+	frozen_bound = zpage_frozen_bound(zp, frozen);
+	memcpy(data.data, &frozen_bound, sizeof(frozen_bound));
 
 	/* After a savepoint the transaction lives on, and so do its row locks. */
 	if (!UndoPtrIsValid(chain->undo) && !UndoPtrIsValid(since))

@@ -121,7 +121,7 @@ zheap_beginscan(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys,
 
 	/* The table may have been cut short, or rewritten, to no page at all. */
 	if (!(flags & SO_TYPE_ANALYZE) && snapshot->snapshot_type == SNAPSHOT_MVCC)
-		UndoCheckSnapshot();
+		(void) UndoCheckRelation(rel);
 
 	RelationIncrementReferenceCount(rel);
 	scan->base.rs_rd = rel;

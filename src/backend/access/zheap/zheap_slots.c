@@ -19,8 +19,8 @@
 
 #define MAX_RETIRE_BYTES	(UNDO_MAX_BODY - ZUNDO_MAX_RETIRE_FIELDS)
 
-StaticAssertDecl(sizeof(uint16) + sizeof(ZSlot) + sizeof(ZRetiredRow) + ZHEAP_MAX_ROW_SIZE - ZROW_STATE_SIZE <=
-				 MAX_RETIRE_BYTES, "a slot's deleted rows do not fit in a retire record");
+StaticAssertDecl(sizeof(uint16) + sizeof(ZSlot) + sizeof(ZRetiredRow) +
+				 ZHEAP_MAX_ROW_SIZE + sizeof(TransactionId) - ZROW_STATE_SIZE <= MAX_RETIRE_BYTES, "a slot's deleted rows do not fit in a retire record");
 
 /* The payload of a sweep record. */
 typedef struct ZSweepPlan
@@ -109,6 +109,7 @@ static Size
 save_deleted(const ZPage *zp, int slot, char *to)
 {
 	Size		size = 0;
+	PGAlignedBlock whole;
 	ZItem		item;
 
 	/* No row has bytes without counting as live. */
@@ -121,6 +122,14 @@ save_deleted(const ZPage *zp, int slot, char *to)
 
 		if (!zpage_item(zp, offset, &item) || !item.deleted || item.writer != slot || item.row == NULL)
 			continue;
+
+		/* The page is about to have other uses for the place of the row's xmin. */
+		if (unlikely(zrow_info(item.row) & ZROW_XMIN_IN_PAGE))
+		{
+			item.row = memcpy(whole.data, item.row, item.length);
+			zrow_append_xmin(item.row, item.length, zp->opaque->frozen_bound);
+			item.length += sizeof(TransactionId);
+		}
 		row.length = item.length - ZROW_STATE_SIZE;
 		if (to != NULL)
 		{
@@ -248,6 +257,7 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 {
 	const ZPageOpaque *opaque = zp->opaque;
 	FullTransactionId horizon = UndoHorizon();
+	FullTransactionId frozen = InvalidFullTransactionId;
 	int			nslots = zpage_slot_count(zp);
 	bool		locks[ZWRITER_CODES];
 	bool		locks_known = false;
@@ -274,7 +284,10 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 			action = locker_is_running(slot, horizon) && is_locker(zp, i, locks, &locks_known) ?
 				0 : ZACTION_FREE;
 		else if (FullTransactionIdPrecedes(slot->xid, horizon))
+		{
 			action = ZACTION_FREE;
+			frozen = FullTransactionIdNewer(frozen, slot->xid);
+		}
 		else
 		{
 			ZXactStatus status = zheap_xact_status(slot->xid);
@@ -303,12 +316,14 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 			 FullTransactionIdPrecedes(opaque->old_retirer, horizon))
 		plan.sweep.flags = ZSWEEP_FREEZE_OLD;
 	useful |= plan.sweep.flags != 0;
+	if (plan.sweep.flags != 0)
+		frozen = FullTransactionIdNewer(frozen, plan.sweep.flags == ZSWEEP_FREEZE_ALL ?
+										opaque->history.xid : opaque->old_retirer);
 
 	if (settled)
 		plan.sweep.flags |= ZSWEEP_SETTLED;
 
-	/* Read this last: a rollback above may have used a newer horizon. */
-	plan.sweep.marker = UndoMarker();
+	plan.sweep.frozen_bound = zpage_frozen_bound(zp, frozen);
 
 	if (purpose == ZSWEEP_FOR_SLOT && !freed && plan.sweep.nactions > 0)
 	{

@@ -93,6 +93,11 @@ zheap_can_grow(ZPage *zp, int slot, OffsetNumber offset, Size length)
 	ItemId		id = PageGetItemId(zp->page, offset);
 	ZItem		item;
 
+	/* Undo could not restore an xmin that the page holds for its row. */
+	if (unlikely(length > ZHEAP_MAX_ROW_SIZE ||
+				 (zrow_info(zp->page + ItemIdGetOffset(id)) & ZROW_XMIN_IN_PAGE)))
+		return false;
+
 	if (length <= ItemIdGetLength(id) ||
 		PageGetExactFreeSpace(zp->page) + ItemIdGetLength(id) >= length)
 		return true;
@@ -130,12 +135,13 @@ offset_with_room(ZPage *zp, Size bytes)
 OffsetNumber
 zheap_room_on_page(ZPage *zp, Size length, Size spare)
 {
-	OffsetNumber offset = offset_with_room(zp, length + spare);
+	Size		bytes = ZRowStoredLength(length) + spare;
+	OffsetNumber offset = offset_with_room(zp, bytes);
 
 	if (OffsetNumberIsValid(offset) || has_indexes(zp))
 		return offset;
 	zheap_reuse_line_pointers(zp);
-	return offset_with_room(zp, length + spare);
+	return offset_with_room(zp, bytes);
 }
 
 /* Should a page that has refused a row stay open, as it will get room by itself? */

@@ -185,10 +185,11 @@ toast_row(Relation rel, ZNewRow *row, const ZVersion *old, int options, bool mis
 {
 	TupleDesc	desc = RelationGetDescr(rel);
 	ToastTupleContext context = {.ttc_rel = rel};
-	TransactionId xmin = zrow_xmin(row->row, row->length);
+	TransactionId xmin = zrow_xmin(row->row, row->length, InvalidTransactionId);
 	ZValues		values;
 	ZValues		old_values = {0};
 	Size		header;
+	Size		size;
 	bool		shrink;
 
 	zrow_get_values(row->row, row->length, desc, &values);
@@ -211,16 +212,15 @@ toast_row(Relation rel, ZNewRow *row, const ZVersion *old, int options, bool mis
 	for (Size i = 0; shrink && i < lengthof(passes); i++)
 		run_pass(&context, &passes[i], header, options);
 	if (shrink && header + heap_compute_data_size(desc, values.values, values.isnull) <= MaxHeapTupleSize)
-		squeeze(&context, ZHEAP_MAX_ROW_SIZE - (TransactionIdIsValid(xmin) ? sizeof(xmin) : 0), options);
+		squeeze(&context, ZHEAP_MAX_ROW_SIZE, options);
 
-	row->row = zrow_form(desc, values.values, values.isnull, &row->length);
-	if (TransactionIdIsValid(xmin))
-		row->row = zrow_add_xmin(row->row, &row->length, xmin, true);
-	if (row->length > ZHEAP_MAX_ROW_SIZE)
+	row->row = zrow_form_with_xmin(desc, values.values, values.isnull, xmin, &row->length);
+	size = row->length - (zrow_info(row->row) & ZROW_HAS_XMIN ? sizeof(xmin) : 0);
+	if (size > ZHEAP_MAX_ROW_SIZE)
 		ereport(ERROR,
 				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("row is too big: size %zu, maximum size %zu",
-					   row->length, ZHEAP_MAX_ROW_SIZE));
+					   size, ZHEAP_MAX_ROW_SIZE));
 
 	toast_tuple_cleanup(&context);
 	pfree(context.ttc_attr);

@@ -136,15 +136,31 @@ zrow_form(TupleDesc desc, const Datum *values, const bool *isnull, Size *length)
 	return row;
 }
 
-/* Return a palloc'd row with an xmin appended.  If "owned", the old one is given up. */
-char *
-zrow_add_xmin(char *row, Size *length, TransactionId xmin, bool owned)
+/* Put an xmin after the "length" bytes of a row that has room for it. */
+void
+zrow_append_xmin(char *row, Size length, TransactionId xmin)
 {
-	Size		size = *length + sizeof(xmin);
+	memcpy(row + length, &xmin, sizeof(xmin));
+	zrow_set_info(row, (zrow_info(row) & ~ZROW_XMIN_IN_PAGE) | ZROW_HAS_XMIN);
+}
 
-	row = owned ? repalloc(row, size) : memcpy(palloc(size), row, *length);
-	memcpy(row + *length, &xmin, sizeof(xmin));
-	zrow_set_info(row, zrow_info(row) | ZROW_HAS_XMIN);
+/*
+ * Like zrow_form(), for a row that ends in an xmin.  FrozenTransactionId takes
+ * no room, since a row without an xmin shows that.
+ */
+char *
+zrow_form_with_xmin(TupleDesc desc, const Datum *values, const bool *isnull, TransactionId xmin,
+					Size *length)
+{
+	Size		size = zrow_compute_size(desc, values, isnull);
+	char	   *row = palloc(size + sizeof(xmin));
+
+	zrow_fill(row, desc, values, isnull);
+	if (xmin != FrozenTransactionId)
+	{
+		zrow_append_xmin(row, size, xmin);
+		size += sizeof(xmin);
+	}
 	*length = size;
 	return row;
 }

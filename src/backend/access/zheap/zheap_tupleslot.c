@@ -89,14 +89,16 @@ copy_row(ZheapTupleTableSlot *slot, const char *row, Size length)
 	point_at(slot, memcpy(claim_buffer(slot, length), row, length), length);
 }
 
+/* Its xmin is invalid until zslot_get_row(), which then needs no copy. */
 static void
 form_row(ZheapTupleTableSlot *slot, const Datum *values, const bool *isnull)
 {
 	TupleDesc	desc = slot->base.tts_tupleDescriptor;
 	Size		length = zrow_compute_size(desc, values, isnull);
 
-	zrow_fill(claim_buffer(slot, length), desc, values, isnull);
-	point_at(slot, slot->buffer, length);
+	zrow_fill(claim_buffer(slot, length + sizeof(TransactionId)), desc, values, isnull);
+	zrow_append_xmin(slot->buffer, length, InvalidTransactionId);
+	point_at(slot, slot->buffer, length + sizeof(TransactionId));
 }
 
 static void
@@ -137,17 +139,29 @@ get_columns(ZheapTupleTableSlot *slot)
 	return &slot->columns;
 }
 
+/* The xmin of the slot's version, or an invalid xid if only the table can tell. */
+static inline TransactionId
+known_xmin(const ZheapTupleTableSlot *slot)
+{
+	return slot->row != NULL ? zrow_xmin(slot->row, slot->length, InvalidTransactionId) : InvalidTransactionId;
+}
+
 static Datum
 zslot_getsysattr(TupleTableSlot *base, int attnum, bool *isnull)
 {
-	const ZSystemColumns *columns = get_columns((ZheapTupleTableSlot *) base);
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
 	*isnull = false;
 	if (attnum == MinTransactionIdAttributeNumber)
-		return TransactionIdGetDatum(columns->xmin);
+	{
+		TransactionId xmin = known_xmin(slot);
+
+		require_location(base);
+		return TransactionIdGetDatum(TransactionIdIsValid(xmin) ? xmin : get_columns(slot)->xmin);
+	}
 	if (attnum == MaxTransactionIdAttributeNumber)
-		return TransactionIdGetDatum(columns->xmax);
-	return CommandIdGetDatum(columns->cid);
+		return TransactionIdGetDatum(get_columns(slot)->xmax);
+	return CommandIdGetDatum(get_columns(slot)->cid);
 }
 
 static bool
@@ -213,14 +227,14 @@ zslot_copyslot(TupleTableSlot *base, TupleTableSlot *source_base)
 }
 
 /*
- * Trigger functions read system columns from the tuple's header.  They cost
- * too much to work out for every row that a scan returns.
+ * Trigger functions read system columns from the tuple's header.  All but xmin
+ * cost too much to work out for every row that a scan returns.
  */
 static HeapTuple
 zslot_copy_heap_tuple(TupleTableSlot *base)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
-	ZSystemColumns columns = {0};
+	ZSystemColumns columns = {known_xmin(slot)};
 	HeapTuple	tuple;
 
 	slot_getallattrs(base);
@@ -316,7 +330,7 @@ zslot_flatten(TupleTableSlot *base, const Bitmapset *columns)
 
 	if (complete)
 	{
-		row = zrow_form(desc, values.values, values.isnull, &length);
+		row = zrow_form_with_xmin(desc, values.values, values.isnull, known_xmin(slot), &length);
 		copy_row(slot, row, length);
 	}
 
@@ -349,17 +363,35 @@ zslot_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row)
 	}
 }
 
-static char *
-get_plain_row(TupleTableSlot *base, Size *length, bool *should_free)
+/* The xmin of a row that we write now.  It is a savepoint's only with exact_xmin. */
+static inline TransactionId
+writing_xmin(Relation rel)
+{
+	if (rel->rd_options != NULL && ((StdRdOptions *) rel->rd_options)->exact_xmin)
+		return GetCurrentTransactionId();
+	return GetTopTransactionId();
+}
+
+/*
+ * Return the contents of a slot of any type as a row that the current
+ * transaction is to store in a table.  One of our slots shows its xmin from now
+ * on.
+ */
+char *
+zslot_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 	TupleDesc	desc = base->tts_tupleDescriptor;
+	TransactionId xmin = writing_xmin(rel);
+	char	   *row;
 
 	if (base->tts_ops == &TTSOpsZheapTuple)
 	{
 		zslot_materialize(base);
-		if ((zrow_info(slot->row) & (ZROW_COLUMNS_MASK | ZROW_SPECULATIVE | ZROW_HAS_XMIN)) == desc->natts)
+		if ((zrow_info(slot->row) & (ZROW_COLUMNS_MASK | ZROW_SPECULATIVE | ZROW_HAS_XMIN)) ==
+			(desc->natts | ZROW_HAS_XMIN))
 		{
+			zrow_append_xmin(slot->row, slot->length - sizeof(xmin), xmin);
 			*length = slot->length;
 			*should_free = false;
 			return slot->row;
@@ -367,19 +399,9 @@ get_plain_row(TupleTableSlot *base, Size *length, bool *should_free)
 	}
 
 	slot_getallattrs(base);
-	*should_free = true;
-	return zrow_form(desc, base->tts_values, base->tts_isnull, length);
-}
-
-/* Return the contents of a slot of any type as a row to be stored in a table. */
-char *
-zslot_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free)
-{
-	char	   *row = get_plain_row(base, length, should_free);
-
-	if (likely(!zheap_stores_xmin(rel)))
-		return row;
-	row = zrow_add_xmin(row, length, GetCurrentTransactionId(), *should_free);
+	row = zrow_form_with_xmin(desc, base->tts_values, base->tts_isnull, xmin, length);
+	if (base->tts_ops == &TTSOpsZheapTuple)
+		copy_row(slot, row, *length);
 	*should_free = true;
 	return row;
 }

@@ -234,6 +234,32 @@ zpatch_apply(char *body, Size length, const char *patch, Size patch_length)
 }
 
 /*
+ * Make a body of the first "prefix" and the last "suffix" bytes of another, with
+ * "bytes" between them; see ZSPLICE_XMIN.  Returns its length, or 0 if these do
+ * not make a row.  With a NULL "result", that is all.
+ */
+Size
+zsplice_apply(const char *body, Size length, uint16 prefix, uint16 suffix,
+			  const char *bytes, Size nbytes, char *result)
+{
+	Size		xmin = suffix & ZSPLICE_XMIN ? sizeof(TransactionId) : 0;
+	Size		end = suffix & ~ZSPLICE_XMIN;
+	Size		size = prefix + nbytes + end;
+
+	if (ZROW_STATE_SIZE + size < ZROW_HEADER_SIZE || ZROW_STATE_SIZE + size > ZHEAP_MAX_ROW_SIZE ||
+		prefix + end + xmin > length || nbytes < xmin)
+		return 0;
+	if (result != NULL)
+	{
+		memcpy(result, body, prefix);
+		memcpy(result + prefix, bytes, nbytes - xmin);
+		memcpy(result + size - xmin - end, body + length - xmin - end, end);
+		memcpy(result + size - xmin, bytes + nbytes - xmin, xmin);
+	}
+	return size;
+}
+
+/*
  * Return the undo->nbytes bytes that follow the fields, or NULL if they are
  * gone.  They are in "undo", or else in "space".
  */
@@ -267,13 +293,14 @@ revert_patch(UndoReader *reader, const ZUndo *undo, ZVersion *version)
 static bool
 revert_splice(UndoReader *reader, const ZUndo *undo, ZVersion *version)
 {
-	Size		start = ZROW_STATE_SIZE + undo->prefix;
-	Size		length = start + undo->nbytes + undo->suffix;
+	const char *body = version->row + ZROW_STATE_SIZE;
+	Size		size = version->length - ZROW_STATE_SIZE;
+	Size		length = ZROW_STATE_SIZE + zsplice_apply(body, size, undo->prefix, undo->suffix, NULL, undo->nbytes, NULL);
 	PGAlignedBlock space;
 	const char *bytes;
 	char	   *row;
 
-	if (length < ZROW_HEADER_SIZE || length > ZHEAP_MAX_ROW_SIZE || start + undo->suffix > version->length)
+	if (length < ZROW_HEADER_SIZE)
 		UndoReportDamage(undo->source.undo, _("The record does not fit the row."));
 
 	bytes = zundo_read_bytes(reader, undo, &space);
@@ -281,9 +308,8 @@ revert_splice(UndoReader *reader, const ZUndo *undo, ZVersion *version)
 		return false;
 
 	row = palloc(length);
-	memcpy(row, version->row, start);
-	memcpy(row + start, bytes, undo->nbytes);
-	memcpy(row + length - undo->suffix, version->row + version->length - undo->suffix, undo->suffix);
+	memcpy(row, version->row, ZROW_STATE_SIZE);
+	(void) zsplice_apply(body, size, undo->prefix, undo->suffix, bytes, undo->nbytes, row + ZROW_STATE_SIZE);
 
 	if (version->owned)
 		pfree(version->row);

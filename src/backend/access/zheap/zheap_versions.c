@@ -46,8 +46,10 @@ zwalk_begin(ZWalk *walk, const ZPage *zp, ZSight sight, ZVersion *rows,
 	walk->sight = sight;
 	walk->zp = zp;
 	walk->self = GetTopFullTransactionIdIfAny();
-	walk->horizon = UndoHorizon();
+	walk->horizon = UndoReadingHorizon();
 	UndoCheckSnapshot();
+	if (sight.kind == ZSEE_SNAPSHOT)
+		zpage_check_snapshot(zp, sight.snapshot);
 	walk->rows = rows;
 	walk->first = first;
 	walk->last = last;
@@ -195,7 +197,7 @@ bool
 zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot)
 {
 	FullTransactionId xid = zpage_visible_after(zp, writer);
-	FullTransactionId horizon = UndoHorizon();
+	FullTransactionId horizon = UndoReadingHorizon();
 
 	UndoCheckSnapshot();
 	if (FullTransactionIdPrecedes(xid, horizon))
@@ -275,7 +277,8 @@ zwalk_detach(ZWalk *walk)
  * Under a snapshot, only an aborted transaction's undo can vanish, once it has
  * been rolled back.  For other sights the horizon may have passed a committed
  * one, and discard lags so that it has then passed all earlier writers of the
- * same rows too.  Neither holds for a reader that has been given up.
+ * same rows too.  Neither holds for a reader that has been given up, or
+ * that replay has passed.
  */
 static void
 note_vanished(ZWalk *walk)
@@ -604,9 +607,7 @@ zwalk_run(ZWalk *walk)
 
 	/* While the page is locked, no rollback can have finished. */
 	if (walk->lost && walk->zp != NULL)
-		ereport(ERROR,
-				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("undo that the snapshot needs has been discarded"));
+		UndoReportConflict();
 	return walk->lost ? ZWALK_LOST : result;
 }
 
@@ -621,7 +622,11 @@ zheap_find_version(const ZPage *zp, OffsetNumber offset, ZSight sight, bool cont
 	ZWalk		walk;
 
 	if (zheap_find_frozen(zp, offset, version))
+	{
+		if (sight.kind == ZSEE_SNAPSHOT)
+			zpage_check_snapshot(zp, sight.snapshot);
 		return;
+	}
 
 	zwalk_begin(&walk, zp, sight, version, offset, offset);
 	walk.contents = contents;

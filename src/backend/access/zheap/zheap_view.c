@@ -149,6 +149,7 @@ void
 zview_load(ZView *view, ZPage *zp, Snapshot snapshot)
 {
 	bool		serializable = CheckForSerializableConflictOutNeeded(zp->rel, snapshot);
+	XLogRecPtr	tried = InvalidXLogRecPtr;
 
 	do
 	{
@@ -156,6 +157,11 @@ zview_load(ZView *view, ZPage *zp, Snapshot snapshot)
 		if (view->context != NULL)
 			MemoryContextReset(view->context);
 		zpage_lock(zp, BUFFER_LOCK_SHARE);
+
+		/* If no rollback explains the loss of undo, replay has passed us. */
+		if (unlikely(snapshot->takenDuringRecovery) && !XLogRecPtrIsInvalid(tried) && tried == PageGetLSN(zp->page))
+			UndoReportConflict();
+		tried = PageGetLSN(zp->page);
 	} while (rebuild(view, zp, snapshot, serializable) != ZWALK_DONE);
 }
 

@@ -15,7 +15,6 @@
 #include "access/zheap_page.h"
 #include "catalog/pg_class.h"
 #include "storage/freespace.h"
-#include "storage/standby.h"
 #include "utils/injection_point.h"
 
 static bool
@@ -103,13 +102,16 @@ zheap_redo(XLogReaderState *reader)
 		XLogRecGetBlockTag(reader, ZBLOCK_DATA, &target.locator, NULL, &target.block);
 
 	/* Sweeps need none of this: they rely on the undo horizon. */
-	if (record.type == XLOG_ZHEAP_VACUUM && InHotStandby)
+	if (record.type == XLOG_ZHEAP_VACUUM && standbyState != STANDBY_DISABLED)
 	{
 		xl_zheap_vacuum vacuum;
 
 		memcpy(&vacuum, record.extra, sizeof(vacuum));
 		if (FullTransactionIdIsValid(vacuum.conflict))
-			ResolveRecoveryConflictWithSnapshotFullXid(vacuum.conflict, false, target.locator);
+		{
+			FullTransactionIdAdvance(&vacuum.conflict);
+			UndoReplayCleanup(&target.locator, &target.locator, vacuum.conflict);
+		}
 	}
 
 	if (record.type == XLOG_ZHEAP_VACUUM)
@@ -123,6 +125,10 @@ zheap_redo(XLogReaderState *reader)
 
 		UndoRedoAppend(reader, ZBLOCK_UNDO, record.head.value.undo, &header, record.undo);
 		INJECTION_POINT("zheap-redo-undo-appended", NULL);
+		if (standbyState != STANDBY_DISABLED)
+			UndoReplayChange(&target.locator, record.head.value.xid,
+							 record.type == XLOG_ZHEAP_DELETE ||
+							 (record.type == XLOG_ZHEAP_UPDATE && record.extra_length > 0));
 	}
 
 	if (record.type != XLOG_ZHEAP_UNDO_ONLY)

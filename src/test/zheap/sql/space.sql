@@ -75,7 +75,7 @@ DROP TABLE line;
 -- Line pointers are not reused while an abort could bring an index back.
 CREATE TABLE indexed (n int) WITH (autovacuum_enabled = off);
 CREATE INDEX indexed_n ON indexed (n);
-INSERT INTO indexed SELECT generate_series(1, 509);
+INSERT INTO indexed SELECT FROM generate_series(1, 509);
 DELETE FROM indexed;
 BEGIN;
 DROP INDEX indexed_n;
@@ -88,9 +88,9 @@ CREATE TABLE unindexed (n int) WITH (autovacuum_enabled = off);
 CREATE INDEX unindexed_n ON unindexed (n);
 DROP INDEX unindexed_n;
 BEGIN;
-INSERT INTO unindexed SELECT generate_series(1, 509);
+INSERT INTO unindexed SELECT FROM generate_series(1, 509);
 ROLLBACK;
-INSERT INTO unindexed SELECT generate_series(1, 509);
+INSERT INTO unindexed SELECT FROM generate_series(1, 509);
 SELECT pages('unindexed');
 DROP TABLE unindexed;
 

@@ -103,7 +103,7 @@ with_damage(
 	reads_fail('lost records', $damaged, $unchecked));
 
 # Each kind of page ends with its version.
-my $supported = 'format version 99, but this server supports version \d';
+my $supported = 'format version 99, but this server supports versions up to \d';
 with_damage(
 	$undo,
 	$start + $size - 2,

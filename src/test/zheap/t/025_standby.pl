@@ -11,7 +11,6 @@ use Test::More;
 use ZheapTest qw(check_rows crash create_stock digest fill_segments
   open_changes start_standby start_zheap_node wait_for_removal wait_for_rollback);
 
-# Like heap's pruning, removing index entries conflicts with a whole database.
 my $primary = start_zheap_node(
 	'primary', q{
 	wal_keep_size = 1GB
@@ -77,25 +76,20 @@ sub churn
 	return fill_segments($primary);
 }
 
-# Without feedback, replay cancels those who have read zheap, in any database.
+# Without feedback, replay passes old snapshots, and those who need them fail.
 {
-	my $reader = snapshot($standby, $summary);
 	my $elsewhere = snapshot($standby, 'TABLE elsewhere', 'other');
 	my $heap_reader = snapshot($standby, 'TABLE plain');
 
 	ok(wait_for_removal(churn()), 'no feedback: the primary discards undo');
 	catch_up();
-	ok( $standby->poll_query_until(
-			'postgres',
-			"SELECT string_agg(datname || confl_snapshot, ' ' ORDER BY datname)
-			 FROM pg_stat_database_conflicts WHERE confl_snapshot > 0",
-			'other1 postgres1'),
-		'no feedback: readers of zheap have a snapshot conflict');
-	$_->{run}->kill_kill foreach $reader, $elsewhere;
+	is($elsewhere->query_safe('TABLE elsewhere'),
+		1, 'no feedback: a reader of another table is spared');
+	$elsewhere->quit;
 
 	is($heap_reader->query_safe('TABLE plain'),
-		1, 'no feedback: a reader of heap is spared');
-	is($heap_reader->query($summary), '', 'but gets no rows from zheap');
+		1, 'so is a reader of heap');
+	is($heap_reader->query($summary), '', 'but it gets no rows from the table that changed');
 	like(
 		$heap_reader->{stderr},
 		qr/ERROR:  canceling statement due to conflict with recovery/,

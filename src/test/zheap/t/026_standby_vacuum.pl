@@ -37,7 +37,7 @@ sub catch_up
 
 sub open_cursor
 {
-	my $session = $standby->background_psql('postgres');
+	my $session = $standby->background_psql('postgres', on_error_stop => 0);
 
 	$session->query_safe('BEGIN; DECLARE c CURSOR FOR TABLE shelf; FETCH c');
 	return $session;
@@ -104,22 +104,30 @@ my ($hits) =
 cmp_ok($hits, '<', 2000, "removing many dead entries reads their page's undo once");
 $local->quit;
 
+$reader->{run}->kill_kill;
+
+catch_up();
+$reader = open_cursor();
 query('UPDATE shelf SET n = -n');
 query('VACUUM FREEZE shelf');
-conflicts_become('0|1|0', 'freezing an update cancels an older snapshot');
-$reader->{run}->kill_kill;
+catch_up();
+is($reader->query_safe('MOVE ABSOLUTE 0 IN c; FETCH ALL c'), "1\n2\n3\n4\n5",
+	'an update that VACUUM finds visible to all cancels nobody');
+$reader->quit;
 
 catch_up();
 $reader = open_cursor();
 query('DELETE FROM shelf WHERE n = -3');
 query('VACUUM shelf');
-conflicts_become('0|2|0', 'so does removing a deleted row');
-$reader->{run}->kill_kill;
+catch_up();
+$reader->query('MOVE ABSOLUTE 0 IN c; FETCH ALL c');
+$reader->quit;
+conflicts_become('0|1|0', 'a snapshot that comes to need a removed row fails');
 
 catch_up();
 $reader = open_cursor();
 query('DROP TABLE shelf');
-conflicts_become('0|2|1', 'dropping the table is a lock conflict');
+conflicts_become('0|1|1', 'dropping the table is a lock conflict');
 $reader->{run}->kill_kill;
 $elsewhere->quit;
 

@@ -149,7 +149,7 @@ in_page('plain', $special, pack('S', $size), '0 - - page header is invalid');
 in_page('plain', $live_bytes, pack('L', 7), '0 - - page header counts 7 live');
 in_page('plain', $change, pack('Q', 0), '0 - - change number is zero');
 in_page('plain', $change, pack('Q', 1), '0 - - page has line pointers, but');
-in_page('plain', $frozen_bound, pack('L', 0), '0 - - page has no xmin');
+in_page('plain', $frozen_bound, pack('L', 0), '0 - - page has no bound');
 in_page('plain', $flags, pack('S', 0), '0 - - visibility map marks');
 in_page('plain', 0, "\0" x $size, '0 - - visibility map marks');
 in_page('busy', $flags, pack('S', 4), '0 2 - row is not committed, but');

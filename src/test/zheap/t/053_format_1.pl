@@ -144,6 +144,8 @@ is( query(
 	'undo has each kind of change');
 
 my $before = check_tables('after recovery');
+my $xmins = 'SELECT DISTINCT xmin::text FROM saved';
+is(query($xmins), 2, 'rows without an xmin show a constant');
 ok( $node->poll_query_until(
 		'postgres', 'SELECT count(*) = 0 FROM pg_stat_progress_rollback'),
 	'the crashed transaction is rolled back');
@@ -166,5 +168,24 @@ ok( $node->poll_query_until(
 	'the old undo is discarded');
 query('VACUUM ' . join(', ', @tables));
 is_deeply(check_tables('after VACUUM'), $after, 'the rows have stayed');
+is(query("$xmins; VACUUM FULL saved; $xmins"), "2\n2", 'and so has that constant');
+
+# Old rows and new ones share pages and version chains.
+my $reader = $node->background_psql('postgres');
+my $rows = 'SELECT id, code, n, label, md5(body) FROM replayed ORDER BY id';
+my $old_rows = $reader->query_safe("BEGIN ISOLATION LEVEL REPEATABLE READ; $rows");
+foreach my $table (@tables)
+{
+	query(
+		join '',
+		'BEGIN;',
+		(map { "UPDATE $_ SET n = n + 1, label = label || '+' WHERE id % 2 = 0;" } ($table, "${table}_twin") x 2),
+		'COMMIT');
+}
+is( query('SELECT count(*) FROM saved s JOIN saved_twin t USING (id) WHERE id % 2 = 0 AND NOT s.xmin = t.xmin'),
+	0, 'an update gives a row its xmin');
+is($reader->query_safe($rows), $old_rows, 'and leaves its old version readable');
+$reader->quit;
+check_tables('after updates');
 
 done_testing();
