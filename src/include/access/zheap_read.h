@@ -333,7 +333,7 @@ typedef struct ZScanDescData
 	bool		recheck;
 	uint16		stale_columns;	/* its flags when the last one was read */
 	int			noffsets;
-	OffsetNumber offsets[TBM_MAX_TUPLES_PER_PAGE];
+	OffsetNumber offsets[TBM_MAX_TUPLES_PER_WIDE_PAGE];
 } ZScanDescData;
 
 typedef ZScanDescData *ZScanDesc;

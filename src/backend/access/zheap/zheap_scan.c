@@ -454,7 +454,7 @@ zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
 		}
 		else
 		{
-			scan->noffsets = tbm_extract_page_tuple(result, scan->offsets, TBM_MAX_TUPLES_PER_PAGE);
+			scan->noffsets = tbm_extract_page_tuple(result, scan->offsets, lengthof(scan->offsets));
 			(*exact_pages)++;
 		}
 	}
