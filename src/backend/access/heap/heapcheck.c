@@ -1,0 +1,60 @@
+/*-------------------------------------------------------------------------
+ *
+ * heapcheck.c
+ *	  Keeping heap's code away from other access methods' tables and pages.
+ *
+ * The tests are inline, in access/heapcheck.h.  This is their slow path.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/heap/heapcheck.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/heapcheck.h"
+#include "commands/defrem.h"
+
+/* Report that one of heap's routines was called for another engine's table. */
+void
+heap_refuse_relation(Relation rel)
+{
+	char	   *amname = get_am_name(rel->rd_rel->relam);
+
+	ereport(ERROR,
+			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("cannot access table \"%s\" as a heap", RelationGetRelationName(rel)),
+			errdetail("The table uses access method \"%s\", but the calling code supports only heap.",
+					  amname),
+			errhint("Convert the table with ALTER TABLE ... SET ACCESS METHOD heap, or make the extension use the table access method interface."));
+}
+
+/*
+ * Judge a page whose special space is not that of a heap page, and return only
+ * if heap's code can go on with it.  The page may be locked or not.
+ */
+void
+heap_check_unusual_page(Relation rel, BlockNumber blkno, const PageData *page)
+{
+	uint16		special = ((const PageHeaderData *) page)->pd_special;
+
+	/* It is new, or was when the caller looked. */
+	if (special == 0 || special == BLCKSZ)
+		return;
+
+	/* Sequences are read as heaps, and have a magic number there. */
+	if (rel->rd_rel->relkind == RELKIND_SEQUENCE)
+		return;
+
+	/* An access method built on heap may have a metapage that scans pass. */
+	if (rel->rd_tableam != GetHeapamTableAmRoutine() &&
+		!table_am_excludes_heap(rel->rd_tableam) && PageIsEmpty(page))
+		return;
+
+	ereport(ERROR,
+			errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("block %u of table \"%s\" is not a heap page",
+				   blkno, RelationGetRelationName(rel)),
+			errdetail("It has %d bytes of special space.", BLCKSZ - special),
+			errhint("The table may have been given the file of a table with another access method."));
+}

@@ -1,0 +1,53 @@
+/*-------------------------------------------------------------------------
+ *
+ * heapcheck.h
+ *	  Keeping heap's code away from other access methods' tables and pages.
+ *
+ * IDENTIFICATION
+ *	  src/include/access/heapcheck.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef HEAPCHECK_H
+#define HEAPCHECK_H
+
+#include "access/tableam.h"
+#include "storage/bufpage.h"
+#include "utils/rel.h"
+
+pg_noreturn extern void heap_refuse_relation(Relation rel);
+extern void heap_check_unusual_page(Relation rel, BlockNumber blkno, const PageData *page);
+
+/*
+ * Is this access method known not to store heap tuples?
+ *
+ * Many access methods are built on heap's routines, and nothing in their
+ * callbacks has to show it.  So all get the benefit of the doubt, except those
+ * that keep several versions of a row under one TID, which heap cannot do.
+ */
+static inline bool
+table_am_excludes_heap(const TableAmRoutine *am)
+{
+	return am != NULL && am->version_fetch != NULL;
+}
+
+/* Raise an error if heap's routines must not be used on this relation. */
+static inline void
+heap_check_relation(Relation rel)
+{
+	if (unlikely(table_am_excludes_heap(rel->rd_tableam)))
+		heap_refuse_relation(rel);
+}
+
+/*
+ * Raise an error if a page is neither heap's nor new.  Heap's pages are those
+ * without special space.  A pin is enough, since that size is set only once.
+ */
+static inline void
+heap_check_page(Relation rel, BlockNumber blkno, const PageData *page)
+{
+	if (unlikely(((const PageHeaderData *) page)->pd_special != BLCKSZ))
+		heap_check_unusual_page(rel, blkno, page);
+}
+
+#endif							/* HEAPCHECK_H */
