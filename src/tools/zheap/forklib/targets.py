@@ -13,7 +13,7 @@ from .builds import ASSERT, OPTIMIZED, Build
 from .common import PATCHES, ROOT, STAGE, TREE, Failure, locked, run, say
 from .runner import Tally
 from .suites import Test
-from .upstream import fetch, read_pin
+from .upstream import fetch, fetch_pg_repack, read_pin
 from .workspace import Workspace, copy_changed, mirror, outside_area
 
 TOP_FILES = (
@@ -104,6 +104,11 @@ def test_long(patterns: list[str]) -> int:
     for test in scripts:
         if test.name == "suites-long/from_stock":
             test.env["ZHEAP_STOCK_BINDIR"] = str(stock_build(space).bindir)
+        elif test.name == "suites-long/pg_repack":
+            # The user who runs the test may be unable to read the cache.
+            tarball = fetch_pg_repack()
+            copy_changed(tarball.parent, [tarball.name], space.area)
+            test.env["ZHEAP_PG_REPACK_TARBALL"] = str(space.area / tarball.name)
     if scripts or on_heap:
         build = Build(space, "long", {**ASSERT, "plperl": "enabled", "plpython": "enabled"})
         with build.lock():

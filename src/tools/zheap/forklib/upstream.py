@@ -1,4 +1,4 @@
-"""Find or download the pinned PostgreSQL tarball, and verify it."""
+"""Find or download the pinned tarballs of PostgreSQL and pg_repack, and verify them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import re
 import shutil
 import tempfile
 import urllib.request
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,18 +23,28 @@ DEBIAN_SUITES = ("forky", "sid")
 class Pin:
     version: str
     sha256: str
+    product: str = "PostgreSQL"
+    suffix: str = "tar.bz2"
 
     @property
     def filename(self) -> str:
-        return f"postgresql-{self.version}.tar.bz2"
+        return f"{self.product.lower()}-{self.version}.{self.suffix}"
 
     def verify(self, path: Path) -> None:
         actual = hashlib.sha256(path.read_bytes()).hexdigest()
         if actual != self.sha256:
             raise Failure(
-                f"{path} is not PostgreSQL {self.version}: "
+                f"{path} is not {self.product} {self.version}: "
                 f"its SHA-256 is {actual}, expected {self.sha256}"
             )
+
+
+PG_REPACK = Pin(
+    "1.5.3",
+    "9439892c0b7c7575677f61133e5692f3e8cfd5c6688c5db4fb202320c668c745",
+    product="pg_repack",
+    suffix="tar.gz",
+)
 
 
 def read_pin() -> Pin:
@@ -62,6 +73,32 @@ def fetch(pin: Pin) -> Path:
     if named:
         return named
 
+    package = f"postgresql-{pin.version.split('.')[0]}"
+    return _cached_or_downloaded(
+        pin,
+        {
+            "Debian": lambda scratch: _from_debian(pin, package, scratch),
+            "postgresql.org": lambda scratch: _from_upstream(pin, scratch),
+        },
+        f"Get {pin.filename} in another way and name it with PG_TARBALL=FILE, or pin a\n"
+        'later release: see "Moving to a new minor release" in doc/building.md.',
+    )
+
+
+def fetch_pg_repack() -> Path:
+    """Return the path of a verified tarball of pg_repack."""
+    return _cached_or_downloaded(
+        PG_REPACK,
+        {"Debian": lambda scratch: _from_debian(PG_REPACK, "pg-repack", scratch)},
+        f"Get it in another way and save it as {cache_dir() / PG_REPACK.filename},\n"
+        f"or pin a later release in {Path(__file__).name}.",
+    )
+
+
+def _cached_or_downloaded(
+    pin: Pin, origins: Mapping[str, Callable[[Path], Path]], advice: str
+) -> Path:
+    """Take a tarball from the cache, or else from the first origin that has it."""
     cached = cache_dir() / pin.filename
     if cached.exists():
         try:
@@ -72,21 +109,17 @@ def fetch(pin: Pin) -> Path:
 
     cached.parent.mkdir(parents=True, exist_ok=True)
     problems = []
-    for origin, download in (("Debian", _from_debian), ("postgresql.org", _from_upstream)):
+    for origin, download in origins.items():
         with tempfile.TemporaryDirectory(dir=cached.parent, prefix="download-") as scratch:
             try:
-                path = download(pin, Path(scratch))
+                path = download(Path(scratch))
                 pin.verify(path)
             except Failure as problem:
                 problems.append(f"{origin}: {problem}")
                 continue
             path.replace(cached)
             return cached
-    raise Failure(
-        f"could not get PostgreSQL {pin.version}:{indented(problems)}\n"
-        f"Get {pin.filename} in another way and name it with PG_TARBALL=FILE, or pin a\n"
-        'later release: see "Moving to a new minor release" in doc/building.md.'
-    )
+    raise Failure(f"could not get {pin.product} {pin.version}:{indented(problems)}\n{advice}")
 
 
 def _debian_mirror() -> str:
@@ -103,11 +136,10 @@ def _debian_mirror() -> str:
     return mirrors[0]
 
 
-def _from_debian(pin: Pin, scratch: Path) -> Path:
+def _from_debian(pin: Pin, package: str, scratch: Path) -> Path:
     """Download the source package with an apt state of our own."""
     mirror = _debian_mirror()
-    package = f"postgresql-{pin.version.split('.')[0]}"
-    say(f"Fetching PostgreSQL {pin.version} from Debian's source package {package}")
+    say(f"Fetching {pin.product} {pin.version} from Debian's source package {package}")
 
     for folder in ("lists/partial", "cache/archives/partial", "empty"):
         (scratch / folder).mkdir(parents=True)
@@ -135,12 +167,12 @@ def _from_debian(pin: Pin, scratch: Path) -> Path:
             wanted = [v for v in versions if v.startswith(f"{pin.version}-")]
             if not wanted:
                 raise Failure(f"has {', '.join(versions) or 'no such package'}")
-            source = ["source", "--download-only", f"{package}={wanted[0]}"]
+            source = ["source", "--download-only", "--tar-only", f"{package}={wanted[0]}"]
             run(["apt-get", *options, *source], cwd=scratch, quiet=True)
         except Failure as problem:
             problems.append(f"{suite}: {problem}")
             continue
-        tarball = scratch / f"{package}_{pin.version}.orig.tar.bz2"
+        tarball = scratch / f"{package}_{pin.version}.orig.{pin.suffix}"
         if tarball.exists():
             return tarball
         problems.append(f"{suite}: the package has no {tarball.name}")
