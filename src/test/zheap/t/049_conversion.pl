@@ -16,7 +16,9 @@ my $node = start_zheap_node(
 my $user_tables = q{
 	FROM pg_class c JOIN pg_am a ON a.oid = c.relam
 	WHERE relkind IN ('r', 'm', 'p') AND relpersistence <> 't'
-	  AND relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)};
+	  AND relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
+	  AND NOT EXISTS (SELECT FROM pg_depend
+					  WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e')};
 
 sub create_database
 {
@@ -71,7 +73,10 @@ $node->safe_psql(
 	CREATE TABLE event_0 PARTITION OF event FOR VALUES IN (0);
 	CREATE TABLE event_1 PARTITION OF event FOR VALUES IN (1);
 	$work
-	CREATE MATERIALIZED VIEW total AS SELECT sum(n) FROM item});
+	CREATE MATERIALIZED VIEW total AS SELECT sum(n) FROM item;
+	CREATE EXTENSION amcheck;
+	CREATE TABLE member ();
+	ALTER EXTENSION amcheck ADD TABLE member});
 
 foreach my $change ([qw(heap zheap)], [qw(zheap heap)])
 {
@@ -85,7 +90,13 @@ foreach my $change ([qw(heap zheap)], [qw(zheap heap)])
 		$user_tables AND amname = '$from' \\gexec});
 	is(engines('first'), $to, "rewriting to $to converts every table");
 	is_deeply(contents('first'), $expected, 'and keeps the rows');
+	is( $node->safe_psql(
+			'first', "SELECT amname FROM pg_class JOIN pg_am a ON a.oid = relam WHERE relname = 'member'"),
+		'heap',
+		"but leaves an extension's table alone");
 }
+
+$node->safe_psql('first', 'DROP EXTENSION amcheck');
 
 foreach my $move ([qw(first second zheap)], [qw(second third heap)])
 {
