@@ -14,7 +14,7 @@ EXTRA_INSTALL = contrib/dblink contrib/test_decoding \
 	contrib/pg_buffercache contrib/pg_prewarm contrib/pg_walinspect \
 	contrib/amcheck contrib/pg_visibility contrib/pgrowlocks contrib/pgstattuple \
 	contrib/zheap_inspect src/test/modules/injection_points \
-	src/test/zheap/faults
+	src/test/zheap/faults src/test/zheap/heap_caller
 
 # A running server would not have zheap as its default engine.
 NO_INSTALLCHECK = 1

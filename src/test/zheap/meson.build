@@ -1,4 +1,5 @@
 subdir('faults')
+subdir('heap_caller')
 
 tests += {
   'name': 'zheap',
@@ -113,6 +114,11 @@ tests += {
       't/057_lock_cost.pl',
       't/058_standby_conflicts.pl',
       't/059_idle_undo.pl',
+      't/060_repack.pl',
+      't/061_wrong_engine.pl',
+      't/062_extension_tables.pl',
+      't/063_rewrite_aborted_update.pl',
+      't/064_bitmaps.pl',
     ],
   },
 }

@@ -16,7 +16,7 @@
 #include "access/zheap_page.h"
 #include "nodes/tidbitmap.h"
 
-StaticAssertDecl(ZHEAP_MAX_ROWS <= TBM_MAX_TUPLES_PER_PAGE,
+StaticAssertDecl(ZHEAP_MAX_ROWS <= TBM_MAX_TUPLES_PER_WIDE_PAGE,
 				 "bitmaps cannot hold all rows of a zheap page");
 
 void

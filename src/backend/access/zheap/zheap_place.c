@@ -198,6 +198,16 @@ find_next_page(ZSearch *search, BlockNumber last, Size total)
 	if (!(search->placement->options & TABLE_INSERT_SKIP_FSM) && BlockNumberIsValid(last) &&
 		try_range(search, 0, Min(last, nblocks), nblocks))
 		return;
+
+	/* Do not add to a file without having seen that it is zheap's. */
+	if (!BlockNumberIsValid(last) && nblocks > 1)
+	{
+		ZPage		page;
+
+		zpage_open(&page, search->rel, nblocks - 1, search->placement->strategy);
+		zpage_lock(&page, BUFFER_LOCK_SHARE);
+		zpage_close(&page);
+	}
 	while (!try_new_pages(search, nblocks, total))
 		continue;
 }
