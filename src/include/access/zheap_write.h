@@ -233,6 +233,11 @@ extern void zheap_complete_speculative(Relation rel, TupleTableSlot *slot, uint3
 extern TM_Result zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version,
 									  CommandId cid, Snapshot snapshot, Snapshot crosscheck,
 									  bool wait, TM_FailureData *tmfd, bool changing_partition);
+extern TM_Result zheap_update_row(Relation rel, ItemPointer tid, RowVersion *version,
+								  TupleTableSlot *slot, CommandId cid, Snapshot snapshot,
+								  Snapshot crosscheck, bool wait, TM_FailureData *tmfd,
+								  LockTupleMode *lockmode, TU_UpdateIndexes *update_indexes,
+								  bool move);
 extern TM_Result zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version,
 									  TupleTableSlot *slot, CommandId cid, Snapshot snapshot,
 									  Snapshot crosscheck, bool wait, TM_FailureData *tmfd,

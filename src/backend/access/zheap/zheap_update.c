@@ -15,6 +15,7 @@
 
 #include "access/xact.h"
 #include "access/zheap_index.h"
+#include "executor/execCtid.h"
 #include "pgstat.h"
 #include "storage/predicate.h"
 #include "utils/injection_point.h"
@@ -154,7 +155,7 @@ compare_rows(ZClaim *claim)
 	zrow_get_values(claim->row.row, claim->row.length, desc, &old);
 	zrow_get_values(update->row.row, update->row.length, desc, &new);
 	update->stale_columns = zrow_changed_columns(desc, update->indexed_columns, &old, &new);
-	update->must_move = zrow_columns_differ(desc, update->pinned_columns, &old, &new);
+	update->must_move |= zrow_columns_differ(desc, update->pinned_columns, &old, &new);
 	update->foreign_changed = zrow_columns_differ(desc, update->foreign_columns, &old, &new);
 	update->summary_changed = zrow_columns_differ(desc, update->summarized_columns, &old, &new);
 	if (update->stale_columns != 0 && zrow_columns_differ(desc, update->key_columns, &old, &new))
@@ -284,11 +285,12 @@ indexes_to_update(const ZUpdate *update)
 	return update->summary_changed ? TU_Summarizing : TU_None;
 }
 
+/* Like table_version_update().  With "move", the row gets a new TID in any case. */
 TM_Result
-zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTableSlot *slot,
-					 CommandId cid, Snapshot snapshot, Snapshot crosscheck, bool wait,
-					 TM_FailureData *tmfd, LockTupleMode *lockmode,
-					 TU_UpdateIndexes *update_indexes)
+zheap_update_row(Relation rel, ItemPointer tid, RowVersion *version, TupleTableSlot *slot,
+				 CommandId cid, Snapshot snapshot, Snapshot crosscheck, bool wait,
+				 TM_FailureData *tmfd, LockTupleMode *lockmode,
+				 TU_UpdateIndexes *update_indexes, bool move)
 {
 	ZUpdate		update = {
 		.claim = {
@@ -296,6 +298,7 @@ zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTa
 			.mode = LockTupleNoKeyExclusive,.operation = XLTW_Update,.choose_mode = compare_rows,
 			.contents = true,
 		},
+		.must_move = move,
 		.key_columns = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_KEY),
 		.indexed_columns = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_HOT_BLOCKING),
 		.summarized_columns = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_SUMMARIZED),
@@ -359,4 +362,15 @@ zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTa
 	bms_free(update.foreign_columns);
 
 	return result;
+}
+
+/* See table_version_update(). */
+TM_Result
+zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTableSlot *slot,
+					 CommandId cid, Snapshot snapshot, Snapshot crosscheck, bool wait,
+					 TM_FailureData *tmfd, LockTupleMode *lockmode,
+					 TU_UpdateIndexes *update_indexes)
+{
+	return zheap_update_row(rel, tid, version, slot, cid, snapshot, crosscheck, wait, tmfd,
+							lockmode, update_indexes, ExecUpdateNeedsNewTid(rel, cid));
 }
