@@ -1,7 +1,8 @@
 /*-------------------------------------------------------------------------
  *
  * execIndexHint.c
- *	  Deciding which indexes need a new entry after an update in place.
+ *	  Deciding which indexes need a new entry after an update in place,
+ *	  and which entries a scan must not return.
  *
  * IDENTIFICATION
  *	  src/backend/executor/execIndexHint.c
@@ -92,4 +93,34 @@ ExecIndexEntryChanged(ResultRelInfo *resultRelInfo, int position, TupleTableSlot
 	if (info->ii_Expressions == NIL && info->ii_Predicate == NIL)
 		return index_hint_outdated(table, index, resultRelInfo->ri_replacedSlot, slot);
 	return ExecIndexEntriesDiffer(table, index, info, resultRelInfo->ri_replacedSlot, slot, estate);
+}
+
+/*
+ * Would a scan's current entry lead a caller astray who fetches its TID without
+ * asking the hints?  That is so if the scan's snapshot sees no version for it.
+ */
+bool
+index_hint_misleads(IndexScanDescData *scan)
+{
+	IndexHints *hints = scan->xs_hints;
+	IndexTuple	entry = scan->xs_itup;
+	TupleTableSlot *slot;
+	bool		dead = false;
+	bool		found;
+
+	if (!hints->routine->suspect(hints, &scan->xs_heaptid) &&
+		!index_hint_clock_moved(hints->clock, scan->xs_hint_clock))
+		return false;
+
+	slot = table_slot_create(scan->heapRelation, NULL);
+	found = hints->routine->fetch(scan, slot, &dead);
+	ExecDropSingleTupleTableSlot(slot);
+
+	/*
+	 * The caller may yet call index_fetch_heap(), which needs the entry as
+	 * read.
+	 */
+	scan->xs_itup = entry;
+	scan->kill_prior_tuple = dead;
+	return !found;
 }

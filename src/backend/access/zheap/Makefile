@@ -21,6 +21,7 @@ OBJS = \
 	zheap_hintable.o \
 	zheap_hints.o \
 	zheap_history.o \
+	zheap_implied.o \
 	zheap_indexbuild.o \
 	zheap_indexfetch.o \
 	zheap_insert.o \
@@ -34,6 +35,7 @@ OBJS = \
 	zheap_page.o \
 	zheap_pending.o \
 	zheap_place.o \
+	zheap_plain.o \
 	zheap_queue.o \
 	zheap_relcache.o \
 	zheap_repay.o \

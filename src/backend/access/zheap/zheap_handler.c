@@ -15,6 +15,7 @@
 #include "access/reloptions.h"
 #include "access/zheap.h"
 #include "access/zheap_index.h"
+#include "access/zheap_plain.h"
 #include "access/zheap_write.h"
 #include "catalog/pg_am_d.h"
 #include "storage/bufmgr.h"
@@ -53,37 +54,6 @@ static const TupleTableSlotOps *
 zheap_slot_callbacks(Relation rel)
 {
 	return &TTSOpsZheapTuple;
-}
-
-/* Callers that name no version mean the one that their snapshot sees. */
-static TM_Result
-zheap_delete(Relation rel, ItemPointer tid, CommandId cid, Snapshot snapshot,
-			 Snapshot crosscheck, bool wait, TM_FailureData *tmfd, bool changing_partition)
-{
-	RowVersion	version = ROW_VERSION_SCANNED;
-
-	return zheap_delete_version(rel, tid, &version, cid, snapshot, crosscheck, wait, tmfd,
-								changing_partition);
-}
-
-static TM_Result
-zheap_update(Relation rel, ItemPointer tid, TupleTableSlot *slot, CommandId cid,
-			 Snapshot snapshot, Snapshot crosscheck, bool wait, TM_FailureData *tmfd,
-			 LockTupleMode *lockmode, TU_UpdateIndexes *update_indexes)
-{
-	RowVersion	version = ROW_VERSION_SCANNED;
-
-	return zheap_update_version(rel, tid, &version, slot, cid, snapshot, crosscheck, wait, tmfd,
-								lockmode, update_indexes);
-}
-
-static TM_Result
-zheap_lock(Relation rel, ItemPointer tid, Snapshot snapshot, TupleTableSlot *slot, CommandId cid,
-		   LockTupleMode mode, LockWaitPolicy policy, uint8 flags, TM_FailureData *tmfd)
-{
-	RowVersion	version = ROW_VERSION_SCANNED;
-
-	return zheap_lock_version(rel, tid, &version, snapshot, slot, cid, mode, policy, flags, tmfd);
 }
 
 /* The files are heap's, but there is nothing in them to freeze. */
@@ -200,26 +170,27 @@ static const TableAmRoutine zheap_methods = {
 	.index_validate_scan = zheap_index_validate_scan,
 	.index_hints = &zheap_hint_routine,
 
-	.tuple_fetch_row_version = zheap_fetch_by_snapshot,
+	.tuple_fetch_row_version = zheap_plain_fetch,
 	.tuple_tid_valid = zheap_tid_valid,
 	.tuple_get_latest_tid = zheap_get_latest_tid,
-	.tuple_satisfies_snapshot = zheap_satisfies_snapshot,
+	.tuple_satisfies_snapshot = zheap_plain_satisfies,
 
 	.tuple_insert = zheap_insert,
 	.multi_insert = zheap_multi_insert,
 	.finish_bulk_insert = zheap_finish_bulk_insert,
 	.tuple_insert_speculative = zheap_insert_speculative,
 	.tuple_complete_speculative = zheap_complete_speculative,
-	.tuple_delete = zheap_delete,
-	.tuple_update = zheap_update,
-	.tuple_lock = zheap_lock,
+	.tuple_delete = zheap_plain_delete,
+	.tuple_update = zheap_plain_update,
+	.tuple_lock = zheap_plain_lock,
 
 	.version_fetch = zheap_fetch_version,
 	.version_search_pending = zheap_search_pending,
 	.version_delete = zheap_delete_version,
 	.version_update = zheap_update_version,
 	.version_lock = zheap_lock_version,
-	.version_save = zheap_save_version,
+	.version_save = zheap_plain_save,
+	.version_imply = zheap_imply_version,
 	.version_restore = zheap_restore_version,
 
 	.relation_set_new_filelocator = zheap_set_new_filelocator,

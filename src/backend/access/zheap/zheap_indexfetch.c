@@ -13,7 +13,7 @@
  */
 #include "postgres.h"
 
-#include "access/zheap_read.h"
+#include "access/zheap_plain.h"
 #include "utils/snapmgr.h"
 
 /* Bottom-up deletion is a guess, so limit the table pages that it costs. */
@@ -39,6 +39,7 @@ void
 zheap_index_fetch_end(IndexFetchTableData *base)
 {
 	zheap_index_fetch_reset(base);
+	zheap_forget_scan(base);
 	pfree(base);
 }
 
@@ -47,7 +48,10 @@ zheap_index_fetch_tuple(IndexFetchTableData *base, ItemPointer tid, Snapshot sna
 						TupleTableSlot *slot, bool *call_again, bool *all_dead)
 {
 	*call_again = false;
-	return zheap_fetch_row(zheap_index_fetch_page(base, tid), ItemPointerGetOffsetNumber(tid), snapshot, slot, all_dead);
+	if (!zheap_fetch_row(zheap_index_fetch_page(base, tid), ItemPointerGetOffsetNumber(tid), snapshot, slot, all_dead))
+		return false;
+	zheap_note_fetched(base, snapshot, slot);
+	return true;
 }
 
 /* The candidates that point to one table page. */
