@@ -178,6 +178,7 @@ extern void ExecInitBitmapHints(struct BitmapHeapScanState *node);
 extern bool ExecBitmapHintIsSuspect(struct BitmapHeapScanState *node);
 
 /* executor/execIndexHint.c */
+extern bool index_hint_misleads(IndexScanDescData *scan);
 extern void ExecFetchReplacedRow(struct ResultRelInfo *resultRelInfo, struct EState *estate,
 								 ItemPointer tid);
 extern bool ExecIndexEntriesDiffer(Relation table, Relation index, struct IndexInfo *info,

@@ -208,7 +208,6 @@ extern bool zheap_fetch_by_snapshot(Relation rel, ItemPointer tid, Snapshot snap
 extern bool zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion version,
 								Snapshot snapshot, TupleTableSlot *slot);
 extern bool zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b);
-extern bool zheap_satisfies_snapshot(Relation rel, TupleTableSlot *slot, Snapshot snapshot);
 extern void zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid);
 extern TransactionId zheap_recent_creator(const ZPage *zp, OffsetNumber offset);
 extern void zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version,
@@ -324,6 +323,8 @@ typedef struct ZScanDescData
 
 	ZPage		page;			/* the current page */
 	ZView	   *view;			/* its rows, unless they are fetched singly */
+	bool		noting;			/* is the snapshot private? */
+	bool		simple;			/* a view, and no keys or noting? */
 	OffsetNumber max_offset;
 	int			position;		/* the last offset, or index of one, tried */
 	const char *ahead;			/* what is left to prefetch of the next page */
@@ -365,6 +366,7 @@ typedef struct ZIndexFetch
 {
 	IndexFetchTableData base;
 	ZPage		page;
+	Snapshot	ordinary;		/* found not to be private, or NULL */
 } ZIndexFetch;
 
 /* Pin the page that an entry points to. */

@@ -1,9 +1,10 @@
 # src/test/zheap/Makefile
 
-REGRESS = ddl deferred_inserts dense_pages index_hints new_files own_changes physical row_format \
-	savepoints shifting_space space storage_engine system_columns toast triggers \
-	xmin_as_row_version xmin_incremental_sync xmin_token_busy_page
-ISOLATION = changed_keys index_upkeep lock_then_update old_locks old_snapshot recheck retire_order \
+REGRESS = ddl deferred_inserts dense_pages index_hints new_files own_changes physical plain_callers \
+	row_format savepoints shifting_space space stale_ctid storage_engine system_columns toast \
+	transition_tids triggers
+ISOLATION = changed_keys ctid_recheck index_upkeep lock_then_update old_locks old_snapshot \
+	plain_probes plain_writers recheck retire_order \
 	row_locks savepoint_order savepoint_waits serializable share_order skip_locked superseded \
 	superseded_twice update_after_abort wait_order
 TAP_TESTS = 1
@@ -14,7 +15,8 @@ EXTRA_INSTALL = contrib/dblink contrib/test_decoding \
 	contrib/pg_buffercache contrib/pg_prewarm contrib/pg_walinspect \
 	contrib/amcheck contrib/pg_visibility contrib/pgrowlocks contrib/pgstattuple \
 	contrib/zheap_inspect src/test/modules/injection_points \
-	src/test/zheap/faults src/test/zheap/heap_caller
+	contrib/postgres_fdw src/test/zheap/faults src/test/zheap/heap_caller \
+	src/test/zheap/plain_am
 
 # A running server would not have zheap as its default engine.
 NO_INSTALLCHECK = 1

@@ -1,5 +1,6 @@
 subdir('faults')
 subdir('heap_caller')
+subdir('plain_am')
 
 tests += {
   'name': 'zheap',
@@ -14,17 +15,17 @@ tests += {
       'new_files',
       'own_changes',
       'physical',
+      'plain_callers',
       'row_format',
       'savepoints',
       'shifting_space',
       'space',
+      'stale_ctid',
       'storage_engine',
       'system_columns',
       'toast',
+      'transition_tids',
       'triggers',
-      'xmin_as_row_version',
-      'xmin_incremental_sync',
-      'xmin_token_busy_page',
     ],
     'regress_args': ['--temp-config', files('zheap.conf')],
     # A running server would not have zheap as its default engine.
@@ -33,10 +34,13 @@ tests += {
   'isolation': {
     'specs': [
       'changed_keys',
+      'ctid_recheck',
       'index_upkeep',
       'lock_then_update',
       'old_locks',
       'old_snapshot',
+      'plain_probes',
+      'plain_writers',
       'recheck',
       'retire_order',
       'row_locks',
@@ -119,6 +123,7 @@ tests += {
       't/062_extension_tables.pl',
       't/063_rewrite_aborted_update.pl',
       't/064_bitmaps.pl',
+      't/070_cases.pl',
     ],
   },
 }

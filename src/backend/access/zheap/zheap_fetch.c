@@ -389,34 +389,6 @@ zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b)
 	return limit == 0;
 }
 
-/* Is the slot's version the one that the snapshot sees? */
-bool
-zheap_satisfies_snapshot(Relation rel, TupleTableSlot *slot, Snapshot snapshot)
-{
-	OffsetNumber offset = ItemPointerGetOffsetNumber(&slot->tts_tid);
-	ZVersion	seen;
-	ZPage		zp;
-	bool		same;
-
-	if (snapshot->snapshot_type == SNAPSHOT_ANY)
-		return true;
-	if (!RowVersionIsExact(slot->tts_version) ||
-		(snapshot->snapshot_type != SNAPSHOT_MVCC && snapshot->snapshot_type != SNAPSHOT_SELF))
-		elog(ERROR, "cannot test this zheap row against a snapshot of type %d",
-			 snapshot->snapshot_type);
-
-	zpage_open(&zp, rel, ItemPointerGetBlockNumber(&slot->tts_tid), NULL);
-	zpage_lock(&zp, BUFFER_LOCK_SHARE);
-	zheap_find_version(&zp, offset,
-					   zheap_sight_of_version(ROW_VERSION_SCANNED, snapshot, InvalidCommandId),
-					   false, NULL, NULL, &seen);
-
-	same = seen.state == ZROW_LIVE && !zheap_changed_between(&zp, offset, seen.version, slot->tts_version);
-	zpage_close(&zp);
-
-	return same;
-}
-
 /* Follow moves to the last place where the scan's snapshot sees the row. */
 void
 zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid)

@@ -15,6 +15,7 @@
 #include "access/nbthint.h"
 #include "access/xact.h"
 #include "access/zheap_index.h"
+#include "access/zheap_plain.h"
 #include "storage/predicate.h"
 #include "storage/procarray.h"
 #include "utils/datum.h"
@@ -679,6 +680,8 @@ hints_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 	else
 		found = zheap_fetch_row(zp, offset, scan->xs_snapshot, slot, NULL);
 
+	if (found)
+		zheap_note_fetched(scan->xs_heapfetch, scan->xs_snapshot, slot);
 	*dead = !found && entry_is_dead(scan, zp);
 	return found;
 }

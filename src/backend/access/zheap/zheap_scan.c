@@ -16,7 +16,7 @@
 #include "access/syncscan.h"
 #include "access/tsmapi.h"
 #include "access/xact.h"
-#include "access/zheap_read.h"
+#include "access/zheap_plain.h"
 #include "miscadmin.h"
 #include "nodes/execnodes.h"
 #include "pgstat.h"
@@ -139,6 +139,8 @@ zheap_beginscan(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys,
 	if ((flags & (SO_TYPE_SEQSCAN | SO_TYPE_SAMPLESCAN | SO_TYPE_TIDRANGESCAN)) &&
 		snapshot->snapshot_type == SNAPSHOT_MVCC)
 		scan->view = zview_create();
+	scan->noting = !(flags & SO_TYPE_ANALYZE) && zheap_snapshot_is_private(snapshot);
+	scan->simple = scan->view != NULL && nkeys == 0 && !scan->noting;
 	start_over(scan, false);
 
 	if (flags & SO_TYPE_BITMAPSCAN)
@@ -183,6 +185,7 @@ zheap_endscan(TableScanDesc base)
 	ZScanDesc	scan = (ZScanDesc) base;
 
 	leave_page(scan);
+	zheap_forget_scan(scan);
 	if (scan->stream != NULL)
 		read_stream_end(scan->stream);
 	if (scan->strategy != NULL)
@@ -345,8 +348,11 @@ next_row(ZScanDesc scan, ScanDirection direction, TupleTableSlot *slot)
 			 scan->position >= FirstOffsetNumber && scan->position <= scan->max_offset;
 			 scan->position += step)
 		{
-			if (get_row(scan, scan->position, slot) && matches_keys(&scan->base, slot))
-				return true;
+			if (!get_row(scan, scan->position, slot) || !matches_keys(&scan->base, slot))
+				continue;
+			if (scan->noting)
+				zheap_note_read(scan->base.rs_rd, &slot->tts_tid, slot->tts_version, scan);
+			return true;
 		}
 
 		ExecClearTuple(slot);
@@ -368,8 +374,7 @@ zheap_getnextslot(TableScanDesc base, ScanDirection direction, TupleTableSlot *s
 
 	/* The usual case is worth having without a call. */
 	if (likely(ScanDirectionIsForward(direction) && scan->position < scan->max_offset &&
-			   scan->view != NULL && base->rs_nkeys == 0 &&
-			   slot->tts_ops == &TTSOpsZheapTuple) &&
+			   scan->simple && slot->tts_ops == &TTSOpsZheapTuple) &&
 		zview_row(scan->view, scan->position + 1, &version))
 		zslot_point_at(slot, RelationGetRelid(base->rs_rd), scan->view->block, ++scan->position, &version);
 	else if (!next_row(scan, direction, slot))
@@ -429,6 +434,10 @@ zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
 			zpage_lock(&scan->page, BUFFER_LOCK_SHARE);
 			scan->stale_columns = scan->page.opaque != NULL ? ZPageStaleColumns(scan->page.page) : 0;
 			*recheck = scan->recheck;
+
+			/* Other callers cannot say when they read the index. */
+			if (unlikely(!(base->rs_flags & SO_CHECKS_HINTS)))
+				*recheck |= scan->stale_columns != 0 || pg_atomic_read_u64(zheap_clock(base->rs_rd->rd_locator)) != 0;
 			if (zheap_fetch_row(&scan->page, scan->offsets[scan->position++], base->rs_snapshot, slot, NULL))
 			{
 				pgstat_count_heap_fetch(base->rs_rd);

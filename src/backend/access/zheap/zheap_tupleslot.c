@@ -375,7 +375,7 @@ writing_xmin(Relation rel)
 /*
  * Return the contents of a slot of any type as a row that the current
  * transaction is to store in a table.  One of our slots shows its xmin from now
- * on.
+ * on.  This takes an xid, so call UndoBeginWriting() first.
  */
 char *
 zslot_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free)

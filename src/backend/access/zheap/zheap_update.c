@@ -305,12 +305,14 @@ zheap_update_row(Relation rel, ItemPointer tid, RowVersion *version, TupleTableS
 	};
 	ZClaim	   *claim = &update.claim;
 	bool		allocated;
-	char	   *original = update.row.row = zslot_get_row(slot, rel, &update.row.length, &allocated);
-	ZNewRow		untoasted = update.row;
+	char	   *original;
+	ZNewRow		untoasted;
 	TM_Result	result;
 
 	update.pinned_columns = zheap_pinned_columns(rel, &update.foreign_columns);
 	begin_change(claim, wait, _("cannot update tuples during a parallel operation"));
+	original = update.row.row = zslot_get_row(slot, rel, &update.row.length, &allocated);
+	untoasted = update.row;
 	for (;;)
 	{
 		result = claim_for_change(claim, crosscheck, _("attempted to update invisible tuple"));
