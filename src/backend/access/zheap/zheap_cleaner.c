@@ -379,9 +379,11 @@ connect_to(Oid wanted)
 
 	database = wanted;
 	connecting = true;
+
+	/* We enter the procarray with this, so nobody finds us there without it. */
+	MyProc->statusFlags |= PROC_IS_AUTOVACUUM;
 	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
 	connecting = false;
-	set_status_flag(PROC_IS_AUTOVACUUM);
 	for (int i = 0; i < lengthof(overrides); i++)
 		SetConfigOption(overrides[i][0], overrides[i][1], PGC_SUSET, PGC_S_OVERRIDE);
 }
@@ -395,6 +397,9 @@ ZheapCleanerMain(Datum arg)
 	is_cleaner = true;
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, die);
+
+	/* Whoever waits for our lock cancels us.  We give way by a clean exit. */
+	pqsignal(SIGINT, die);
 	BackgroundWorkerUnblockSignals();
 	on_shmem_exit(at_exit, 0);
 	zheap_set_cleaner(MyProcNumber);
