@@ -13,6 +13,9 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/multixact.h"
+#include "access/table.h"
 #include "access/tidstore.h"
 #include "access/visibilitymap.h"
 #include "access/zheap.h"
@@ -24,6 +27,8 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/autovacuum.h"
+#include "utils/fmgroids.h"
+#include "utils/injection_point.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
@@ -426,6 +431,35 @@ zheap_repay_lost_debts(Relation rel, BufferAccessStrategy strategy)
 	pgstat_update_heap_dead_tuples(rel, (int) Min(vacuum.removed_rows, INT_MAX));
 }
 
+/*
+ * Take away a relfrozenxid or relminmxid that the table has been given, as by a
+ * tool that takes every table for heap.  Nothing would advance them, so they would
+ * hold back the database's.  Their age brings autovacuum here, also in a database
+ * that takes no connections.  This needs no xid, since none may be left.
+ */
+static void
+clear_freeze_limits(Relation rel)
+{
+	Relation	catalog;
+	ScanKeyData key;
+	HeapTuple	tuple;
+	void	   *state;
+
+	if (!TransactionIdIsValid(rel->rd_rel->relfrozenxid) && !MultiXactIdIsValid(rel->rd_rel->relminmxid))
+		return;
+
+	catalog = table_open(RelationRelationId, RowExclusiveLock);
+	ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(RelationGetRelid(rel)));
+	systable_inplace_update_begin(catalog, ClassOidIndexId, true, NULL, 1, &key, &tuple, &state);
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "could not find tuple for relation %u", RelationGetRelid(rel));
+	((Form_pg_class) GETSTRUCT(tuple))->relfrozenxid = InvalidTransactionId;
+	((Form_pg_class) GETSTRUCT(tuple))->relminmxid = InvalidMultiXactId;
+	systable_inplace_update_finish(state, tuple);
+	heap_freetuple(tuple);
+	table_close(catalog, RowExclusiveLock);
+}
+
 void
 zheap_vacuum_rel(Relation rel, VacuumParams *params, BufferAccessStrategy strategy)
 {
@@ -437,6 +471,7 @@ zheap_vacuum_rel(Relation rel, VacuumParams *params, BufferAccessStrategy strate
 	double		rows;
 
 	pgstat_progress_start_command(PROGRESS_COMMAND_VACUUM, RelationGetRelid(rel));
+	clear_freeze_limits(rel);
 	begin_vacuum(&vacuum, rel, params, strategy);
 	remaining = vacuum.nblocks;
 	scan_table(&vacuum);

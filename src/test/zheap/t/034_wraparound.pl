@@ -96,4 +96,26 @@ is( $node->safe_psql(
 	'0|0|0',
 	'the table never needed a vacuum');
 
+note 'tables that were given freeze limits lose them under default settings';
+$node = start_zheap_node('limited');
+$node->safe_psql('postgres', 'ALTER DATABASE template0 ALLOW_CONNECTIONS true');
+$node->safe_psql(
+	$_, q{
+	ALTER TABLE information_schema.sql_parts SET ACCESS METHOD zheap;
+	UPDATE pg_class SET relfrozenxid = pg_current_xact_id()::xid, relminmxid = '1'
+	WHERE relam = (SELECT oid FROM pg_am WHERE amname = 'zheap')}) for qw(template0 template1 postgres);
+$node->safe_psql('postgres', 'ALTER DATABASE template0 ALLOW_CONNECTIONS false; CHECKPOINT');
+
+# The naptime only shortens the wait.
+$node->append_conf('postgresql.conf', "autovacuum = on\nautovacuum_naptime = 1");
+jump_to(500 * 2**20 + 100);
+ok( $node->poll_query_until(
+		'postgres', 'SELECT max(age(datfrozenxid)) < 2e8 AND max(mxid_age(datminmxid)) < 4e8 FROM pg_database'),
+	'the limits of all databases advance');
+is( $node->safe_psql(
+		'postgres', "SELECT DISTINCT relfrozenxid::text, relminmxid::text FROM pg_class
+		 WHERE relam = (SELECT oid FROM pg_am WHERE amname = 'zheap')"),
+	'0|0',
+	'the table and its TOAST table have none');
+
 done_testing();
