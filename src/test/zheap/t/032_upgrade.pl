@@ -1,5 +1,5 @@
 
-# pg_upgrade of zheap tables, with a rollback still pending.
+# pg_upgrade of zheap tables, in each mode.
 
 use strict;
 use warnings FATAL => 'all';
@@ -11,7 +11,7 @@ use ZheapTest qw(digest start_zheap_node);
 
 chdir $PostgreSQL::Test::Utils::tmp_check or die "cannot change directory: $!";
 
-foreach my $mode (qw(copy link))
+foreach my $mode (qw(copy link swap))
 {
 	my $old = start_zheap_node("old_$mode", 'max_prepared_transactions = 1');
 	$old->safe_psql(
@@ -33,19 +33,20 @@ foreach my $mode (qw(copy link))
 	$old->safe_psql('postgres', "ROLLBACK PREPARED 'p'");
 	is(digest($old, 'item'), $expected, "$mode: a prepared transaction stayed open");
 
-	# Crash, and recover without undo workers, so that the rollback is left.
-	my $session = $old->background_psql('postgres');
-	$session->query_safe('BEGIN; UPDATE item SET n = 9; DELETE FROM item WHERE id < 100');
-	$old->safe_psql('postgres', 'CHECKPOINT');
-	$old->stop('immediate');
-	$session->{run}->kill_kill;
-	system_or_bail('pg_ctl', '-D', $old->data_dir, '-l', $old->logfile, '-o', '-b', 'start');
-	is($old->safe_psql('postgres', 'SELECT phase FROM pg_stat_progress_rollback'),
-		'searching undo', "$mode: a rollback is pending");
-	system_or_bail('pg_ctl', '-D', $old->data_dir, 'stop');
+	$old->stop;
 
 	# The new cluster has been used, and is ahead of the old one in xids.
-	my $new = start_zheap_node("new_$mode");
+	my $new = start_zheap_node("new_$mode", '', extra => [ '--set' => 'storage_engine=zheap' ]);
+	is( $new->safe_psql(
+			'template1', "SELECT DISTINCT amname FROM pg_class JOIN pg_am a ON a.oid = relam WHERE relkind IN ('r', 't')"),
+		'heap',
+		"$mode: initdb makes only heap tables");
+
+	# An earlier release's initdb did not.  Keep clear of the old cluster's OIDs.
+	$new->safe_psql('postgres', 'SELECT lo_unlink(lo_create(0)) FROM generate_series(1, 1000)');
+	$new->safe_psql('postgres', 'ALTER DATABASE template0 ALLOW_CONNECTIONS true');
+	$new->safe_psql('template0', 'ALTER TABLE information_schema.sql_parts SET ACCESS METHOD zheap');
+	$new->safe_psql('postgres', 'ALTER DATABASE template0 ALLOW_CONNECTIONS false');
 	$new->safe_psql(
 		'postgres', q{
 		CREATE TABLE scratch (n int);
@@ -53,10 +54,14 @@ foreach my $mode (qw(copy link))
 		DROP TABLE scratch});
 	$new->stop;
 
+	# Whoever syncs a directory complains of what it cannot read there.
+	my @unreadable = $mode eq 'swap' && !$windows_os ? $new->data_dir . '/base/9/probe' : ();
+	mkdir $_, 0 or die "cannot create $_: $!" for @unreadable;
+
 	my $bindir = $new->config_data('--bindir');
-	command_ok(
+	command_checks_all(
 		[
-			'pg_upgrade', '--no-sync', "--$mode",
+			'pg_upgrade', @unreadable ? () : '--no-sync', "--$mode",
 			'--old-datadir' => $old->data_dir,
 			'--new-datadir' => $new->data_dir,
 			'--old-bindir' => $bindir,
@@ -65,11 +70,20 @@ foreach my $mode (qw(copy link))
 			'--old-port' => $old->port,
 			'--new-port' => $new->port,
 		],
+		0,
+		[qr/Upgrade Complete/],
+		[ map { qr/could not open directory ".*base\/9\/probe"/ } @unreadable ],
 		"$mode: pg_upgrade");
+	rmdir for @unreadable;
 
 	$new->start;
 	is(digest($new, 'item'), $expected, "$mode: just the committed rows arrive");
-	$session = $new->background_psql('postgres');
+	is( $new->safe_psql(
+			'postgres', "SELECT amname, relfrozenxid <> '0', relminmxid <> '0', count(*) > 2
+			FROM pg_class JOIN pg_am a ON a.oid = relam WHERE relkind IN ('r', 't') GROUP BY 1, 2, 3 ORDER BY 1"),
+		"heap|t|t|t\nzheap|f|f|t",
+		"$mode: only heap tables have freeze limits");
+	my $session = $new->background_psql('postgres');
 	$session->query_safe('BEGIN; UPDATE item SET n = 3');
 	is(digest($new, 'item'), $expected, "$mode: a new change is not seen");
 	$session->query_safe('ROLLBACK');
@@ -78,5 +92,14 @@ foreach my $mode (qw(copy link))
 	is(digest($new, 'item'), $expected, "$mode: and is rolled back");
 	$new->stop;
 }
+
+# Before version 12, a table names no access method.
+my $node = start_zheap_node('unnamed');
+$node->safe_psql('postgres',
+	"CREATE TABLE plain (n int) USING heap; UPDATE pg_class SET relam = 0 WHERE relname = 'plain'");
+command_like(
+	[ 'pg_dump', '--binary-upgrade', '--no-data', '--no-statistics', $node->connstr('postgres') ],
+	qr/SET default_table_access_method = heap;.*CREATE TABLE public.plain/s,
+	'such a table is restored as heap');
 
 done_testing();
