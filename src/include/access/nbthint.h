@@ -74,6 +74,10 @@ _bt_workspace_is_borrowed(BTScanOpaque so)
 	return so->currTuples != NULL && so->markTuples == NULL;
 }
 
+extern bool _bt_order_is_fixed(Relation index);
+extern bool _bt_hint_is_repeat(IndexHints *hints, ItemPointer tid);
+extern void _bt_forget_returned(IndexHints *hints);
+extern void _bt_hints_step(IndexScanDesc scan, ScanDirection direction);
 extern void _bt_own_workspace(BTScanOpaque so);
 extern int	_bt_compare_keys(Relation index, IndexTuple a, IndexTuple b);
 extern bool _bt_same_contents(IndexTuple a, IndexTuple b);
@@ -100,8 +104,16 @@ typedef struct BTHintCleanup
 
 	/* Should entries with this TID be judged?  For _bt_clean_all_hints(). */
 	bool		(*wanted) (struct BTHintCleanup *cleanup, ItemPointer tid);
-	/* An entry with this TID could not be judged. */
+
+	/*
+	 * Unless it is NULL, that function calls this once for each entry that it
+	 * leaves.  Was an earlier call for one that serves the same versions?
+	 */
+	bool		(*is_twin) (struct BTHintCleanup *cleanup, ItemPointer tid);
+	/* An entry with this TID could not be judged, or mended. */
 	void		(*failed) (struct BTHintCleanup *cleanup, ItemPointer tid);
+	/* An outdated entry with this TID has been inserted again. */
+	void		(*mended) (struct BTHintCleanup *cleanup, ItemPointer tid);
 	/* A page may go to the free space map when everyone sees "safexid". */
 	void		(*freed) (struct BTHintCleanup *cleanup, BlockNumber block, FullTransactionId safexid);
 	/* Called often, with no page locked. */

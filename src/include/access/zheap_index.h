@@ -106,6 +106,7 @@ typedef struct ZDebt
 	BlockNumber block;
 	OffsetNumber offset;
 	uint16		length[2];
+	bool		removed;		/* is the change the rollback of an insert? */
 	bool		cancelled;
 } ZDebt;
 
@@ -156,6 +157,9 @@ extern Size zheap_take_debts(RelFileLocator locator, ZDebtKind kind, FullTransac
 							 char *buffer, Size size, FullTransactionId *newest);
 extern void zheap_cancel_debts(RelFileLocator locator, ZDebtTest test, void *arg);
 extern void zheap_forget_debts(Relation rel);
+extern void zheap_give_receipts(IndexHints *hints, const BlockNumber *blocks, int count);
+extern int	zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted);
+extern void zheap_void_receipts(Relation rel, Relation *indexes, int nindexes, BlockNumber block);
 extern void zheap_set_cleaner(ProcNumber number);
 extern TimestampTz zheap_next_agenda(Oid database, TimestampTz round, TimestampTz now, ZAgenda *agenda);
 extern void zheap_update_agenda(const ZAgenda *before, const ZAgenda *after, bool completed);
@@ -174,6 +178,12 @@ typedef struct ZOwingPage
 	bool		settled;		/* does cleaning the indexes pay those debts? */
 	bool		has_dead;
 } ZOwingPage;
+
+/* The rows of such a page whose entries a pass over an index has met. */
+typedef struct ZRowsMet
+{
+	bits8		offsets[ZHEAP_MAX_ROWS / BITS_PER_BYTE + 1];
+} ZRowsMet;
 
 extern void zheap_repay_debts(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff);
 extern void zheap_release_index_pages(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff);

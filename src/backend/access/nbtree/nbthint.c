@@ -18,6 +18,10 @@
 #include "access/nbtxlog.h"
 #include "access/xloginsert.h"
 #include "access/xlogutils.h"
+#include "catalog/pg_collation_d.h"
+#include "catalog/pg_opfamily_d.h"
+#include "catalog/pg_type_d.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
@@ -27,6 +31,125 @@
 
 /* A unique check that meets so many entries in vain tries to remove them. */
 #define MAX_BYSTANDERS	4
+
+/* The TIDs that are equal but for their lowest six bits. */
+typedef struct BTTidGroup
+{
+	uint64		key;
+	uint64		members;
+	char		status;			/* for simplehash */
+} BTTidGroup;
+
+#define SH_PREFIX tidgroups
+#define SH_ELEMENT_TYPE BTTidGroup
+#define SH_KEY_TYPE uint64
+#define SH_KEY key
+#define SH_HASH_KEY(table, key) ((uint32) murmurhash64(key))
+#define SH_EQUAL(table, a, b) ((a) == (b))
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+/* The rows that a scan has noted since it last started, turned or went back. */
+typedef struct BTReturned
+{
+	ScanDirection direction;	/* unknown until the step after the first row */
+	ItemPointerData first;		/* many scans have no other */
+	tidgroups_hash *others;
+} BTReturned;
+
+/*
+ * Is each entry sure to be where a search for its row's key leads?  Not if keys are
+ * computed, or compared by anything that may have changed since the entry was made:
+ * a collation of the operating system's or ICU's, or a user's function.  Containers
+ * compare their elements in ways that the index does not show.  Reads no catalog.
+ */
+bool
+_bt_order_is_fixed(Relation index)
+{
+	for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++)
+	{
+		Oid			family = index->rd_opfamily[i];
+		Oid			type = index->rd_opcintype[i];
+		Oid			collation = index->rd_indcollation[i];
+
+		if (index->rd_index->indkey.values[i] == 0 || family >= FirstUnpinnedObjectId ||
+			type >= FirstNormalObjectId || type == JSONBOID || type == RECORDOID ||
+			(IsPolymorphicType(type) && type != ANYENUMOID))
+			return false;
+		if (OidIsValid(collation) && collation != C_COLLATION_OID &&
+			family != TEXT_PATTERN_BTREE_FAM_OID && family != BPCHAR_PATTERN_BTREE_FAM_OID)
+			return false;
+	}
+	return true;
+}
+
+/*
+ * A scan with an MVCC snapshot is about to return a row whose page warns of its
+ * entries.  Has it done so before?  If the index's order has changed, an insertion
+ * can miss the entry that it should reuse, and a row then has twins until they are
+ * cleaned.  Rows beyond work_mem are not noted.
+ */
+bool
+_bt_hint_is_repeat(IndexHints *hints, ItemPointer tid)
+{
+	uint64		number = (uint64) ItemPointerGetBlockNumber(tid) << 16 | ItemPointerGetOffsetNumber(tid);
+	uint64		bit = UINT64CONST(1) << number % 64;
+	BTReturned *returned = hints->returned;
+	BTTidGroup *group;
+	bool		found = true;
+
+	if (returned == NULL)
+	{
+		if (!_bt_order_is_fixed(hints->index))
+		{
+			hints->returned = MemoryContextAllocZero(GetMemoryChunkContext(hints), sizeof(BTReturned));
+			hints->returned->first = *tid;
+		}
+		return false;
+	}
+	if (ItemPointerEquals(&returned->first, tid))
+		return true;
+
+	if (returned->others == NULL)
+		returned->others = tidgroups_create(GetMemoryChunkContext(hints), 8, NULL);
+	if (returned->others->size * sizeof(BTTidGroup) < (uint64) work_mem * 1024)
+		group = tidgroups_insert(returned->others, number / 64, &found);
+	else if ((group = tidgroups_lookup(returned->others, number / 64)) == NULL)
+		return false;
+
+	if (!found)
+		group->members = 0;
+	found = (group->members & bit) != 0;
+	group->members |= bit;
+	return found;
+}
+
+/* From here on the scan may come to entries that it has passed, or it ends. */
+void
+_bt_forget_returned(IndexHints *hints)
+{
+	if (hints->returned == NULL)
+		return;
+	if (hints->returned->others != NULL)
+		tidgroups_destroy(hints->returned->others);
+	pfree(hints->returned);
+	hints->returned = NULL;
+}
+
+/* A scan that has noted rows is about to move to its next entry, or its first. */
+void
+_bt_hints_step(IndexScanDesc scan, ScanDirection direction)
+{
+	BTReturned *returned = scan->xs_hints->returned;
+
+	/* If it turns right after its first row, it does not meet that again. */
+	if (!BTScanPosIsValid(((BTScanOpaque) scan->opaque)->currPos) || returned->direction == -direction)
+		_bt_forget_returned(scan->xs_hints);
+	else
+		returned->direction = direction;
+}
 
 /* Compare the key columns of two leaf entries, in the index's order. */
 int
@@ -126,15 +249,44 @@ _bt_doom(BTDoomed *doomed, OffsetNumber offset, int position)
 	doomed->whole[doomed->nwhole++] = offset;
 }
 
+/* List the table block of each doomed TID, and return their number. */
+static int
+doomed_blocks(const BTDoomed *doomed, BlockNumber *blocks)
+{
+	int			count = 0;
+
+	for (int i = 0; i < doomed->nwhole; i++)
+	{
+		IndexTuple	entry = _bt_entry_at(BufferGetPage(doomed->buffer), doomed->whole[i]);
+
+		for (int j = 0; j < _bt_entry_ntids(entry); j++)
+			blocks[count++] = ItemPointerGetBlockNumber(_bt_entry_tid(entry, j));
+	}
+	for (int i = 0; i < doomed->npartial; i++)
+	{
+		BTVacuumPosting posting = doomed->partial[i];
+
+		for (int j = 0; j < posting->ndeletedtids; j++)
+			blocks[count++] = ItemPointerGetBlockNumber(_bt_entry_tid(posting->itup, posting->deletetids[j]));
+	}
+	return count;
+}
+
 /* Returns false if there was nothing to delete. */
 bool
 _bt_doomed_delete(BTDoomed *doomed)
 {
+	BlockNumber blocks[MaxTIDsPerBTreePage];
+	int			count;
+
 	if (doomed->nwhole == 0 && doomed->npartial == 0)
 		return false;
 
+	count = _bt_order_is_fixed(doomed->hints->index) ? 0 : doomed_blocks(doomed, blocks);
 	_bt_delitems_delete(doomed->hints->index, doomed->buffer, InvalidTransactionId, false,
 						doomed->whole, doomed->nwhole, doomed->partial, doomed->npartial);
+	if (count > 0)
+		doomed->hints->routine->retired(doomed->hints, blocks, count);
 	while (doomed->npartial > 0)
 		pfree(doomed->partial[--doomed->npartial]);
 	doomed->nwhole = 0;
@@ -310,13 +462,36 @@ _bt_hints_interrupt(BTHintInsert *insert, BTInsertState state)
 	return true;
 }
 
-/* An insertion has found its place.  Is an entry with its key and TID there? */
+static inline bool
+must_overwrite(BTInsertState state, IndexTuple old)
+{
+	return !state->itup_key->allequalimage && !_bt_same_contents(old, state->itup);
+}
+
+static inline bool
+can_reuse(BTInsertState state, IndexTuple old)
+{
+	return !must_overwrite(state, old) ||
+		PageGetExactFreeSpace(BufferGetPage(state->buf)) + MAXALIGN(IndexTupleSize(old)) >= state->itemsz;
+}
+
+/*
+ * An insertion has found its place.  Is an entry with its key and TID there?  If so,
+ * _bt_reuse_hint() must follow.
+ */
 bool
 _bt_hint_exists(BTHintInsert *insert, BTInsertState state, OffsetNumber offset)
 {
-	insert->hints->routine->placed(insert->hints, &state->itup->t_tid);
-	return position_in_entry(insert->hints->index, state->itup_key, BufferGetPage(state->buf),
-							 offset, state->postingoff) >= 0;
+	IndexHints *hints = insert->hints;
+	Page		page = BufferGetPage(state->buf);
+	BlockNumber block = ItemPointerGetBlockNumber(&state->itup->t_tid);
+
+	hints->routine->placed(hints, &state->itup->t_tid);
+	if (position_in_entry(hints->index, state->itup_key, page, offset, state->postingoff) < 0)
+		return false;
+	if (!_bt_order_is_fixed(hints->index) && can_reuse(state, _bt_entry_at(page, offset)))
+		hints->routine->retired(hints, &block, 1);
+	return true;
 }
 
 /*
@@ -330,11 +505,10 @@ _bt_reuse_hint(Relation index, BTInsertState state, OffsetNumber offset)
 	Page		page = BufferGetPage(state->buf);
 	IndexTuple	old = _bt_entry_at(page, offset);
 
-	if (!state->itup_key->allequalimage && !_bt_same_contents(old, state->itup))
+	if (!can_reuse(state, old))
+		return false;
+	if (must_overwrite(state, old))
 	{
-		if (PageGetExactFreeSpace(page) + MAXALIGN(IndexTupleSize(old)) < state->itemsz)
-			return false;
-
 		START_CRIT_SECTION();
 		if (!PageIndexTupleOverwrite(page, offset, (Item) state->itup, state->itemsz))
 			elog(PANIC, "failed to overwrite an entry of index \"%s\"", RelationGetRelationName(index));

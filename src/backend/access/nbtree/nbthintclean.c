@@ -4,7 +4,8 @@
  *	  Removing and mending the entries of a B-tree that are hints.
  *
  * Either given entries are looked up, or all leaves are read.  Both ways also
- * delete the pages that they find empty.
+ * delete the pages that they find empty.  Only the second is sure to meet an entry
+ * of an index whose order has changed, so it must not go by keys at all.
  *
  * IDENTIFICATION
  *	  src/backend/access/nbtree/nbthintclean.c
@@ -62,6 +63,39 @@ clean_entry(BTHintCleanup *cleanup, BTDoomed *doomed, OffsetNumber offset, int p
 	return verdict != HINT_PENDING;
 }
 
+/* Does a search for a fresh entry lead to the outdated one, which is on this leaf? */
+static bool
+is_reachable(IndexHints *hints, IndexTuple fresh, BlockNumber block)
+{
+	BTScanInsert key = _bt_mkscankey(hints->index, fresh);
+	OffsetNumber offset;
+	Buffer		buffer;
+	bool		found;
+
+	_bt_freestack(_bt_search(hints->index, hints->table, key, &buffer, BT_WRITE));
+	found = BufferGetBlockNumber(buffer) == block && _bt_find_hint(hints->index, key, buffer, &offset) >= 0 &&
+		!_bt_same_contents(_bt_entry_at(BufferGetPage(buffer), offset), fresh);
+	_bt_relbuf(hints->index, buffer);
+	pfree(key);
+	return found;
+}
+
+/* Overwrite an outdated entry.  If its row changes meanwhile, it will be looked at again. */
+static void
+mend(BTHintCleanup *cleanup, IndexTuple fresh, BlockNumber block)
+{
+	IndexHints *hints = cleanup->hints;
+
+	/* The insertion would leave it, and add a twin. */
+	if (!_bt_order_is_fixed(hints->index) && !is_reachable(hints, fresh, block))
+	{
+		cleanup->failed(cleanup, &fresh->t_tid);
+		return;
+	}
+	(void) _bt_doinsert(hints->index, fresh, UNIQUE_CHECK_NO, false, hints->table);
+	cleanup->mended(cleanup, &fresh->t_tid);
+}
+
 static bool
 is_empty_leaf(Page page)
 {
@@ -76,15 +110,15 @@ static void
 finish_leaf(BTHintCleanup *cleanup, BTDoomed *doomed)
 {
 	IndexHints *hints = cleanup->hints;
+	BlockNumber block = BufferGetBlockNumber(doomed->buffer);
 
 	(void) _bt_doomed_delete(doomed);
 	if (is_empty_leaf(BufferGetPage(doomed->buffer)))
-		cleanup->empty_pages = lappend_oid(cleanup->empty_pages, BufferGetBlockNumber(doomed->buffer));
+		cleanup->empty_pages = lappend_oid(cleanup->empty_pages, block);
 	_bt_relbuf(hints->index, doomed->buffer);
 
-	/* If a row changes meanwhile, its entry will be looked at again. */
 	foreach_ptr(IndexTupleData, fresh, cleanup->replacements)
-		(void) _bt_doinsert(hints->index, fresh, UNIQUE_CHECK_NO, false, hints->table);
+		mend(cleanup, fresh, block);
 	list_free_deep(cleanup->replacements);
 	cleanup->replacements = NIL;
 
@@ -144,7 +178,10 @@ aim_key(Relation index, BTScanInsert key, IndexTuple entry)
 	key->scantid = &entry->t_tid;
 }
 
-/* Judge the entries that have the keys and TIDs of the given ones, if any do. */
+/*
+ * Judge the entries that have the keys and TIDs of the given ones, if a search finds
+ * any.  That it does not proves nothing, unless _bt_order_is_fixed().
+ */
 void
 _bt_clean_hints(BTHintCleanup *cleanup, IndexTuple *entries, int count)
 {
@@ -209,62 +246,78 @@ has_work(BTHintCleanup *cleanup, Page copy)
 	return work;
 }
 
-/* The key of the index's last entry, without a TID.  NULL if the last leaf is empty. */
-static BTScanInsert
-last_key(Relation index)
+/* Delete one entry with this key and TID from a leaf, unless it has moved. */
+static void
+delete_twin(BTHintCleanup *cleanup, BlockNumber block, IndexTuple twin, ItemPointer tid)
 {
-	Buffer		buffer = _bt_get_endpoint(index, 0, true);
+	Relation	index = cleanup->hints->index;
+	Buffer		buffer = _bt_getbuf(index, block, BT_WRITE);
 	Page		page = BufferGetPage(buffer);
-	IndexTuple	entry = NULL;
-	BTScanInsert key;
+	BTDoomed	doomed;
+	bool		found = false;
 
-	if (PageGetMaxOffsetNumber(page) >= P_FIRSTDATAKEY(BTPageGetOpaque(page)))
-		entry = CopyIndexTuple(_bt_entry_at(page, PageGetMaxOffsetNumber(page)));
-	_bt_relbuf(index, buffer);
-	if (entry == NULL)
-		return NULL;
+	_bt_doomed_begin(&doomed, cleanup->hints, buffer);
+	for (OffsetNumber offset = P_FIRSTDATAKEY(BTPageGetOpaque(page)); offset <= PageGetMaxOffsetNumber(page); offset++)
+	{
+		IndexTuple	entry = _bt_entry_at(page, offset);
 
-	key = _bt_mkscankey(index, entry);
-	key->scantid = NULL;
-	return key;
+		for (int i = 0; i < _bt_entry_ntids(entry) && !found; i++)
+		{
+			found = ItemPointerEquals(_bt_entry_tid(entry, i), tid) && _bt_compare_keys(index, entry, twin) == 0;
+			if (found)
+				_bt_doom(&doomed, offset, i);
+		}
+	}
+	if (!found)
+		cleanup->failed(cleanup, tid);
+	finish_leaf(cleanup, &doomed);
 }
 
-/* The leaf to the right, unless all its keys follow the last. */
-static BlockNumber
-next_leaf(Relation index, Page page, BTScanInsert last)
+/*
+ * Delete the twins among the entries that cleaning has left on a leaf.  Call this
+ * only once for an entry, or it would pass for its own twin.
+ */
+static void
+delete_twins(BTHintCleanup *cleanup, BlockNumber block, Page copy)
 {
-	BTPageOpaque opaque = BTPageGetOpaque(page);
+	if (cleanup->is_twin == NULL || P_ISDELETED(BTPageGetOpaque(copy)))
+		return;
 
-	if (last != NULL && !P_RIGHTMOST(opaque) && !P_IGNORE(opaque) && _bt_compare(index, last, page, P_HIKEY) < 0)
-		return P_NONE;
-	return opaque->btpo_next;
+	for (OffsetNumber offset = P_FIRSTDATAKEY(BTPageGetOpaque(copy)); offset <= PageGetMaxOffsetNumber(copy); offset++)
+	{
+		IndexTuple	entry = _bt_entry_at(copy, offset);
+
+		for (int i = 0; i < _bt_entry_ntids(entry); i++)
+		{
+			if (cleanup->is_twin(cleanup, _bt_entry_tid(entry, i)))
+				delete_twin(cleanup, block, entry, _bt_entry_tid(entry, i));
+		}
+	}
 }
 
-/* Returns the next leaf, which is the same one if a verdict was pending. */
-static BlockNumber
-clean_leaf(BTHintCleanup *cleanup, BlockNumber block, BTScanInsert last, BufferAccessStrategy strategy)
+/* Clean a leaf, and copy what is left of it.  False if a verdict was pending. */
+static bool
+clean_leaf(BTHintCleanup *cleanup, BlockNumber block, BufferAccessStrategy strategy, Page copy)
 {
 	Relation	index = cleanup->hints->index;
 	Buffer		buffer = ReadBufferExtended(index, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
 	Page		page = BufferGetPage(buffer);
-	PGAlignedBlock copy;
 	BTDoomed	doomed;
-	BlockNumber next;
+	bool		complete = true;
 
 	_bt_lockbuf(index, buffer, BT_READ);
 	_bt_checkpage(index, buffer);
-	memcpy(copy.data, page, BLCKSZ);
+	memcpy(copy, page, BLCKSZ);
 	_bt_unlockbuf(index, buffer);
-	if (P_ISDELETED(BTPageGetOpaque(copy.data)) || !has_work(cleanup, copy.data))
+	if (P_ISDELETED(BTPageGetOpaque(copy)) || !has_work(cleanup, copy))
 	{
 		ReleaseBuffer(buffer);
 		cleanup->pause(cleanup);
-		return next_leaf(index, copy.data, last);
+		return true;
 	}
 
 	INJECTION_POINT("nbtree-before-leaf-cleaning", NULL);
 	_bt_lockbuf(index, buffer, BT_WRITE);
-	next = next_leaf(index, page, last);
 	_bt_doomed_begin(&doomed, cleanup->hints, buffer);
 	for (OffsetNumber offset = P_FIRSTDATAKEY(BTPageGetOpaque(page)); offset <= PageGetMaxOffsetNumber(page); offset++)
 	{
@@ -273,31 +326,59 @@ clean_leaf(BTHintCleanup *cleanup, BlockNumber block, BTScanInsert last, BufferA
 		for (int i = 0; i < _bt_entry_ntids(entry); i++)
 		{
 			if (cleanup->wanted(cleanup, _bt_entry_tid(entry, i)) && !clean_entry(cleanup, &doomed, offset, i))
-				next = block;
+				complete = false;
 		}
 	}
+	(void) _bt_doomed_delete(&doomed);
+	memcpy(copy, page, BLCKSZ);
 	finish_leaf(cleanup, &doomed);
-	return next;
+	return complete;
+}
+
+/* The first or last leaf, or P_NONE if the index has none. */
+static BlockNumber
+outer_leaf(Relation index, bool last)
+{
+	Buffer		buffer = _bt_get_endpoint(index, 0, last);
+	BlockNumber block = P_NONE;
+
+	if (BufferIsValid(buffer))
+	{
+		block = BufferGetBlockNumber(buffer);
+		_bt_relbuf(index, buffer);
+	}
+	return block;
 }
 
 /*
- * Judge all wanted entries that exist now.  Splits move entries to the right, so
- * none is missed.  Stop after the last, or we might chase rising keys for ever.
+ * Judge all wanted entries that exist now, however the keys are ordered.
+ *
+ * Going right until the end, we might chase rising keys for ever.  So the last leaf
+ * comes first, and the walk ends there.  Splits move the entries of the others to
+ * the right, but never that far, so none is missed.
  */
 void
 _bt_clean_all_hints(BTHintCleanup *cleanup, BufferAccessStrategy strategy)
 {
-	Buffer		buffer = _bt_get_endpoint(cleanup->hints->index, 0, false);
+	Relation	index = cleanup->hints->index;
+	PGAlignedBlock copy;
+	BlockNumber last;
 	BlockNumber block;
-	BTScanInsert last;
 
-	if (!BufferIsValid(buffer))
-		return;
-	block = BufferGetBlockNumber(buffer);
-	_bt_relbuf(cleanup->hints->index, buffer);
+	do
+	{
+		last = outer_leaf(index, true);
+		if (last == P_NONE)
+			return;
+	} while (!clean_leaf(cleanup, last, strategy, copy.data) || !P_RIGHTMOST(BTPageGetOpaque(copy.data)));
+	delete_twins(cleanup, last, copy.data);
 
-	last = last_key(cleanup->hints->index);
-	while (block != P_NONE)
-		block = clean_leaf(cleanup, block, last, strategy);
+	for (block = outer_leaf(index, false); block != last && block != P_NONE;)
+	{
+		if (!clean_leaf(cleanup, block, strategy, copy.data))
+			continue;
+		delete_twins(cleanup, block, copy.data);
+		block = BTPageGetOpaque(copy.data)->btpo_next;
+	}
 	delete_empty_pages(cleanup);
 }

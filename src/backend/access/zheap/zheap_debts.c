@@ -9,6 +9,10 @@
  *
  * Each table has an agenda, and lists of chunks from a common pool.
  *
+ * Receipts count the entries that have left an index, by table page.  They stand in
+ * for lookups that prove nothing; see "Changed orders" in the README.  Any may be
+ * lost, but none must outlast the debt that it is for.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/zheap_debts.c
  *
@@ -16,10 +20,13 @@
  */
 #include "postgres.h"
 
+#include "access/nbthint.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/zheap.h"
 #include "access/zheap_index.h"
+#include "catalog/pg_am_d.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "storage/lwlock.h"
 #include "storage/proc.h"
@@ -43,6 +50,21 @@
 #define FEW_DEBTS		1024
 #define LOST_AT_A_TIME	256
 
+/* A chunk holds about this many debts, each perhaps of another page. */
+#define RECEIPTS_PER_CHUNK	64
+#define BUCKET_RECEIPTS		8
+
+typedef struct ZReceipts
+{
+	uint32		era;
+	Oid			index;
+	BlockNumber block;
+	int			count;			/* 0 if this is unused */
+} ZReceipts;
+
+/* Newest first, so that what is never taken drops out at the end. */
+typedef ZReceipts ZReceiptBucket[BUCKET_RECEIPTS];
+
 typedef struct ZChunk
 {
 	FullTransactionId ripe;		/* for all its debts */
@@ -58,12 +80,14 @@ typedef struct ZTableDebts
 	int			tail[DEBT_KINDS];
 	int			nchunks;
 	int			urgent_ms;		/* the last wait of an urgent table */
+	uint32		era;			/* names it in receipts; changing voids them */
 } ZTableDebts;
 
 typedef struct ZDebtPool
 {
 	ProcNumber	cleaner;
 	int			free;
+	uint32		last_era;
 	ZChunk		chunks[FLEXIBLE_ARRAY_MEMBER];	/* their contents follow */
 } ZDebtPool;
 
@@ -72,6 +96,7 @@ int			index_cleaner_buffers = 2048;
 
 static ZDebtPool *pool;
 static HTAB *tables;
+static ZReceiptBucket *buckets;
 
 static inline Size
 contents_offset(int chunk)
@@ -79,10 +104,18 @@ contents_offset(int chunk)
 	return MAXALIGN(offsetof(ZDebtPool, chunks) + index_cleaner_buffers * sizeof(ZChunk)) + (Size) chunk * BLCKSZ;
 }
 
+static inline Size
+count_buckets(void)
+{
+	return (Size) index_cleaner_buffers * (RECEIPTS_PER_CHUNK / BUCKET_RECEIPTS);
+}
+
 Size
 ZheapDebtsShmemSize(void)
 {
-	return add_size(contents_offset(index_cleaner_buffers), hash_estimate_size(MAX_TABLES, sizeof(ZTableDebts)));
+	Size		size = add_size(contents_offset(index_cleaner_buffers), mul_size(count_buckets(), sizeof(ZReceiptBucket)));
+
+	return add_size(size, hash_estimate_size(MAX_TABLES, sizeof(ZTableDebts)));
 }
 
 void
@@ -94,9 +127,12 @@ ZheapDebtsShmemInit(void)
 	tables = ShmemInitHash("zheap cleaner tables", MAX_TABLES, MAX_TABLES, &info,
 						   HASH_ELEM | HASH_BLOBS | HASH_FIXED_SIZE);
 	pool = ShmemInitStruct("zheap cleaner debts", contents_offset(index_cleaner_buffers), &found);
+	buckets = ShmemInitStruct("zheap cleaner receipts", count_buckets() * sizeof(ZReceiptBucket), &found);
 	if (found)
 		return;
 
+	memset(buckets, 0, count_buckets() * sizeof(ZReceiptBucket));
+	pool->last_era = 0;
 	pool->cleaner = INVALID_PROC_NUMBER;
 	pool->free = 0;
 	for (int i = 0; i < index_cleaner_buffers; i++)
@@ -132,6 +168,7 @@ lock_table(RelFileLocator locator, FullTransactionId ripe)
 	{
 		memset(table, 0, sizeof(ZTableDebts));
 		table->agenda.locator = locator;
+		table->era = ++pool->last_era;
 		table->head[ZDEBT_ROW] = table->head[ZDEBT_INDEX_PAGE] = NO_CHUNK;
 	}
 	table->agenda.all_ripe = FullTransactionIdNewer(table->agenda.all_ripe, ripe);
@@ -267,7 +304,8 @@ zheap_note_debt(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
 {
 	ZDebt		debt = {
 		zp->opaque->change, IsSubTransaction() ? InvalidFullTransactionId : xid,
-		zp->target.block, offset, {length, successor != NULL ? successor->length : 0}
+		zp->target.block, offset, {length, successor != NULL ? successor->length : 0},
+		!ItemIdIsNormal(PageGetItemId(zp->page, offset))
 	};
 	FullTransactionId ripe = after(xid);
 	ZTableDebts *table;
@@ -361,6 +399,75 @@ zheap_cancel_debts(RelFileLocator locator, ZDebtTest test, void *arg)
 }
 
 /*
+ * Find a page's receipts for an index.  If it has none, return NULL, or with "add"
+ * make room for them.  The list must be locked.
+ */
+static ZReceipts *
+find_receipts(const ZTableDebts *table, Relation index, BlockNumber block, bool add)
+{
+	ZReceipts	key = {table->era, RelationGetRelid(index), block};
+	ZReceipts  *bucket = buckets[hash_bytes((const unsigned char *) &key, offsetof(ZReceipts, count)) % count_buckets()];
+	int			victim = BUCKET_RECEIPTS - 1;
+
+	for (int i = BUCKET_RECEIPTS - 1; i >= 0; i--)
+	{
+		if (bucket[i].count == 0)
+			victim = i;
+		else if (memcmp(&bucket[i], &key, offsetof(ZReceipts, count)) == 0)
+			return &bucket[i];
+	}
+	if (!add)
+		return NULL;
+
+	memmove(bucket + 1, bucket, victim * sizeof(ZReceipts));
+	bucket[0] = key;
+	return bucket;
+}
+
+/* Give a receipt for each of these table blocks; see IndexHintRoutine.retired. */
+void
+zheap_give_receipts(IndexHints *hints, const BlockNumber *blocks, int count)
+{
+	ZTableDebts *table;
+
+	if (!zheap_is_cleaned(hints->table))
+		return;
+	table = lock_known_table(hints->table->rd_locator);
+	for (int i = 0; i < count && table != NULL; i++)
+	{
+		ZReceipts  *receipts = find_receipts(table, hints->index, blocks[i], true);
+
+		receipts->count += receipts->count < INT_MAX;
+	}
+	LWLockRelease(IndexCleanerLock);
+}
+
+/* Use up at most so many of a page's receipts for an index, and return how many. */
+int
+zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted)
+{
+	ZTableDebts *table = lock_known_table(rel->rd_locator);
+	ZReceipts  *receipts = table != NULL ? find_receipts(table, index, block, false) : NULL;
+	int			taken = receipts != NULL ? Min(receipts->count, wanted) : 0;
+
+	if (receipts != NULL)
+		receipts->count -= taken;
+	LWLockRelease(IndexCleanerLock);
+	return taken;
+}
+
+/* Debts of a page are being written off without their receipts.  Drop all that it has. */
+void
+zheap_void_receipts(Relation rel, Relation *indexes, int nindexes, BlockNumber block)
+{
+	for (int i = 0; i < nindexes; i++)
+	{
+		if (indexes[i]->rd_rel->relam == BTREE_AM_OID && !_bt_order_is_fixed(indexes[i]))
+			(void) zheap_take_receipts(rel, indexes[i], block, INT_MAX);
+	}
+}
+
+/*
  * An index is being built.  Since the debts were listed, the table may have had
  * no index, or been truncated, or been another table.
  */
@@ -378,6 +485,7 @@ zheap_forget_debts(Relation rel)
 	{
 		add_lost(&table->agenda, table->agenda.listed, now);
 		drop_chunks(table);
+		table->era = ++pool->last_era;
 	}
 	LWLockRelease(IndexCleanerLock);
 }

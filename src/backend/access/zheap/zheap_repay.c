@@ -14,11 +14,15 @@
 
 #include "access/nbthint.h"
 #include "access/zheap_index.h"
+#include "catalog/pg_type_d.h"
 #include "common/int.h"
+#include "nodes/nodeFuncs.h"
 #include "pgstat.h"
 #include "storage/freespace.h"
 #include "storage/indexfsm.h"
+#include "utils/fmgroids.h"
 #include "utils/injection_point.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 /* Larger batches share more index and table pages, and hold the lock longer. */
@@ -30,6 +34,7 @@ typedef struct ZCleanup
 	ZOwingPage *pages;
 	Size		npages;
 	uint16		stale_columns;	/* pages with none of these are skipped */
+	ZRowsMet   *met;			/* for each page, if there may be twins */
 } ZCleanup;
 
 static int
@@ -71,6 +76,43 @@ leave_unsettled(BTHintCleanup *base, ItemPointer tid)
 	page_of(base, tid)->settled = false;
 }
 
+/*
+ * The rows of a settled page have one version each.  So two entries for a row are
+ * twins, unless the page has changed since.
+ */
+static bool
+is_twin(BTHintCleanup *base, ItemPointer tid)
+{
+	ZCleanup   *cleanup = (ZCleanup *) base;
+	ZOwingPage *page = page_of(base, tid);
+	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
+	bits8		bit = (bits8) (1 << offset % BITS_PER_BYTE);
+	bits8	   *met;
+	ZPage		zp;
+
+	if (page == NULL || !page->settled || (page->stale_columns & cleanup->stale_columns) == 0 || offset > ZHEAP_MAX_ROWS)
+		return false;
+	met = &cleanup->met[page - cleanup->pages].offsets[offset / BITS_PER_BYTE];
+	if ((*met & bit) == 0)
+	{
+		*met |= bit;
+		return false;
+	}
+
+	zpage_open(&zp, base->hints->table, page->block, NULL);
+	zpage_lock(&zp, BUFFER_LOCK_SHARE);
+	page->settled = zp.opaque != NULL && zp.opaque->change == page->change;
+	zpage_close(&zp);
+	return page->settled;
+}
+
+/* The receipt for the entry that a mended one has replaced belongs to no debt. */
+static void
+take_back_receipt(BTHintCleanup *base, ItemPointer tid)
+{
+	(void) zheap_take_receipts(base->hints->table, base->hints->index, ItemPointerGetBlockNumber(tid), 1);
+}
+
 static void
 note_deleted_page(BTHintCleanup *base, BlockNumber block, FullTransactionId safexid)
 {
@@ -100,17 +142,28 @@ zheap_clean_whole_index(Relation rel, Relation index, FullTransactionId cutoff,
 {
 	ZCleanup	cleanup = {
 		{zheap_hints_for_cleanup(rel, index, cutoff), with_dead ? is_on_owing_page : is_on_stale_page,
-		leave_unsettled, note_deleted_page, pause_or_yield},
+		NULL, leave_unsettled, take_back_receipt, note_deleted_page, pause_or_yield},
 		pages, count, zheap_index_facts(rel, index)->flags
 	};
-	bool		needed = false;
+	bool		stale = false;
+	bool		dead = false;
 
 	if (cleanup.base.hints == NULL)
 		return false;
-	for (Size i = 0; i < count && !needed; i++)
-		needed = (pages[i].stale_columns & cleanup.stale_columns) != 0 || (with_dead && pages[i].has_dead);
-	if (needed)
+	for (Size i = 0; i < count && !stale; i++)
+	{
+		stale = (pages[i].stale_columns & cleanup.stale_columns) != 0;
+		dead |= with_dead && pages[i].has_dead;
+	}
+	if (stale && !_bt_order_is_fixed(index))
+	{
+		cleanup.base.is_twin = is_twin;
+		cleanup.met = palloc_extended(count * sizeof(ZRowsMet), MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+	}
+	if (stale || dead)
 		_bt_clean_all_hints(&cleanup.base, strategy);
+	if (cleanup.met != NULL)
+		pfree(cleanup.met);
 	index_hints_end(cleanup.base.hints);
 	return true;
 }
@@ -123,7 +176,21 @@ typedef struct ZDebtBatch
 	int			ndebts;
 	ZOwingPage *pages;
 	Size		npages;
+	int		   *unproven;		/* by page: debts whose entries may remain */
 } ZDebtBatch;
+
+/* The lookups in one index for a batch. */
+typedef struct ZLookups
+{
+	IndexHints *hints;
+	ZKeys	   *keys;
+	bool		same_keys_same_bytes;
+	bool		computed;
+	bool		needs_receipts; /* can a lookup miss an entry that exists? */
+	bool		predicate_is_fixed;
+	IndexTuple *entries;
+	int			count;
+} ZLookups;
 
 static inline bool
 is_update(const ZDebt *debt)
@@ -131,84 +198,210 @@ is_update(const ZDebt *debt)
 	return debt->length[1] > 0;
 }
 
-/* Is it certain that a ripe debt's change has not been rolled back, and will not be? */
-static bool
-has_committed(const ZDebt *debt)
+typedef enum ZOutcome
 {
-	TransactionId xid = XidFromFullTransactionId(debt->xid);
-	bool		committed;
+	ZOUTCOME_UNKNOWN,
+	ZOUTCOME_COMMITTED,
+	ZOUTCOME_ABORTED,
+} ZOutcome;
+
+/* What has become of a ripe debt's change, if that is certain. */
+static ZOutcome
+outcome_of(const ZDebt *debt)
+{
+	ZOutcome	outcome = ZOUTCOME_UNKNOWN;
 
 	if (!FullTransactionIdIsValid(debt->xid))
-		return false;
+		return outcome;
 	LWLockAcquire(XactTruncationLock, LW_SHARED);
-	committed = FullTransactionIdFollowsOrEquals(debt->xid,
-												 FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(),
-																				  TransamVariables->oldestClogXid)) &&
-		TransactionIdDidCommit(xid);
+	if (FullTransactionIdFollowsOrEquals(debt->xid,
+										 FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(),
+																		  TransamVariables->oldestClogXid)))
+		outcome = TransactionIdDidCommit(XidFromFullTransactionId(debt->xid)) ? ZOUTCOME_COMMITTED : ZOUTCOME_ABORTED;
 	LWLockRelease(XactTruncationLock);
-	return committed;
+	return outcome;
 }
 
-/* Add the entries that a debt may have left.  False if they cannot be worked out. */
+/* Under a deterministic collation, does this function go by bytes alone? */
 static bool
-add_entries(IndexHints *hints, ZKeys *keys, bool same_keys_same_bytes, const ZDebt *debt,
-			IndexTuple *entries, int *count)
+ignores_order(Oid function, void *context)
 {
-	if (is_update(debt) && !zkeys_differ(keys, ZDebtRow(debt, 0), debt->length[0], ZDebtRow(debt, 1), debt->length[1]))
+	switch (function)
+	{
+		case F_TEXTEQ:
+		case F_TEXTNE:
+		case F_BPCHAREQ:
+		case F_BPCHARNE:
+		case F_TEXTLIKE:
+		case F_TEXTNLIKE:
+		case F_STARTS_WITH:
+		case F_LENGTH_TEXT:
+		case F_JSONB_EXISTS:
+		case F_JSONB_OBJECT_FIELD:
+		case F_JSONB_OBJECT_FIELD_TEXT:
+			return true;
+		default:
+			return false;
+	}
+}
+
+static bool
+orders_jsonb(Oid function, void *context)
+{
+	return function == F_JSONB_LT || function == F_JSONB_LE || function == F_JSONB_GT ||
+		function == F_JSONB_GE || function == F_JSONB_CMP;
+}
+
+/* Might a new collation or Unicode version give a predicate that allows hints another value? */
+static bool
+may_change(Node *node, void *context)
+{
+	Oid			collation;
+
+	if (node == NULL)
+		return false;
+
+	collation = exprInputCollation(node);
+	if (OidIsValid(collation) &&
+		!(check_functions_in_node(node, ignores_order, NULL) && get_collation_isdeterministic(collation)))
 		return true;
+	if (IsA(node, RowCompareExpr) || (IsA(node, MinMaxExpr) && exprType(node) == JSONBOID) ||
+		check_functions_in_node(node, orders_jsonb, NULL))
+		return true;
+	return expression_tree_walker(node, may_change, NULL);
+}
+
+/* Ask the table about an entry, with no page locked.  False if in doubt. */
+static bool
+is_needed(IndexHints *hints, IndexTuple entry)
+{
+	HintVerdict verdict = hints->routine->judge(hints, entry, &entry->t_tid);
+
+	if (verdict == HINT_PENDING)
+	{
+		hints->routine->resolve(hints);
+		verdict = hints->routine->judge(hints, entry, &entry->t_tid);
+	}
+	return verdict == HINT_NEEDED || verdict == HINT_OUTDATED;
+}
+
+/*
+ * May a debt have left an entry, of these for its two rows?  NULL means that a row
+ * has none.  No debt leaves both.  A wrong yes costs only a pass over the index.
+ */
+static bool
+leaves_entry(const ZLookups *lookups, const ZDebt *debt, IndexTuple before, IndexTuple after)
+{
+	ZOutcome	outcome;
+
+	if (before != NULL && after != NULL)
+		return !_bt_same_contents(before, after);
+	if (before == NULL)
+		return after != NULL && outcome_of(debt) != ZOUTCOME_COMMITTED;
+	if (debt->removed)
+		return true;
+
+	outcome = outcome_of(debt);
+	if (outcome == ZOUTCOME_UNKNOWN && !is_update(debt))
+		return !is_needed(lookups->hints, before);
+	return outcome != ZOUTCOME_ABORTED;
+}
+
+/*
+ * Add the entries that a debt may have left.  Returns the number of receipts that it
+ * takes, or -1 if the entries cannot be worked out.
+ */
+static int
+add_entries(ZLookups *lookups, const ZDebt *debt)
+{
+	IndexHints *hints = lookups->hints;
+	IndexTuple	entries[2] = {NULL, NULL};
+	bool		committed;
+
+	if (is_update(debt) &&
+		!zkeys_differ(lookups->keys, ZDebtRow(debt, 0), debt->length[0], ZDebtRow(debt, 1), debt->length[1]))
+		return 0;
+
+	/* The new entry is stale only after a rollback. */
+	committed = is_update(debt) && lookups->same_keys_same_bytes && outcome_of(debt) == ZOUTCOME_COMMITTED;
 
 	for (int i = 0; i <= is_update(debt); i++)
 	{
 		IndexTuple	entry;
+		ZKeyResult	result;
 
-		/* The new entry is stale only after a rollback. */
-		if (i == 1 && same_keys_same_bytes && has_committed(debt))
+		/* Only an expression can make equal entries of different columns. */
+		if (i == 1 && committed && !(lookups->needs_receipts && lookups->computed))
 			break;
 
 		/* The value may be gone by now, and its OID another's. */
-		if (zkeys_are_external(keys, ZDebtRow(debt, i), debt->length[i]))
-			return false;
-		if (zkeys_entry(keys, ZDebtRow(debt, i), debt->length[i], ZKEYS_GUARDED, &entry) != ZKEY_FOUND)
+		if (zkeys_are_external(lookups->keys, ZDebtRow(debt, i), debt->length[i]))
+			return -1;
+
+		/* A row that would get no entry today may have got one then. */
+		result = zkeys_entry(lookups->keys, ZDebtRow(debt, i), debt->length[i], ZKEYS_GUARDED, &entry);
+		if (result != ZKEY_FOUND && (!lookups->predicate_is_fixed || (result != ZKEY_NONE && lookups->needs_receipts)))
+			return -1;
+		if (result != ZKEY_FOUND)
 			continue;
+		entries[i] = entry = CopyIndexTuple(entry);
 		ItemPointerSet(&entry->t_tid, debt->block, debt->offset);
 
 		/* Asking the table about a new entry costs less than looking it up. */
-		if (i == 0 || !same_keys_same_bytes || hints->routine->judge(hints, entry, &entry->t_tid) != HINT_NEEDED)
-			entries[(*count)++] = CopyIndexTuple(entry);
+		if (i == 0 || !lookups->same_keys_same_bytes ||
+			(!committed && hints->routine->judge(hints, entry, &entry->t_tid) != HINT_NEEDED))
+			lookups->entries[lookups->count++] = entry;
 	}
-	return true;
+	return lookups->needs_receipts && leaves_entry(lookups, debt, entries[0], entries[1]);
 }
 
+/* Remove a batch's entries from one index, and note the debts for which that is not certain. */
 static void
 clean_index(const ZDebtBatch *batch, Relation index)
 {
 	ZCleanup	cleanup = {
-		{zheap_hints_for_cleanup(batch->rel, index, batch->cutoff), NULL, leave_unsettled, note_deleted_page, only_pause},
+		{zheap_hints_for_cleanup(batch->rel, index, batch->cutoff), NULL,
+		NULL, leave_unsettled, take_back_receipt, note_deleted_page, only_pause},
 		batch->pages, batch->npages
 	};
-	ZKeys	   *keys = zkeys_create(batch->rel, index, CurrentMemoryContext);
-	IndexTuple *entries = palloc_array(IndexTuple, (Size) batch->ndebts * 2);
+	ZLookups	lookups = {
+		.hints = cleanup.base.hints,.keys = zkeys_create(batch->rel, index, CurrentMemoryContext),
+		.needs_receipts = !_bt_order_is_fixed(index),
+		.predicate_is_fixed = !may_change((Node *) RelationGetIndexPredicate(index), NULL),
+		.entries = palloc_array(IndexTuple, (Size) batch->ndebts * 2),
+	};
 	uint16		flags = zheap_index_facts(batch->rel, index)->flags;
-	const ZOwingPage *page = batch->pages;
-	int			count = 0;
+	int		   *receipts = palloc0_array(int, batch->npages);
+	Size		page = 0;
 	bool		heapkeyspace;
-	bool		allequalimage;
 
-	_bt_metaversion(index, &heapkeyspace, &allequalimage);
+	lookups.computed = zheap_index_facts(batch->rel, index)->computed;
+	_bt_metaversion(index, &heapkeyspace, &lookups.same_keys_same_bytes);
 	for (int i = 0; i < batch->ndebts; i++)
 	{
 		const ZDebt *debt = batch->debts[i];
+		int			needed = 0;
 
 		CHECK_FOR_INTERRUPTS();
-		page += page->block != debt->block;
-		if ((!is_update(debt) || (page->stale_columns & flags) != 0) &&
-			!add_entries(cleanup.base.hints, keys, allequalimage, debt, entries, &count))
-			batch->pages[page - batch->pages].settled = false;
+		page += batch->pages[page].block != debt->block;
+		if (!is_update(debt) || (batch->pages[page].stale_columns & flags) != 0)
+			needed = add_entries(&lookups, debt);
+		if (needed < 0)
+			batch->pages[page].settled = false;
+		else
+			receipts[page] += needed;
 	}
-	zkeys_destroy(keys);
+	zkeys_destroy(lookups.keys);
 
-	_bt_clean_hints(&cleanup.base, entries, count);
+	_bt_clean_hints(&cleanup.base, lookups.entries, lookups.count);
 	index_hints_end(cleanup.base.hints);
+
+	for (page = 0; page < batch->npages; page++)
+	{
+		if (receipts[page] > 0)
+			receipts[page] -= zheap_take_receipts(batch->rel, index, batch->pages[page].block, receipts[page]);
+		batch->unproven[page] = Max(batch->unproven[page], receipts[page]);
+	}
 }
 
 /* Returns the number of line pointers that were freed. */
@@ -282,6 +475,7 @@ sort_batch(ZDebtBatch *batch, char *buffer, Size size, FullTransactionId newest,
 	qsort(batch->debts, batch->ndebts, sizeof(ZDebt *), compare_debts);
 
 	batch->pages = palloc_array(ZOwingPage, batch->ndebts);
+	batch->unproven = palloc0_array(int, batch->ndebts);
 	for (int i = 0; i < batch->ndebts; i++)
 	{
 		BlockNumber block = batch->debts[i]->block;
@@ -336,10 +530,13 @@ zheap_repay_debts(Relation rel, Relation *indexes, int nindexes, FullTransaction
 		INJECTION_POINT("zheap-entries-removed", NULL);
 		for (Size i = 0; i < batch.npages; i++)
 		{
-			if (batch.pages[i].settled)
-				pgstat_update_heap_dead_tuples(rel, pay(&batch, &batch.pages[i]));
-			else
-				lost += batch.pages[i].debts;
+			ZOwingPage *page = &batch.pages[i];
+			int			unpaid = page->settled ? Min(batch.unproven[i], page->debts) : page->debts;
+
+			lost += unpaid;
+			page->debts -= unpaid;
+			if (page->debts > 0)
+				pgstat_update_heap_dead_tuples(rel, pay(&batch, page));
 		}
 		if (lost > 0)
 			zheap_note_lost_debts(rel->rd_locator, lost, cutoff);

@@ -247,6 +247,8 @@ settle_page(ZVacuum *vacuum, const ZOwingPage *page, const OffsetNumber *dead, i
 	debts = ZPageDebts(zp.page);
 	if (page->settled && (debts != ZDEBTS_COUNTLESS || zp.opaque->change == page->change))
 		debts -= page->debts;
+	if (page->settled)
+		zheap_void_receipts(vacuum->rel, vacuum->indexes, vacuum->nindexes, page->block);
 	zheap_tidy_page(&zp, &census, dead, ndead, debts);
 	zheap_finish_vacuuming(&zp);
 	pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_VACUUMED, page->block);
@@ -318,7 +320,8 @@ scan_table(ZVacuum *vacuum)
 		scan_page(vacuum, buffer);
 
 		if (vacuum->nowing > 0 &&
-			TidStoreMemoryUsage(vacuum->dead) + vacuum->nowing * sizeof(ZOwingPage) > vacuum->dead_info->max_bytes)
+			TidStoreMemoryUsage(vacuum->dead) + vacuum->nowing * (sizeof(ZOwingPage) + sizeof(ZRowsMet)) >
+			vacuum->dead_info->max_bytes)
 			settle_pages(vacuum, true);
 		zheap_cleanup_pause(vacuum->rel);
 	}
@@ -416,6 +419,7 @@ zheap_repay_lost_debts(Relation rel, BufferAccessStrategy strategy)
 	VacuumParams params = {.options = VACOPT_VACUUM,.index_cleanup = VACOPTVALUE_ENABLED,.nworkers = -1};
 	ZVacuum		vacuum;
 
+	INJECTION_POINT("zheap-cleaner-reads-indexes", NULL);
 	begin_vacuum(&vacuum, rel, &params, strategy);
 	scan_table(&vacuum);
 	if (vacuum.dead != NULL)
