@@ -137,8 +137,8 @@ check_undo_page(const char *path, const char *page)
 
 	if (opaque->magic != UNDO_PAGE_MAGIC || ((const PageHeaderData *) page)->pd_lower > UNDO_PAGE_END)
 		report_damage(path);
-	if (opaque->version != UNDO_FORMAT_VERSION)
-		pg_fatal("undo file \"%s\" has format version %d, but this program supports version %d",
+	if (!UndoFormatIsKnown(opaque->version))
+		pg_fatal("undo file \"%s\" has format version %d, but this program supports versions up to %d",
 				 path, opaque->version, UNDO_FORMAT_VERSION);
 }
 

@@ -46,6 +46,7 @@ typedef struct IndexHints
 	bool		thorough;
 
 	IndexTuple	fresh;			/* valid until the next callback */
+	struct BTReturned *returned;	/* the B-tree's, for a scan */
 } IndexHints;
 
 typedef struct IndexHintRoutine
@@ -103,6 +104,13 @@ typedef struct IndexHintRoutine
 
 	/* The entry for a row that we have just stored has passed its checks. */
 	void		(*placed) (IndexHints *hints, ItemPointer tid);
+
+	/*
+	 * Entries that pointed to these blocks have been deleted, or taken over
+	 * by new versions.  Called with their leaf still locked, and only if a
+	 * search by key is not sure to find an entry of this index.
+	 */
+	void		(*retired) (IndexHints *hints, const BlockNumber *blocks, int count);
 } IndexHintRoutine;
 
 static inline const IndexHintRoutine *

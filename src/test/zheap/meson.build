@@ -124,6 +124,10 @@ tests += {
       't/063_rewrite_aborted_update.pl',
       't/064_bitmaps.pl',
       't/070_cases.pl',
+      't/065_changed_order.pl',
+      't/066_cleaner_gives_way.pl',
+      't/067_monitoring.pl',
+      't/068_upgrade_rollbacks.pl',
     ],
   },
 }

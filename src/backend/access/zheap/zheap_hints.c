@@ -616,6 +616,8 @@ fetch_suspect(ZHints *hints, IndexScanDesc scan, ZPage *zp, TupleTableSlot *slot
 	if (!zheap_fetch_row(zp, offset, snapshot, slot, NULL) ||
 		!slot_fits(hints, scan->xs_itup, slot, IsMVCCSnapshot(snapshot) ? ZKEYS_TRUSTED : ZKEYS_GUARDED))
 		return false;
+	if (IsMVCCSnapshot(snapshot) && _bt_hint_is_repeat(&hints->base, &scan->xs_heaptid))
+		return false;
 	if (scan->xs_want_itup)
 		scan->xs_itup = hints->base.fresh;
 	return true;
@@ -706,4 +708,5 @@ const IndexHintRoutine zheap_hint_routine = {
 	.judge = hints_judge,
 	.resolve = hints_resolve,
 	.placed = hints_placed,
+	.retired = zheap_give_receipts,
 };

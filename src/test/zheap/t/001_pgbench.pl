@@ -42,15 +42,15 @@ is( query(
 		'SELECT mode() WITHIN GROUP (ORDER BY n) FROM
 		 (SELECT count(*) n FROM pgbench_accounts GROUP BY (ctid::text::point)[0]) p'
 	),
-	76,
-	'a page holds 76 accounts');
+	73,
+	'a page holds 73 accounts');
 cmp_ok(
 	query(
 		"CREATE UNLOGGED TABLE on_heap USING heap AS TABLE pgbench_accounts;
 		 SELECT pg_relation_size('pgbench_accounts')::float8 / pg_relation_size('on_heap');
 		 DROP TABLE on_heap"),
-	'<=', 0.81,
-	"accounts is at most 0.81 of heap's size");
+	'<=', 0.845,
+	"accounts is at most 0.845 of heap's size");
 
 # Update every row.
 my $sizes = sizes();

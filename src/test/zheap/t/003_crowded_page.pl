@@ -17,8 +17,8 @@ my $node = start_zheap_node('main',
 $node->safe_psql(
 	'postgres', qq{
 	CREATE EXTENSION dblink;
-	CREATE TABLE seat (id smallint, taken smallint);
-	INSERT INTO seat SELECT g, 0 FROM generate_series(1, $count) g});
+	CREATE TABLE seat (id smallint, taken bool);
+	INSERT INTO seat SELECT g, false FROM generate_series(1, $count) g});
 is( $node->safe_psql(
 		'postgres', "SELECT count(*) FROM seat WHERE ctid < '(1,0)'"),
 	$count,
@@ -77,9 +77,9 @@ is(count_rows('FOR UPDATE SKIP LOCKED'),
 in_sessions('COMMIT', 'g = 250');
 
 # Every row has a writer and a different locker.
-in_sessions('BEGIN; UPDATE seat SET taken = id WHERE id = %s');
+in_sessions('BEGIN; UPDATE seat SET taken = true WHERE id = %s');
 in_sessions(lock_command("id = $count + 1 - %s FOR KEY SHARE"));
-is(count_rows('WHERE taken <> 0'), 0, 'open updates are invisible');
+is(count_rows('WHERE taken'), 0, 'open updates are invisible');
 is(count_rows('FOR SHARE SKIP LOCKED'), 0, 'open updates hold their rows');
 in_sessions('ROLLBACK', 'g % 2 = 1');
 is(count_rows('FOR UPDATE SKIP LOCKED'),
@@ -87,14 +87,14 @@ is(count_rows('FOR UPDATE SKIP LOCKED'),
 
 # Let recovery deal with the overflow slots.
 in_sessions('COMMIT', 'g % 4 = 0');
-is($old->query_safe('SELECT count(*), sum(taken) FROM seat'),
+is($old->query_safe('SELECT count(*), sum(taken::int) FROM seat'),
 	"$count|0", 'an older snapshot sees none of it');
 $old->quit;
 $node->stop('immediate');
 $_->quit foreach @drivers;
 $node->start;
 
-my $wrong = 'WHERE taken <> CASE WHEN id % 4 = 0 THEN id ELSE 0 END';
+my $wrong = 'WHERE taken <> (id % 4 = 0)';
 is(count_rows($wrong), 0, 'only the committed updates survive a crash');
 is(count_rows('FOR UPDATE NOWAIT'), $count, 'no lock survives');
 $node->safe_psql('postgres', 'VACUUM seat');

@@ -271,8 +271,8 @@ in_undo($delete, $delete->{body}, chr($type - 1) . "\x10", 4, 'not by its last')
 in_undo($delete, $delete->{body}, chr($type + 2), '-', 'leads to a retire');
 in_undo($delete, $delete->{body} + $change_number, "\x70", '-', 'is not between');
 in_undo($delete, $delete->{body} + $previous, "\0", 2, 'ends without its change');
-in_undo($patch, $patch->{body} + length($patch->{bytes}) - 21, "\x70", 3, 'does not fit');
-in_undo($splice, $splice->{body} + length($splice->{bytes}) - 21, "\3", 2, 'columns end after');
+in_undo($patch, $patch->{body} + $previous + 2, "\x70", 3, 'does not fit');
+in_undo($splice, $splice->{body} + length($splice->{bytes}) - 25, "\3", 2, 'columns end after');
 in_undo($retired, $retired->{body} + $lp, "\x0A", 10, 'not by its last');
 in_page('busy', $slot + 8, pack('Q', $_), '0 - - undo record')
   foreach 100, 9000, $delete->{address} + 2**40, $delete->{address} + 2**21;
@@ -315,7 +315,7 @@ write_page($retire->{page}, $sound);
 
 note 'TOAST';
 (undef, $data, $length) = row('wide', 1);
-my $body = (row('wide', 1))[0] + $length - 36;
+my $body = (row('wide', 1))[0] + $length - 40;
 my ($raw_size, $stored_size, $value, $relid) = map { $body + $_ } 2, 6, 10, 14;
 in_page('wide', $data + 11, "\xFF", '0 1 1 compressed value has an invalid');
 in_page('wide', $data + 12, "\xFF", '0 1 1 compressed \w+ data is corrupt');

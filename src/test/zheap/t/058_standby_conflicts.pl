@@ -98,11 +98,11 @@ is(scan($reader, $_, 'SELECT n FROM updated WHERE id = 1'), '40001', "but not it
 reconfigure($primary, 'index_cleaner_delay', -1);
 query('UPDATE discarded SET n = 1');
 pass_horizon();
-is(scan($reader, $_, 'SELECT sum(n) FROM discarded WHERE id > 0'), 0, "undo below the horizon still serves: $_")
+is(scan($reader, $_, 'SELECT sum(n) FROM discarded WHERE id < 50'), 0, "undo below the horizon still serves: $_")
   for @methods;
 wait_for_removal(fill_segments($primary)) or die 'undo stays';
 catch_up();
-is(scan($reader, $_, 'SELECT sum(n) FROM discarded WHERE id < 50'), '40001', "until it is discarded: $_") for @methods;
+is(scan($reader, $_, 'SELECT sum(n) FROM discarded WHERE id > 900'), '40001', "until it is discarded: $_") for @methods;
 reconfigure($primary, 'index_cleaner_delay', '10ms');
 
 # What leaves no trace on a page that the reader would meet.
@@ -111,8 +111,8 @@ query('UPDATE rewritten SET n = 1; UPDATE moved SET id = 2000 WHERE id = 1; UPDA
 query('VACUUM FULL rewritten; ALTER TABLE moved SET TABLESPACE elsewhere');
 query('CREATE INDEX CONCURRENTLY ON indexed (n)');
 pass_horizon();
-wait_for_cleaner($_) for 'rekeyed', 'moved';
-query('VACUUM shrunk');
+wait_for_cleaner('rekeyed');
+query('VACUUM (INDEX_CLEANUP on) shrunk, moved');
 catch_up();
 is(scan($reader, $_, 'SELECT count(*) FROM rekeyed WHERE id = 1'), '40001', "a removed entry is not missed: $_")
   for @methods;
