@@ -245,7 +245,7 @@ NoteStorageChange(HeapTuple oldtup, HeapTuple newtup)
 	bool		found;
 	MemoryContext caller_context;
 
-	if (!RELKIND_HAS_TABLE_AM(oldform->relkind) ||
+	if (!RELKIND_HAS_TABLE_AM(oldform->relkind) || !OidIsValid(newform->relam) ||
 		(has_same_file(&former, newform) && former.relam == newform->relam &&
 		 former.reltoastrelid == newform->reltoastrelid))
 		return;

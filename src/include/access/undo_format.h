@@ -135,6 +135,14 @@ typedef struct UndoControlData
 	uint32		unused;
 	uint32		flags;
 	Oid			tablespaces[UNDO_MAX_TABLESPACES];	/* pg_default is first */
+
+	/*
+	 * A recovery saw how each transaction from the first of these to just
+	 * before the second ended.  Format 1 has neither, which is read as
+	 * zeroes.
+	 */
+	FullTransactionId replayed_from;
+	FullTransactionId replayed_to;
 } UndoControlData;
 
 #define UNDO_XIDS_STORED		0x01	/* a client has stored xids on pages */

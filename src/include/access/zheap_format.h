@@ -80,8 +80,8 @@ typedef struct ZPageOpaque
 
 	/*
 	 * No writer of a frozen row is newer than this, for standbys to go by.
-	 * While the page has the bytes of a row with ZROW_XMIN_IN_PAGE, it is that
-	 * row's xmin.
+	 * While the page has the bytes of a row with ZROW_XMIN_IN_PAGE, it is
+	 * that row's xmin.
 	 */
 	TransactionId frozen_bound;
 	ZPageTrailer trailer;

@@ -121,11 +121,12 @@ run_under_snapshot() {
 	check_balances
 	record '  the balances agree' yes
 
-	if [ "$engine" = zheap ]; then
-		progress 'giving the discard worker 10 s'
-		sleep 10
-	fi
-	record '  undo 10 s after the snapshot ends' "$(undo_size)"
+	progress 'waiting up to a minute for undo to go'
+	for _ in {1..60}; do
+		[ "$(sql 'SELECT disk_bytes FROM pg_stat_undo')" -gt 0 ] || break
+		sleep 1
+	done
+	record '  undo soon after the snapshot ends' "$(undo_size)"
 }
 
 crash() {

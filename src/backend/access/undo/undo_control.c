@@ -243,6 +243,24 @@ upgrade_format(UndoControlData *control)
 }
 
 /*
+ * Keep what UndoWasInterrupted() needs, in case the server stops again before
+ * these transactions have been seen to.  An earlier range that is still needed
+ * is not widened over a gap, since no recovery vouches for that.
+ */
+static void
+remember_replayed(UndoControlData *control, FullTransactionId from, FullTransactionId to)
+{
+	if (!FullTransactionIdPrecedes(from, to))
+		return;
+	if (FullTransactionIdPrecedesOrEquals(control->replayed_to, control->horizon))
+		control->replayed_from = from;
+	else if (FullTransactionIdPrecedes(control->replayed_to, from))
+		return;
+	control->replayed_from.value = Min(control->replayed_from.value, from.value);
+	control->replayed_to = to;
+}
+
+/*
  * Get ready for transactions that write.  "oldest_replayed" is the oldest that
  * was running at the checkpoint from which we started, if that is known.
  */
@@ -281,6 +299,9 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 	if (IsBinaryUpgrade && !has_undo)
 		control.horizon = control.discard_horizon =
 			FullTransactionIdFromAllowableAt(next, oldest_prepared);
+
+	if (has_undo)
+		remember_replayed(&control, UndoShared->oldest_replayed, next);
 
 	/* pg_resetwal may have moved the counters either way. */
 	control.horizon = FullTransactionIdNewer(control.horizon,
@@ -334,10 +355,11 @@ UndoWriteControl(uint8 info, const UndoControlData *control, XLogRecPtr *lsn)
 void
 UndoRedoControl(XLogReaderState *record)
 {
-	const UndoControlData *control = (UndoControlData *) XLogRecGetData(record);
+	UndoControlData control = {0};
 	Buffer		buffer = XLogInitBufferForRedo(record, 0);
 
-	fill_control_page(BufferGetPage(buffer), control);
+	memcpy(&control, XLogRecGetData(record), Min(XLogRecGetDataLen(record), sizeof(control)));
+	fill_control_page(BufferGetPage(buffer), &control);
 	PageSetLSN(BufferGetPage(buffer), record->EndRecPtr);
 	MarkBufferDirty(buffer);
 	UnlockReleaseBuffer(buffer);
@@ -347,6 +369,6 @@ UndoRedoControl(XLogReaderState *record)
 		UndoForgetSamples();
 	sampled_lsn = InvalidXLogRecPtr;
 
-	install_control(control);
+	install_control(&control);
 	UndoTakeSample();
 }

@@ -180,7 +180,7 @@ wants_rollback(const UndoRollback *rollback, const UndoRecordHeader *header)
 /*
  * Did a subtransaction of an aborted transaction, or that itself, end without
  * an abort record?  False too once the transaction is settled, and for one that
- * ended before the WAL that recovery replayed: clog may be all that knows of
+ * ended before the WAL that a recovery replayed: clog may be all that knows of
  * its commit, and pg_resetwal or a repair by hand may have cost it that.
  */
 bool
@@ -191,7 +191,9 @@ UndoWasInterrupted(FullTransactionId xid, TransactionId subxid)
 
 	LWLockAcquire(XactTruncationLock, LW_SHARED);
 	interrupted = !FullTransactionIdPrecedes(xid, UndoHorizon()) &&
-		!FullTransactionIdPrecedes(xid, UndoShared->oldest_replayed) &&
+		(!FullTransactionIdPrecedes(xid, UndoShared->oldest_replayed) ||
+		 (!FullTransactionIdPrecedes(xid, UndoShared->control.replayed_from) &&
+		  FullTransactionIdPrecedes(xid, UndoShared->control.replayed_to))) &&
 		TransactionIdGetStatus(XidFromFullTransactionId(xid), &ignored) != TRANSACTION_STATUS_ABORTED &&
 		TransactionIdGetStatus(subxid, &ignored) != TRANSACTION_STATUS_ABORTED;
 	LWLockRelease(XactTruncationLock);

@@ -465,8 +465,9 @@ UndoReplayCleanup(const RelFileLocator *locator, const RelFileLocator *source, F
 		return;
 
 	/*
-	 * An older transaction in another database keeps the xmin of new snapshots
-	 * down too.  They must not fail, so deal with the present ones as heap does.
+	 * An older transaction in another database keeps the xmin of new
+	 * snapshots down too.  They must not fail, so deal with the present ones
+	 * as heap does.
 	 */
 	if (removal >= widen(GetRecoverySnapshotXmin(), limit))
 	{

@@ -276,7 +276,10 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 	if (!index->rd_indam->amsummarizing && !(info->ii_Concurrent && index->rd_index->indisvalid))
 		zheap_forget_debts(rel);
 
-	/* A rebuilt index lacks what a standby's snapshot may have found in the old. */
+	/*
+	 * A rebuilt index lacks what a standby's snapshot may have found in the
+	 * old.
+	 */
 	if (ReindexIsProcessingIndex(RelationGetRelid(index)))
 		UndoLogCleanup(rel, &rel->rd_locator, FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin));
 

@@ -123,7 +123,10 @@ save_deleted(const ZPage *zp, int slot, char *to)
 		if (!zpage_item(zp, offset, &item) || !item.deleted || item.writer != slot || item.row == NULL)
 			continue;
 
-		/* The page is about to have other uses for the place of the row's xmin. */
+		/*
+		 * The page is about to have other uses for the place of the row's
+		 * xmin.
+		 */
 		if (unlikely(zrow_info(item.row) & ZROW_XMIN_IN_PAGE))
 		{
 			item.row = memcpy(whole.data, item.row, item.length);

@@ -76,6 +76,18 @@ kill_and_restart($node);
 settle($node);
 is(strays($node), 0, 'a lost abort leaves no files either');
 
+# In binary upgrade mode nobody searches for crashed transactions.
+$session = $node->background_psql('postgres');
+$session->query_safe($work);
+$node->stop('immediate');
+$session->{run}->kill_kill;
+system_or_bail('pg_ctl', '-D', $node->data_dir, '-l', $node->logfile, '-o', '-b', 'start');
+cmp_ok(strays($node), '>=', 12, 'recovery itself leaves the files');
+system_or_bail('pg_ctl', '-D', $node->data_dir, 'stop');
+$node->start;
+settle($node);
+is(strays($node), 0, 'they go although the server stopped again first');
+
 $node->safe_psql('postgres', "$work; PREPARE TRANSACTION 'p'");
 kill_and_restart($node);
 settle($node);

@@ -173,7 +173,9 @@ in_page('plain', $start, row_state(1021), '0 2 - row is of the old generation');
 in_page('plain', $start, row_state($frozen | 4 << 10), '0 2 - .* is empty');
 in_page('plain', $start, row_state($frozen | 9 << 10), '0 2 - .* has 4 slots');
 in_page('plain', $start, row_state($frozen | $deleted), '0 2 - row is both');
-in_page('plain', $start, row_state($frozen | $slack), '0 2 1 .* past the end');
+in_page('plain', $start, row_state($frozen | $slack) . substr(read_page(table_page('plain')), $start + 3, $length - 4) . "\x20",
+	'0 2 1 .* past the end');
+in_page('plain', $start + 3, pack('v', 0x8002), '0 2 - row has invalid flags');
 in_page('plain', $start + 3, pack('v', 3), '0 2 - row has 3 columns');
 in_page('plain', $start + 3, pack('v', 1), '0 2 - .* its columns end after');
 in_page('plain', $start + 3, pack('v', 0x8002), '0 2 - row has invalid flags');

@@ -12,9 +12,12 @@ use ZheapTest qw(fill_segments start_standby start_zheap_node wait_for_removal);
 my $primary = start_zheap_node(
 	'primary',
 	"max_standby_streaming_delay = 0\nindex_cleaner_delay = 10ms\nallow_in_place_tablespaces = on",
-	allows_streaming => 1);
+	allows_streaming => 'logical');
 
 sub query { return $primary->safe_psql('postgres', shift); }
+
+# Pruning a catalog would conflict with every older snapshot, as in PostgreSQL.
+query("SELECT pg_create_logical_replication_slot('catalogs', 'pgoutput')");
 
 my @tables = qw(quiet growing updated rekeyed shrunk rewritten moved indexed reindexed discarded ahead);
 query('CREATE EXTENSION zheap_inspect; CREATE EXTENSION pg_visibility; CREATE DATABASE other');
