@@ -80,7 +80,7 @@ def _build(prefix: str) -> Build:
 
 def _add_documents(folder: Path) -> None:
     pages = [str(path.relative_to(ROOT)) for path in (ROOT / "doc").glob("*.*")]
-    copy_changed(ROOT, ["README.md", *pages], folder)
+    copy_changed(ROOT, ["README.md", "CHANGELOG.md", *pages], folder)
     licences = (path.read_text() for path in (ROOT / "LICENSE", TREE / "COPYRIGHT"))
     (folder / "copyright").write_text("\n\n".join(licences))
 

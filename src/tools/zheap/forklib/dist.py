@@ -13,7 +13,11 @@ from .common import ROOT, TREE, Failure, say
 from .upstream import read_pin
 
 # PostgreSQL's own README.md and COPYRIGHT keep their places.
-EXTRAS = {"README.zheap.md": ROOT / "README.md", "COPYRIGHT.zheap": ROOT / "LICENSE"}
+EXTRAS = {
+    "README.zheap.md": ROOT / "README.md",
+    "CHANGELOG.md": ROOT / "CHANGELOG.md",
+    "COPYRIGHT.zheap": ROOT / "LICENSE",
+}
 
 
 def source_date() -> int:
