@@ -123,7 +123,7 @@ class Assemble(CheckoutCase):
 
     def test_dist_holds_real_files_and_only_exported_edits(self):
         self.add_patch("0001-one", "src/a.c", 5, "one")
-        for path in ("README.md", "LICENSE", "src/ours.c"):
+        for path in ("README.md", "CHANGELOG.md", "LICENSE", "src/ours.c"):
             self.write(self.root / path, "ours")
         self.make("dist")
         with tarfile.open(self.root / "zheap-1.0.tar.gz") as archive:
