@@ -128,6 +128,7 @@ tests += {
       't/066_cleaner_gives_way.pl',
       't/067_monitoring.pl',
       't/068_upgrade_rollbacks.pl',
+      't/075_heap_lock_races.pl',
     ],
   },
 }
