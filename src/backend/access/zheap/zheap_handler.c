@@ -113,7 +113,7 @@ zheap_estimate_size(Relation rel, int32 *attr_widths, BlockNumber *pages, double
 	double		stored;
 
 	table_block_relation_estimate_size(rel, attr_widths, pages, tuples, allvisfrac,
-									   ZROW_HEADER_SIZE + sizeof(ItemIdData),
+									   ZROW_HEADER_SIZE + sizeof(TransactionId) + sizeof(ItemIdData),
 									   ZHEAP_PAGE_END - SizeOfPageHeaderData);
 	if (rel->rd_rel->reltuples >= 0 || *pages == 0 || *pages > SMALL_TABLE_PAGES)
 		return;

@@ -226,7 +226,7 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 		 * A column that was added since can leave a version no room for its
 		 * xmin.  Its page cannot hold that if the row is updated in place.
 		 */
-		if (rows[i].length > ZHEAP_MAX_ROW_SIZE &&
+		if (rows[i].row != NULL && rows[i].length > ZHEAP_MAX_ROW_SIZE &&
 			((i > 0 && rows[i - 1].row != NULL) || (i < nsteps && rows[i + 1].row != NULL)))
 		{
 			rows[i].length -= sizeof(TransactionId);
