@@ -393,7 +393,11 @@ keeps_stand_in(ExprState *state, Expr *node)
 {
 	Node	   *root = (Node *) state->expr;
 
-	if (root == NULL)
+	/*
+	 * An aggregate's transition has its plan node here, and may keep
+	 * anything.
+	 */
+	if (root == NULL || root == (Node *) state->parent)
 		return false;
 
 	if (state->resultslot != NULL)
@@ -423,6 +427,20 @@ keeps_stand_in(ExprState *state, Expr *node)
 	return !reaches_function(root, node);
 }
 
+/* Is this a recheck whose query reads the ctid of a table that is updated in place? */
+static bool
+may_have_stand_ins(EState *estate)
+{
+	Bitmapset  *relations = estate->es_epq_active == NULL ? NULL : ctid_relations(estate->es_epq_active->parentestate);
+	bool		result = false;
+	int			rti = -1;
+
+	while (!result && (rti = bms_next_member(relations, rti)) >= 0)
+		result = estate->es_relations[rti - 1] != NULL && updates_in_place(estate->es_relations[rti - 1]);
+	bms_free(relations);
+	return result;
+}
+
 static Datum
 real_tid(PG_FUNCTION_ARGS)
 {
@@ -446,7 +464,7 @@ ExecInitRealTid(Expr *node, ExprState *state, Datum *resv, bool *resnull)
 	FmgrInfo   *function;
 
 	if (state->parent == NULL || state->parent->state == NULL ||
-		state->parent->state->es_epq_active == NULL || keeps_stand_in(state, node))
+		!may_have_stand_ins(state->parent->state) || keeps_stand_in(state, node))
 		return;
 
 	function = palloc0_object(FmgrInfo);

@@ -42,6 +42,9 @@ step by_hashed	{ DELETE FROM job WHERE ctid IN (SELECT place FROM chosen) OR n =
 step by_subplan	{ DELETE FROM job WHERE EXISTS (SELECT FROM chosen WHERE place = job.ctid OFFSET 0) RETURNING n; }
 step by_either	{ DELETE FROM job WHERE ctid = '(0,1)' OR n = 1 RETURNING n; }
 step by_other	{ DELETE FROM job WHERE ctid <> '(0,7)' RETURNING n; }
+step by_least	{ DELETE FROM job WHERE ctid NOT IN (SELECT min(ctid) FROM job GROUP BY id HAVING count(*) > 1)
+				  RETURNING n; }
+step by_count	{ UPDATE job SET n = n + (SELECT count(o.ctid) FROM job o WHERE o.id = job.id) RETURNING n; }
 step by_merge	{ MERGE INTO job USING chosen ON job.ctid = place
 				  WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT VALUES (2, 2)
 				  RETURNING merge_action(), id; }
@@ -65,4 +68,6 @@ permutation change by_hashed commit
 permutation change by_subplan commit
 permutation change by_either commit
 permutation change by_other commit
+permutation change by_least commit
+permutation change by_count commit
 permutation change by_merge commit
