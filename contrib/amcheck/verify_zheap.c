@@ -263,7 +263,7 @@ verify_zheap(PG_FUNCTION_ARGS)
 		/* Only TOAST values have to be kept for us, by the query's snapshot. */
 		if (check->check_toast && OidIsValid(check->rel->rd_rel->reltoastrelid))
 		{
-			UndoBeginReading();
+			UndoBeginReading(NULL);
 			check->toast_rel = relation_open(check->rel->rd_rel->reltoastrelid, AccessShareLock);
 		}
 		check_blocks(check, first, last, PG_GETARG_BOOL(ARG_ON_ERROR_STOP));

@@ -156,7 +156,7 @@ pgrowlocks_zheap(Relation rel, ReturnSetInfo *result)
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller_context = MemoryContextSwitchTo(context);
 
-	UndoBeginReading();
+	UndoBeginReading(NULL);
 	for (BlockNumber block = 0; block < nblocks; block++)
 	{
 		ZPage		zp;

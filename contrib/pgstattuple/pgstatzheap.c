@@ -88,7 +88,7 @@ pgstat_zheap(Relation rel, bool approximate)
 	Buffer		map = InvalidBuffer;
 	BlockNumber stride;
 
-	UndoBeginReading();
+	UndoBeginReading(NULL);
 	if (approximate)
 		visibilitymap_count(rel, &all_visible, NULL);
 	stride = Max(all_visible / SAMPLE_PAGES, 1);

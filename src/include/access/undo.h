@@ -97,15 +97,16 @@ extern TransactionId UndoLimitClogTruncation(TransactionId cutoff);
 extern void UndoBeginWriting(void);
 
 /* undo_standby.c */
-extern void UndoBeginReading(void);
+extern void UndoBeginReading(const RelFileLocator *locator);
 extern FullTransactionId UndoReadingHorizon(void);
 extern bool UndoCheckStandbyFile(const RelFileLocator *locator, TransactionId xmin);
 extern bool UndoCheckRelation(Relation rel);
 pg_noreturn extern void UndoReportConflict(void);
-extern void UndoLogCleanup(Relation rel, const RelFileLocator *locator, FullTransactionId cutoff);
-extern void UndoReplayChange(const RelFileLocator *locator, FullTransactionId xid, bool removes);
+extern void UndoLogCleanup(Relation rel, const RelFileLocator *locator, UndoChangeKind kind, FullTransactionId cutoff);
+extern void UndoLogRemoval(Relation rel, FullTransactionId cutoff);
+extern void UndoReplayChange(const RelFileLocator *locator, FullTransactionId xid, UndoChangeKind kind);
 extern void UndoReplayCleanup(const RelFileLocator *locator, const RelFileLocator *source,
-							  FullTransactionId cutoff);
+							  UndoChangeKind kind, FullTransactionId cutoff);
 
 /* undo_giveup.c */
 

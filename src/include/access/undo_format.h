@@ -167,13 +167,27 @@ typedef struct xl_undo_link
 	UndoPtr		previous;		/* its body */
 } xl_undo_link;
 
+/* What a change does to older snapshots.  Each kind is graver than the last. */
+typedef enum UndoChangeKind
+{
+	UNDO_CHANGE_ANY,			/* they must not see it */
+	UNDO_CHANGE_OVERWRITE,		/* they need what was there before */
+	UNDO_CHANGE_REMOVAL,		/* and a line pointer or index entry that will
+								 * go */
+} UndoChangeKind;
+
+#define UNDO_CHANGE_KINDS	(UNDO_CHANGE_REMOVAL + 1)
+
 /* For standbys: see UndoLogCleanup(). */
 typedef struct xl_undo_cleanup
 {
 	FullTransactionId cutoff;
 	RelFileLocator locator;
 	RelFileLocator source;		/* the same, unless the file is a copy */
+	uint8		kind;			/* an UndoChangeKind */
 } xl_undo_cleanup;
+
+#define SizeOfUndoCleanup	(offsetof(xl_undo_cleanup, kind) + sizeof(uint8))
 
 extern void undo_redo(XLogReaderState *record);
 extern void undo_desc(StringInfo buf, XLogReaderState *record);

@@ -71,6 +71,8 @@ typedef struct UndoBackend
 	pg_atomic_uint64 aborting;
 	/* on a standby, the last local transaction to depend on undo */
 	pg_atomic_uint32 reader;
+	/* and a summary of the files that it reads */
+	pg_atomic_uint64 files;
 
 	/*
 	 * Not tied to this process: the array of backends is merely the right
@@ -216,7 +218,7 @@ extern void UndoRaiseHorizon(FullTransactionId horizon,
 extern Size UndoStandbyShmemSize(void);
 extern void UndoStandbyShmemInit(void);
 extern void UndoStartReplay(void);
-extern void UndoReplayHorizon(FullTransactionId horizon, bool forced);
+extern void UndoReplayHorizon(const UndoControlData *control, bool forced);
 
 /* undo_discard.c */
 extern bool UndoDiscard(void);

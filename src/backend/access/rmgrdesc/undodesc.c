@@ -42,8 +42,8 @@ undo_desc(StringInfo buf, XLogReaderState *record)
 				appendStringInfo(buf, " %s", relpathperm(files[i], MAIN_FORKNUM).str);
 			break;
 		case XLOG_UNDO_CLEANUP:
-			appendStringInfo(buf, "file: %s, cutoff: " UINT64_FORMAT,
-							 relpathperm(cleanup->locator, MAIN_FORKNUM).str, cleanup->cutoff.value);
+			appendStringInfo(buf, "file: %s, kind: %d, cutoff: " UINT64_FORMAT,
+							 relpathperm(cleanup->locator, MAIN_FORKNUM).str, cleanup->kind, cleanup->cutoff.value);
 			if (!RelFileLocatorEquals(cleanup->source, cleanup->locator))
 				appendStringInfo(buf, ", copy of: %s", relpathperm(cleanup->source, MAIN_FORKNUM).str);
 			break;

@@ -100,6 +100,7 @@ UndoShmemInit(void)
 	{
 		pg_atomic_init_u64(&UndoShared->backends[i].aborting, 0);
 		pg_atomic_init_u32(&UndoShared->backends[i].reader, 0);
+		pg_atomic_init_u64(&UndoShared->backends[i].files, 0);
 		for (int j = 0; j < UNDO_PERSISTENCES; j++)
 			pg_atomic_init_u64(&UndoShared->backends[i].pool[j].newest, 0);
 	}

@@ -21,7 +21,7 @@ redo_control(XLogReaderState *record, bool forced)
 	const UndoControlData *control = (UndoControlData *) XLogRecGetData(record);
 
 	if (standbyState != STANDBY_DISABLED)
-		UndoReplayHorizon(control->horizon, forced);
+		UndoReplayHorizon(control, forced);
 	UndoRedoControl(record);
 }
 
@@ -65,7 +65,7 @@ undo_redo(XLogReaderState *record)
 			break;
 		case XLOG_UNDO_CLEANUP:
 			if (standbyState != STANDBY_DISABLED)
-				UndoReplayCleanup(&cleanup->locator, &cleanup->source, cleanup->cutoff);
+				UndoReplayCleanup(&cleanup->locator, &cleanup->source, cleanup->kind, cleanup->cutoff);
 			break;
 		default:
 			elog(PANIC, "undo_redo: unknown op code %u", info);

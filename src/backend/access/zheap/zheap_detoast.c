@@ -51,6 +51,14 @@ zchunks_end(ZChunkScan *scan)
 	toast_close_indexes(scan->indexes, scan->nindexes, AccessShareLock);
 }
 
+/* Call this before taking a value for damaged: replay may have removed it. */
+static void
+check_for_conflict(Relation rel)
+{
+	if (!UndoCheckRelation(rel))
+		UndoReportConflict();
+}
+
 /* Copy bytes of a value to "out".  Returns how far that got. */
 static int32
 read_bytes(Relation rel, Oid value, int32 size, int32 from, int32 to, char *out)
@@ -75,10 +83,13 @@ read_bytes(Relation rel, Oid value, int32 size, int32 from, int32 to, char *out)
 		if (start > done)
 			break;
 		if (start < 0 || end <= start || end > size || (done > from && start != done))
+		{
+			check_for_conflict(rel);
 			ereport(ERROR,
 					errcode(ERRCODE_DATA_CORRUPTED),
 					errmsg("invalid chunk at byte %d of TOAST value %u in \"%s\"",
 						   (int32) start, value, RelationGetRelationName(rel)));
+		}
 
 		end = Min(end, to);
 		if (end <= done)
@@ -98,10 +109,13 @@ zheap_fetch_toast_slice(Relation rel, Oid value, int32 size, int32 from, int32 l
 	int32		done = read_bytes(rel, value, size, from, from + length, VARDATA(result));
 
 	if (done < from + length)
+	{
+		check_for_conflict(rel);
 		ereport(ERROR,
 				errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("missing chunk at byte %d of TOAST value %u in \"%s\"",
 					   done, value, RelationGetRelationName(rel)));
+	}
 }
 
 /* Return a value as it is stored out of line, or NULL if any of it is gone. */

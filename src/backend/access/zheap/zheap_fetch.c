@@ -323,7 +323,6 @@ zheap_fetch_by_snapshot(Relation rel, ItemPointer tid, Snapshot snapshot, TupleT
 	ZPage		zp;
 	bool		found;
 
-	UndoBeginReading();
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	found = zheap_fetch_row(&zp, ItemPointerGetOffsetNumberNoCheck(tid), snapshot, slot, NULL);
 	zpage_close(&zp);

@@ -50,9 +50,11 @@ ZheapShmemInit(void)
 	ZheapDebtsShmemInit();
 }
 
+/* Whoever reads a table needs a slot first, and a plan gets them all as it starts. */
 static const TupleTableSlotOps *
 zheap_slot_callbacks(Relation rel)
 {
+	UndoBeginReading(&rel->rd_locator);
 	return &TTSOpsZheapTuple;
 }
 
@@ -77,7 +79,7 @@ static void
 zheap_copy_data(Relation rel, const RelFileLocator *locator)
 {
 	UndoFinishRollbacks(rel->rd_locator.dbOid, &rel->rd_locator);
-	UndoLogCleanup(rel, locator, zheap_removable_before(rel));
+	UndoLogCleanup(rel, locator, UNDO_CHANGE_REMOVAL, zheap_removable_before(rel));
 	GetHeapamTableAmRoutine()->relation_copy_data(rel, locator);
 }
 

@@ -35,7 +35,6 @@ typedef struct ZHints
 	uint16		flags;			/* the ZPAGE_STALE_COLUMNS that matter */
 	ZKeys	   *keys;			/* made when first needed */
 	FullTransactionId cutoff;	/* likewise */
-	FullTransactionId logged;	/* the cutoff that standbys know of */
 	int64		wasted;			/* against STALE_BUDGET */
 	Buffer		recent;			/* pinned, since the next entry's row is often
 								 * on the same page */
@@ -128,6 +127,7 @@ zheap_removable_before(Relation rel)
 
 	return FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest);
 }
+
 
 /* Verdicts will need no version that was superseded below the cutoff. */
 IndexHints *
@@ -438,13 +438,13 @@ judge_on_page(ZHints *hints, ZPage *zp, IndexTuple entry, ItemPointer tid)
 	}
 	zpage_unlock(zp);
 
-	/* Standbys have heard of the horizon, but not of a cutoff beyond it. */
-	if ((verdict == HINT_DEAD || verdict == HINT_OUTDATED) && !FullTransactionIdPrecedes(writer, UndoHorizon()) &&
-		FullTransactionIdPrecedes(hints->logged, sight.cutoff))
-	{
-		UndoLogCleanup(base->table, &base->table->rd_locator, sight.cutoff);
-		hints->logged = sight.cutoff;
-	}
+	/*
+	 * The caller may now remove the entry.  Claim no more than this one
+	 * needs.
+	 */
+	if (verdict == HINT_DEAD || verdict == HINT_OUTDATED)
+		UndoLogRemoval(base->table, FullTransactionIdPrecedes(writer, UndoHorizon()) ?
+					   InvalidFullTransactionId : sight.cutoff);
 	return verdict;
 }
 
@@ -523,7 +523,6 @@ hints_find_dirty(IndexHints *base, IndexTuple entry, ItemPointer tid, Snapshot d
 	ZPage		zp;
 	const ZKeys *keys;
 
-	UndoBeginReading();
 	keys = lock_page(hints, open_page(hints, &zp, tid));
 	return find_dirty(hints, keys, &zp, entry, tid, dirty, NULL);
 }

@@ -379,7 +379,6 @@ settle_guess(const ZPage *zp, OffsetNumber offset, RowVersion guess, CommandId c
 static void
 lock_page(ZPage *zp, Relation rel, ItemPointer tid)
 {
-	UndoBeginReading();
 	zpage_open(zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock(zp, BUFFER_LOCK_SHARE);
 }

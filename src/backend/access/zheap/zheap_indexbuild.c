@@ -277,11 +277,12 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 		zheap_forget_debts(rel);
 
 	/*
-	 * A rebuilt index lacks what a standby's snapshot may have found in the
-	 * old.
+	 * A rebuilt index, or a new summary, lacks what a standby's snapshot may
+	 * have found before.
 	 */
-	if (ReindexIsProcessingIndex(RelationGetRelid(index)))
-		UndoLogCleanup(rel, &rel->rd_locator, FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin));
+	if (anyvisible || ReindexIsProcessingIndex(RelationGetRelid(index)))
+		UndoLogCleanup(rel, &rel->rd_locator, index->rd_indam->amsummarizing ? UNDO_CHANGE_OVERWRITE : UNDO_CHANGE_REMOVAL,
+					   FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin));
 
 	if (base == NULL)
 	{

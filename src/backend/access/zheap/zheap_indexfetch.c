@@ -24,7 +24,6 @@ zheap_index_fetch_begin(Relation rel)
 {
 	ZIndexFetch *fetch = palloc0_object(ZIndexFetch);
 
-	UndoBeginReading();
 	fetch->base.rel = rel;
 	return &fetch->base;
 }
@@ -113,7 +112,10 @@ include_writers(const ZPage *zp, FullTransactionId *writers, FullTransactionId *
 		*newest = FullTransactionIdNewer(*newest, writers[i]);
 }
 
-/* Mark the entries that can go, and return the horizon for standbys. */
+/*
+ * Mark the entries that can go.  Standbys hear of that from us, since a horizon
+ * in the index's record would cancel the readers of other tables too.
+ */
 TransactionId
 zheap_index_delete_tuples(Relation rel, TM_IndexDeleteOp *operation)
 {
@@ -164,5 +166,9 @@ zheap_index_delete_tuples(Relation rel, TM_IndexDeleteOp *operation)
 	}
 	pfree(groups);
 
-	return XidFromFullTransactionId(newest);
+	if (FullTransactionIdIsValid(newest))
+		FullTransactionIdAdvance(&newest);
+	if (operation->ndeltids > 0)
+		UndoLogRemoval(rel, newest);
+	return InvalidTransactionId;
 }

@@ -89,7 +89,10 @@ zheap_truncate_tail(Relation rel, BlockNumber nblocks, BlockNumber in_use,
 	if (RelationGetNumberOfBlocks(rel) == nblocks)
 		end = find_new_end(rel, nblocks, in_use, strategy);
 	if (end < nblocks)
+	{
+		UndoLogRemoval(rel, InvalidFullTransactionId);
 		RelationTruncate(rel, end);
+	}
 	UnlockRelation(rel, AccessExclusiveLock);
 
 	return end;

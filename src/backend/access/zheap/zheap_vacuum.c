@@ -198,6 +198,7 @@ clean_indexes(ZVacuum *vacuum)
 {
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_VACUUM_INDEX);
 	pgstat_progress_update_param(PROGRESS_VACUUM_INDEXES_TOTAL, vacuum->nindexes);
+	UndoLogRemoval(vacuum->rel, InvalidFullTransactionId);
 	for (int i = 0; i < vacuum->nindexes; i++)
 	{
 		IndexVacuumInfo info = describe_index(vacuum, i, vacuum->rel->rd_rel->reltuples, true);

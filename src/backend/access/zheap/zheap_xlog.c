@@ -81,6 +81,15 @@ redo_pages(XLogReaderState *reader, const ZRecord *record, BlockNumber block)
 		UnlockReleaseBuffer(data);
 }
 
+/* An update has extra data if it leaves a stale index entry. */
+static UndoChangeKind
+kind_of_change(const ZRecord *record)
+{
+	if (record->type == XLOG_ZHEAP_UPDATE)
+		return record->extra_length > 0 ? UNDO_CHANGE_REMOVAL : UNDO_CHANGE_OVERWRITE;
+	return record->type == XLOG_ZHEAP_DELETE ? UNDO_CHANGE_REMOVAL : UNDO_CHANGE_ANY;
+}
+
 void
 zheap_redo(XLogReaderState *reader)
 {
@@ -101,17 +110,15 @@ zheap_redo(XLogReaderState *reader)
 	else
 		XLogRecGetBlockTag(reader, ZBLOCK_DATA, &target.locator, NULL, &target.block);
 
-	/* Sweeps need none of this: they rely on the undo horizon. */
+	/* Sweeps need none of this: they leave their trace in frozen_bound. */
 	if (record.type == XLOG_ZHEAP_VACUUM && standbyState != STANDBY_DISABLED)
 	{
 		xl_zheap_vacuum vacuum;
 
 		memcpy(&vacuum, record.extra, sizeof(vacuum));
 		if (FullTransactionIdIsValid(vacuum.conflict))
-		{
 			FullTransactionIdAdvance(&vacuum.conflict);
-			UndoReplayCleanup(&target.locator, &target.locator, vacuum.conflict);
-		}
+		UndoReplayCleanup(&target.locator, &target.locator, UNDO_CHANGE_REMOVAL, vacuum.conflict);
 	}
 
 	if (record.type == XLOG_ZHEAP_VACUUM)
@@ -126,9 +133,7 @@ zheap_redo(XLogReaderState *reader)
 		UndoRedoAppend(reader, ZBLOCK_UNDO, record.head.value.undo, &header, record.undo);
 		INJECTION_POINT("zheap-redo-undo-appended", NULL);
 		if (standbyState != STANDBY_DISABLED)
-			UndoReplayChange(&target.locator, record.head.value.xid,
-							 record.type == XLOG_ZHEAP_DELETE ||
-							 (record.type == XLOG_ZHEAP_UPDATE && record.extra_length > 0));
+			UndoReplayChange(&target.locator, record.head.value.xid, kind_of_change(&record));
 	}
 
 	if (record.type != XLOG_ZHEAP_UNDO_ONLY)

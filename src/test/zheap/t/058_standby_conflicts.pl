@@ -19,12 +19,19 @@ sub query { return $primary->safe_psql('postgres', shift); }
 # Pruning a catalog would conflict with every older snapshot, as in PostgreSQL.
 query("SELECT pg_create_logical_replication_slot('catalogs', 'pgoutput')");
 
-my @tables = qw(quiet growing updated rekeyed shrunk rewritten moved indexed reindexed discarded ahead);
+my @tables = qw(quiet growing updated rekeyed shrunk rewritten moved indexed reindexed discarded ahead
+  summarized resummarized aborted deleted hashed planned parallel imported compacted);
 query('CREATE EXTENSION zheap_inspect; CREATE EXTENSION pg_visibility; CREATE DATABASE other');
 query("CREATE TABLESPACE elsewhere LOCATION ''");
 query(
 	"CREATE TABLE $_ (id int PRIMARY KEY, n int, label text);
 	 INSERT INTO $_ SELECT g, 0, repeat('a', 100) FROM generate_series(1, 1000) g; VACUUM ANALYZE $_") for @tables;
+query(
+	"CREATE INDEX summary ON resummarized USING brin (n); CREATE INDEX ON hashed USING hash (n);
+	 CREATE TABLE toasted (id int, body text STORAGE external);
+	 INSERT INTO toasted SELECT g, repeat(md5(g::text), 200) FROM generate_series(1, 20) g;
+	 CREATE INDEX ON summarized USING brin (n) WITH (pages_per_range = 1);
+	 INSERT INTO summarized SELECT g, g FROM generate_series(1001, 3000) g");
 $primary->safe_psql('other', 'CREATE TABLE far AS SELECT 1 AS n');
 my $standby = start_standby('standby', $primary);
 
@@ -53,6 +60,15 @@ sub wait_for_cleaner
 	  or die "$table is not cleaned";
 	catch_up();
 	return;
+}
+
+sub export_snapshot
+{
+	my $session = $standby->background_psql('postgres', on_error_stop => 0);
+	my $name = $session->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_export_snapshot()');
+
+	$session->query_safe("\\set ON_ERROR_ROLLBACK on");
+	return ($session, $name);
 }
 
 # Run a query with one kind of scan.
@@ -106,6 +122,43 @@ is(scan($reader, $_, 'SELECT sum(n) FROM discarded WHERE id < 50'), 0, "undo bel
 wait_for_removal(fill_segments($primary)) or die 'undo stays';
 catch_up();
 is(scan($reader, $_, 'SELECT sum(n) FROM discarded WHERE id > 900'), '40001', "until it is discarded: $_") for @methods;
+
+# A removal counts once it has been cleaned up, and if it has committed.
+query('DELETE FROM deleted WHERE id = 1; DELETE FROM hashed WHERE id > 10');
+query('BEGIN; DELETE FROM aborted WHERE id = 1; ROLLBACK');
+query('UPDATE summarized SET n = 0 WHERE id = 2900; UPDATE resummarized SET n = 1');
+pass_horizon();
+query('VACUUM aborted, summarized');
+query('REINDEX INDEX summary');
+query('INSERT INTO hashed SELECT g, 0 FROM generate_series(2001, 4000) g');
+catch_up();
+is(scan($reader, $_, 'SELECT count(*) FROM deleted WHERE id > 0'), 1000, "a delete alone takes nothing away: $_")
+  for @methods;
+is(scan($reader, $_, 'SELECT count(*) FROM aborted WHERE id > 0'), 1000, "nor does one that was rolled back: $_")
+  for @methods;
+is(scan($reader, 'bitmapscan', 'SELECT id FROM summarized WHERE n = 2900'), '40001', 'a new summary hides no row');
+is(scan($reader, 'bitmapscan', 'SELECT count(*) FROM resummarized WHERE n = 0'), '40001', 'nor does a rebuilt one');
+like(scan($reader, 'bitmapscan', 'SELECT count(*) FROM hashed WHERE n = 0 AND id <= 1000'),
+	qr/^(1000|40001)$/, 'nor a hash index that makes room');
+
+# A cursor has its rows, and fetches their TOAST values later.
+$reader->query_safe('DECLARE bodies CURSOR FOR SELECT md5(body) FROM toasted; FETCH 1 FROM bodies');
+query("UPDATE toasted SET body = 'short'");
+pass_horizon();
+query("INSERT INTO toasted SELECT g, repeat(md5(g::text), 70) FROM generate_series(101, 160) g");
+catch_up();
+is(attempt($reader, 'FETCH ALL FROM bodies'), '40001', 'a value that is gone is not reported as damaged');
+
+my ($exporter, $snapshot) = export_snapshot();
+query('UPDATE planned SET n = 1 WHERE id = 1');
+query('CREATE INDEX ON planned (n)');
+catch_up();
+is( $standby->safe_psql(
+		'postgres', "SET enable_seqscan = off; PREPARE zeros AS SELECT count(*) FROM planned WHERE n = 0; EXECUTE zeros;
+		BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '$snapshot'; EXECUTE zeros"),
+	"999\n1000",
+	'an imported snapshot gets no plan with a later index');
+$exporter->quit;
 reconfigure($primary, 'index_cleaner_delay', '10ms');
 
 # What leaves no trace on a page that the reader would meet.
@@ -165,6 +218,26 @@ is($far->query_safe('TABLE far'), 1, 'replay does not wait for another database'
 $far->quit;
 
 ($reader) = open_reader($standby, 'SELECT count(*) FROM quiet');
+{
+	# Files share the bits by which replay knows who reads them.
+	my $table = query(
+		"SELECT min(t) FROM unnest(ARRAY['growing', 'aborted']) t
+		 WHERE (pg_relation_filenode(t)::bigint - pg_relation_filenode('quiet')::bigint) % 64 <> 0");
+
+	query("INSERT INTO $table VALUES (6000)");
+}
+$primary->poll_query_until('postgres', "SELECT horizon >= pg_snapshot_xmax(pg_current_snapshot()) FROM pg_stat_undo")
+  or die 'the horizon does not rise';
+catch_up();
+is(scan($reader, 'seqscan', 'SELECT count(*) FROM quiet'), 1000, 'nor for inserts into another table');
+$reader->query_safe('LOCK TABLE growing IN ACCESS SHARE MODE');
+query('INSERT INTO growing VALUES (6001)');
+$standby->wait_for_event('startup', 'RecoveryConflictSnapshot');
+is(scan($reader, 'seqscan', 'SELECT count(*) FROM growing WHERE id = 6001'), 0, 'unless it has locked tables, like a dump');
+$reader->quit;
+catch_up();
+
+($reader) = open_reader($standby, 'SELECT count(*) FROM quiet');
 query('DELETE FROM updated WHERE id > 10');
 $standby->wait_for_event('startup', 'RecoveryConflictSnapshot');
 is(scan($reader, $_, 'SELECT count(*) FROM updated WHERE id > 0'), 1000, "replay waits: $_") for @methods;
@@ -183,8 +256,18 @@ $standby->restart;
 ($reader) = open_reader($standby, 'SELECT count(*) FROM quiet');
 $writer->query_safe('COMMIT');
 $writer->quit;
+($exporter, $snapshot) = export_snapshot();
+query("UPDATE $_ SET n = 1") for qw(parallel imported compacted);
 pass_horizon();
+is(scan($reader, 'seqscan', 'SELECT count(*) FROM aborted WHERE id <= 1000'), 1000, 'a restart spares an unchanged table');
 $standby->promote;
+$standby->safe_psql('postgres', 'VACUUM FULL compacted');
+is(scan($exporter, 'seqscan', 'SELECT sum(n) FROM compacted'), '40001', 'after promotion, a rewrite shows no newer rows');
+$exporter->query_safe('SET debug_parallel_query = on');
+is(scan($exporter, 'seqscan', 'SELECT sum(n) FROM parallel'), '40001', 'nor does a parallel worker');
+my ($importer) = open_reader($standby, "SET TRANSACTION SNAPSHOT '$snapshot'");
+is(scan($importer, 'seqscan', 'SELECT sum(n) FROM imported'), '40001', 'nor an imported snapshot');
+$_->quit for $importer, $exporter;
 $standby->safe_psql('postgres', 'VACUUM (INDEX_CLEANUP on) quiet');
 is(scan($reader, 'indexscan', 'SELECT count(*) FROM quiet WHERE id = 1'), '40001', 'a change from before a restart is not missed');
 $reader->quit;
