@@ -46,7 +46,6 @@ typedef struct IndexHints
 	bool		thorough;
 
 	IndexTuple	fresh;			/* valid until the next callback */
-	struct BTReturned *returned;	/* the B-tree's, for a scan */
 } IndexHints;
 
 typedef struct IndexHintRoutine
@@ -101,6 +100,9 @@ typedef struct IndexHintRoutine
 	 * locked.
 	 */
 	void		(*resolve) (IndexHints *hints);
+
+	/* An entry is about to be inserted.  No page is locked. */
+	void		(*inserting) (IndexHints *hints);
 
 	/* The entry for a row that we have just stored has passed its checks. */
 	void		(*placed) (IndexHints *hints, ItemPointer tid);

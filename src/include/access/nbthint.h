@@ -75,9 +75,6 @@ _bt_workspace_is_borrowed(BTScanOpaque so)
 }
 
 extern bool _bt_order_is_fixed(Relation index);
-extern bool _bt_hint_is_repeat(IndexHints *hints, ItemPointer tid);
-extern void _bt_forget_returned(IndexHints *hints);
-extern void _bt_hints_step(IndexScanDesc scan, ScanDirection direction);
 extern void _bt_own_workspace(BTScanOpaque so);
 extern int	_bt_compare_keys(Relation index, IndexTuple a, IndexTuple b);
 extern bool _bt_same_contents(IndexTuple a, IndexTuple b);
@@ -94,6 +91,11 @@ extern bool _bt_reuse_hint(Relation index, BTInsertState state, OffsetNumber off
 extern OffsetNumber _bt_middle_offset(Page page);
 extern void btree_xlog_overwrite(struct XLogReaderState *record);
 extern bool _bt_hint_stands_for(Relation table, Relation index, IndexTuple exact, uint64 clock);
+
+/* nbthintorder.c */
+extern void _bt_record_order(Page metapage, Relation table, Relation index);
+extern bool _bt_confirm_order(Relation table, Relation index);
+extern void _bt_register_order(uint8 block_id, Buffer metabuf);
 
 /* nbthintclean.c */
 

@@ -27,12 +27,15 @@ typedef struct ZIndexFacts
 	bool		btree;
 	bool		hints;			/* are its entries hints? */
 	bool		computed;		/* has it expressions or a predicate? */
+	bool		order_checked;	/* these two are for zheap_order_holds() */
+	bool		order_holds;
 	uint16		flags;			/* its columns' ZPAGE_STALE_COLUMNS */
 	const Bitmapset *columns;	/* as in RelationGetIndexAttrBitmap() */
 } ZIndexFacts;
 
 extern uint16 zheap_column_flags(const Bitmapset *columns);
 extern const ZIndexFacts *zheap_index_facts(Relation rel, Relation index);
+extern bool zheap_order_holds(Relation rel, Relation index);
 extern Bitmapset *zheap_pinned_columns(Relation rel, Bitmapset **foreign);
 
 /* zheap_keys.c */

@@ -21,7 +21,6 @@
 #include "catalog/pg_collation_d.h"
 #include "catalog/pg_opfamily_d.h"
 #include "catalog/pg_type_d.h"
-#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
@@ -31,33 +30,6 @@
 
 /* A unique check that meets so many entries in vain tries to remove them. */
 #define MAX_BYSTANDERS	4
-
-/* The TIDs that are equal but for their lowest six bits. */
-typedef struct BTTidGroup
-{
-	uint64		key;
-	uint64		members;
-	char		status;			/* for simplehash */
-} BTTidGroup;
-
-#define SH_PREFIX tidgroups
-#define SH_ELEMENT_TYPE BTTidGroup
-#define SH_KEY_TYPE uint64
-#define SH_KEY key
-#define SH_HASH_KEY(table, key) ((uint32) murmurhash64(key))
-#define SH_EQUAL(table, a, b) ((a) == (b))
-#define SH_SCOPE static inline
-#define SH_DECLARE
-#define SH_DEFINE
-#include "lib/simplehash.h"
-
-/* The rows that a scan has noted since it last started, turned or went back. */
-typedef struct BTReturned
-{
-	ScanDirection direction;	/* unknown until the step after the first row */
-	ItemPointerData first;		/* many scans have no other */
-	tidgroups_hash *others;
-} BTReturned;
 
 /*
  * Is each entry sure to be where a search for its row's key leads?  Not if keys are
@@ -83,72 +55,6 @@ _bt_order_is_fixed(Relation index)
 			return false;
 	}
 	return true;
-}
-
-/*
- * A scan with an MVCC snapshot is about to return a row whose page warns of its
- * entries.  Has it done so before?  If the index's order has changed, an insertion
- * can miss the entry that it should reuse, and a row then has twins until they are
- * cleaned.  Rows beyond work_mem are not noted.
- */
-bool
-_bt_hint_is_repeat(IndexHints *hints, ItemPointer tid)
-{
-	uint64		number = (uint64) ItemPointerGetBlockNumber(tid) << 16 | ItemPointerGetOffsetNumber(tid);
-	uint64		bit = UINT64CONST(1) << number % 64;
-	BTReturned *returned = hints->returned;
-	BTTidGroup *group;
-	bool		found = true;
-
-	if (returned == NULL)
-	{
-		if (!_bt_order_is_fixed(hints->index))
-		{
-			hints->returned = MemoryContextAllocZero(GetMemoryChunkContext(hints), sizeof(BTReturned));
-			hints->returned->first = *tid;
-		}
-		return false;
-	}
-	if (ItemPointerEquals(&returned->first, tid))
-		return true;
-
-	if (returned->others == NULL)
-		returned->others = tidgroups_create(GetMemoryChunkContext(hints), 8, NULL);
-	if (returned->others->size * sizeof(BTTidGroup) < (uint64) work_mem * 1024)
-		group = tidgroups_insert(returned->others, number / 64, &found);
-	else if ((group = tidgroups_lookup(returned->others, number / 64)) == NULL)
-		return false;
-
-	if (!found)
-		group->members = 0;
-	found = (group->members & bit) != 0;
-	group->members |= bit;
-	return found;
-}
-
-/* From here on the scan may come to entries that it has passed, or it ends. */
-void
-_bt_forget_returned(IndexHints *hints)
-{
-	if (hints->returned == NULL)
-		return;
-	if (hints->returned->others != NULL)
-		tidgroups_destroy(hints->returned->others);
-	pfree(hints->returned);
-	hints->returned = NULL;
-}
-
-/* A scan that has noted rows is about to move to its next entry, or its first. */
-void
-_bt_hints_step(IndexScanDesc scan, ScanDirection direction)
-{
-	BTReturned *returned = scan->xs_hints->returned;
-
-	/* If it turns right after its first row, it does not meet that again. */
-	if (!BTScanPosIsValid(((BTScanOpaque) scan->opaque)->currPos) || returned->direction == -direction)
-		_bt_forget_returned(scan->xs_hints);
-	else
-		returned->direction = direction;
 }
 
 /* Compare the key columns of two leaf entries, in the index's order. */

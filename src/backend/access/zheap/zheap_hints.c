@@ -615,8 +615,6 @@ fetch_suspect(ZHints *hints, IndexScanDesc scan, ZPage *zp, TupleTableSlot *slot
 	if (!zheap_fetch_row(zp, offset, snapshot, slot, NULL) ||
 		!slot_fits(hints, scan->xs_itup, slot, IsMVCCSnapshot(snapshot) ? ZKEYS_TRUSTED : ZKEYS_GUARDED))
 		return false;
-	if (IsMVCCSnapshot(snapshot) && _bt_hint_is_repeat(&hints->base, &scan->xs_heaptid))
-		return false;
 	if (scan->xs_want_itup)
 		scan->xs_itup = hints->base.fresh;
 	return true;
@@ -688,6 +686,12 @@ hints_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 }
 
 static void
+hints_inserting(IndexHints *base)
+{
+	(void) zheap_order_holds(base->table, base->index);
+}
+
+static void
 hints_placed(IndexHints *base, ItemPointer tid)
 {
 	zheap_entry_placed(base->index, base->table, tid);
@@ -706,6 +710,7 @@ const IndexHintRoutine zheap_hint_routine = {
 	.find_dirty = hints_find_dirty,
 	.judge = hints_judge,
 	.resolve = hints_resolve,
+	.inserting = hints_inserting,
 	.placed = hints_placed,
 	.retired = zheap_give_receipts,
 };

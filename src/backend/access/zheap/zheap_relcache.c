@@ -14,6 +14,7 @@
 
 #include "access/amapi.h"
 #include "access/htup_details.h"
+#include "access/nbthint.h"
 #include "access/zheap_index.h"
 #include "catalog/pg_am_d.h"
 #include "catalog/pg_index.h"
@@ -207,6 +208,52 @@ zheap_index_facts(Relation rel, Relation index)
 }
 
 /*
+ * _bt_confirm_order() for an index of hints that has been built, asked once for
+ * each relcache entry.
+ */
+bool
+zheap_order_holds(Relation rel, Relation index)
+{
+	const ZIndexFacts *known = zheap_index_facts(rel, index);
+	ZIndexFacts *facts;
+	bool		holds;
+
+	if (likely(known->order_checked))
+		return known->order_holds;
+
+	holds = _bt_confirm_order(rel, index);
+	facts = unconstify(ZIndexFacts *, zheap_index_facts(rel, index));
+	facts->order_checked = true;
+	return facts->order_holds = holds;
+}
+
+/* Add the columns of the indexes in which an insertion might miss the entry to reuse. */
+static Bitmapset *
+add_misordered_columns(Relation rel, Bitmapset *pinned)
+{
+	const ZTableCache *cache = get_cache(rel);
+	List	   *doubtful = NIL;
+
+	for (int i = 0; i < cache->nindexes; i++)
+	{
+		const ZIndexFacts *facts = &cache->indexes[i];
+
+		if (facts->hints && !facts->order_holds && !bms_is_subset(facts->columns, pinned))
+			doubtful = lappend_oid(doubtful, facts->oid);
+	}
+	foreach_oid(oid, doubtful)
+	{
+		Relation	index = index_open(oid, RowExclusiveLock);
+
+		if (!zheap_order_holds(rel, index))
+			pinned = bms_add_members(pinned, zheap_index_facts(rel, index)->columns);
+		index_close(index, RowExclusiveLock);
+	}
+	list_free(doubtful);
+	return pinned;
+}
+
+/*
  * Return a copy of the set of indexed columns that make a row move when they
  * change, and of those among them that an index other than a B-tree uses.
  */
@@ -214,5 +261,5 @@ Bitmapset *
 zheap_pinned_columns(Relation rel, Bitmapset **foreign)
 {
 	*foreign = bms_copy(get_cache(rel)->foreign);
-	return bms_copy(get_cache(rel)->pinned);
+	return add_misordered_columns(rel, bms_copy(get_cache(rel)->pinned));
 }

@@ -187,6 +187,7 @@ typedef struct ZLookups
 	bool		same_keys_same_bytes;
 	bool		computed;
 	bool		needs_receipts; /* can a lookup miss an entry that exists? */
+	bool		order_holds;
 	bool		predicate_is_fixed;
 	IndexTuple *entries;
 	int			count;
@@ -322,6 +323,13 @@ add_entries(ZLookups *lookups, const ZDebt *debt)
 		!zkeys_differ(lookups->keys, ZDebtRow(debt, 0), debt->length[0], ZDebtRow(debt, 1), debt->length[1]))
 		return 0;
 
+	/*
+	 * The update may have overwritten an entry.  No receipt shows that one
+	 * mended.
+	 */
+	if (is_update(debt) && !lookups->order_holds)
+		return -1;
+
 	/* The new entry is stale only after a rollback. */
 	committed = is_update(debt) && lookups->same_keys_same_bytes && outcome_of(debt) == ZOUTCOME_COMMITTED;
 
@@ -367,6 +375,7 @@ clean_index(const ZDebtBatch *batch, Relation index)
 	ZLookups	lookups = {
 		.hints = cleanup.base.hints,.keys = zkeys_create(batch->rel, index, CurrentMemoryContext),
 		.needs_receipts = !_bt_order_is_fixed(index),
+		.order_holds = _bt_confirm_order(batch->rel, index),
 		.predicate_is_fixed = !may_change((Node *) RelationGetIndexPredicate(index), NULL),
 		.entries = palloc_array(IndexTuple, (Size) batch->ndebts * 2),
 	};

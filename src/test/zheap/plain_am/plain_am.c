@@ -356,7 +356,9 @@ plain_search(PG_FUNCTION_ARGS)
 	StringInfoData out;
 
 	initStringInfo(&out);
-	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT4EQ, PG_GETARG_DATUM(1));
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber,
+				get_fn_expr_argtype(fcinfo->flinfo, 1) == TEXTOID ? F_TEXTEQ : F_INT4EQ, PG_GETARG_DATUM(1));
+	key.sk_collation = index->rd_indcollation[0];
 	scan = IS(method, "bitmap") ? index_beginscan_bitmap(index, snapshot, NULL, 1) :
 		index_beginscan(rel, index, snapshot, NULL, 1, 0);
 	index_rescan(scan, &key, 1, NULL, 0);

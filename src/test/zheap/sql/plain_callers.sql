@@ -90,5 +90,13 @@ UPDATE item SET k = 1000 WHERE id = 9;
 UPDATE item SET k = 900 WHERE id = 10;
 SELECT method, plain_search('item_k', 900, method) FROM unnest('{direct,bitmap,heap,slot}'::text[]) method;
 
+-- Nor does looking at an entry twice lose its row, under any collation.
+CREATE FUNCTION plain_search(regclass, text, text) RETURNS text LANGUAGE c STRICT AS 'plain_am';
+CREATE TABLE word (id int, k text, n int DEFAULT 0);
+CREATE INDEX word_k ON word (k);
+INSERT INTO word VALUES (1, 'a'), (2, 'b');
+UPDATE word SET k = translate(k, 'ab', 'ba');
+SELECT method, plain_search('word_k', text 'a', method) FROM unnest('{direct,bitmap,heap,slot}'::text[]) method;
+
 SET client_min_messages = warning;
 DROP SCHEMA plain_callers CASCADE;

@@ -52,6 +52,17 @@ sub has_each_row_once
 	return;
 }
 
+# Take the keys of a table's first rows from A to B and back.  Do they keep their TIDs?
+sub stays_in_place
+{
+	my ($table) = @_;
+	my $tids = "SELECT array_agg(ctid ORDER BY id) FROM $table WHERE id <= 6";
+	my $before = query($tids);
+
+	query("UPDATE $table SET k = reverse(k) WHERE id <= 6") for 1, 2;
+	return query($tids) eq $before;
+}
+
 query(
 	q{
 	CREATE EXTENSION amcheck;
@@ -63,7 +74,7 @@ query(
 	-- Half of the keys begin with a digit, and half with a letter.
 	CREATE FUNCTION key(n int) RETURNS text RETURN CASE WHEN n % 2 = 0 THEN '1' ELSE 'k' END || lpad(n::text, 40, '0');
 
-	CREATE FUNCTION compare(a text, b text) RETURNS int IMMUTABLE STRICT RETURN bttext_pattern_cmp(a, b);
+	CREATE FUNCTION compare(a text, b text) RETURNS int IMMUTABLE STRICT LANGUAGE internal AS 'bttext_pattern_cmp';
 	CREATE OPERATOR CLASS own_ops FOR TYPE text USING btree AS
 		OPERATOR 1 ~<~, OPERATOR 2 ~<=~, OPERATOR 3 =, OPERATOR 4 ~>=~, OPERATOR 5 ~>~, FUNCTION 1 compare(text, text)});
 
@@ -96,30 +107,39 @@ unlike(slurp_file($node->logfile, $offset), qr/zheap-cleaner-reads-indexes/, 'no
 is(query("SELECT count(bt_index_check(indexrelid, true)) FROM pg_index WHERE indrelid = 'sound'::regclass"),
 	4, 'the indexes are complete');
 
-# Scans that come to a row again, on pages that warn of their entries.
-without_cleaner(
-	sub {
-		query("UPDATE sound SET k = key(id / 2) WHERE id <= 600");
-		my $scroll = "BEGIN; DECLARE c SCROLL CURSOR FOR SELECT k FROM sound ORDER BY k;
-			FETCH 1 c; FETCH BACKWARD 1 c; FETCH 2 c; FETCH BACKWARD 1 c; FETCH 9 c; FETCH BACKWARD 5 c; FETCH 9 c;
-			MOVE ALL c; FETCH BACKWARD 3 c; FETCH ABSOLUTE 1 c; COMMIT";
-		my $join = 'SELECT count(a.id + b.id) FROM sound a JOIN sound b USING (k)';
-		my $by_table = 'SET enable_indexscan = off; SET enable_bitmapscan = off;';
-
-		is(query("$by_index $scroll"), query("$by_table $scroll"), 'a cursor turns round');
-		is( query("$by_index SET enable_hashjoin = off; SET enable_material = off; SET enable_memoize = off;
-				SET enable_$_ = off; $join"),
-			query("$by_table $join"),
-			"a join without $_") for 'nestloop', 'mergejoin';
-	});
+ok(stays_in_place('sound'), 'a key comes back in place');
 
 my %definitions = (opclass => 'own_ops');
 my $change = "CREATE OR REPLACE FUNCTION compare(a text, b text) RETURNS int IMMUTABLE STRICT
 	RETURN bttext_pattern_cmp(translate(a, '1', 'z'), translate(b, '1', 'z'));";
+my $change_back = "CREATE OR REPLACE FUNCTION compare(a text, b text) RETURNS int IMMUTABLE STRICT
+	LANGUAGE internal AS 'bttext_pattern_cmp';";
+
+note 'the order changes between a rollback and its cleaning';
+without_cleaner(
+	sub {
+		query(
+			"CREATE TABLE overwritten (k text, note text) WITH (fillfactor = 50);
+			 CREATE INDEX ON overwritten (k own_ops) INCLUDE (note);
+			 INSERT INTO overwritten SELECT key(g), 'a' FROM generate_series(1, 900) g");
+		query("BEGIN; UPDATE overwritten SET note = 'b'; ROLLBACK");
+		query($change);
+	});
+for (1, 2)
+{
+	query('UPDATE bait SET n = n + 1');
+	wait_for_cleaner('bait');
+}
+query('VACUUM overwritten');
+is(query("$by_index SELECT DISTINCT note FROM overwritten WHERE k IS NOT NULL"),
+	'a', 'an overwritten entry is not believed');
+query("DROP TABLE overwritten; $change_back");
+
 my $icu = query("SELECT count(*) > 0 FROM pg_collation WHERE collprovider = 'i'") eq 't';
 if ($icu)
 {
 	$definitions{collation} = 'COLLATE shifting';
+	$change_back .= "UPDATE pg_collation SET collicurules = NULL WHERE collname = 'shifting'";
 	$change .= "UPDATE pg_collation SET collicurules = '&z<1<5' WHERE collname = 'shifting'";
 	query(
 		"CREATE COLLATION shifting (provider = icu, locale = 'en');
@@ -135,10 +155,38 @@ foreach my $kind (sort keys %definitions)
 		"CREATE TABLE ${kind}_$_ (id int, k text $collation, note text) WITH (fillfactor = 50);
 		 INSERT INTO ${kind}_$_ SELECT g, key(g), 'a' FROM generate_series(1, 1500) g;
 		 CREATE INDEX ON ${kind}_$_ (k $opclass)" . ($_ eq 'included' ? ' INCLUDE (note)' : ''))
-	  for qw(deleted bulk updated reused included);
+	  for qw(deleted bulk updated reused included inserted);
+
+	# Replay rebuilds the metapage after a root split, and resets an unlogged index.
+	query(
+		"CREATE TABLE ${kind}_replayed (id int, k text $collation) WITH (fillfactor = 50);
+		 CREATE UNLOGGED TABLE ${kind}_unlogged (id int, k text $collation);
+		 CREATE INDEX ON ${kind}_replayed (k $opclass); CREATE INDEX ON ${kind}_unlogged (k $opclass);
+		 INSERT INTO ${kind}_replayed SELECT g, key(g) FROM generate_series(1, 500) g");
 }
+
+# The collation is out of the index's sight here.
+if ($icu)
+{
+	query(
+		"CREATE TYPE pair AS (k text COLLATE shifting, n int);
+		 CREATE TABLE nested (id int, k text COLLATE shifting, p pair[]); CREATE INDEX ON nested (p);
+		 INSERT INTO nested VALUES (1, 'a', ARRAY[('a', 1)::pair])");
+}
+my $nested = "UPDATE nested SET p[1].n = p[1].n + 1 RETURNING old.ctid = new.ctid";
+
+$node->stop('immediate');
+$node->start;
+foreach my $kind (sort keys %definitions)
+{
+	query("INSERT INTO ${kind}_unlogged VALUES (1, 'ab')");
+	ok(stays_in_place("${kind}_$_"), "${kind}_$_: a crash keeps the order") for qw(replayed unlogged);
+}
+is(query($nested), 't', 'a container is updated in place') if $icu;
+
 query($change);
 $node->restart;
+is(query($nested), 'f', 'until its contents have another order') if $icu;
 is(query("SELECT 'k' < '1' COLLATE shifting"), 't', 'the collation has another order') if $icu;
 
 foreach my $kind (sort keys %definitions)
@@ -170,9 +218,26 @@ foreach my $kind (sort keys %definitions)
 			query("UPDATE ${kind}_reused SET k = key(id + $_) WHERE id % 3 = 0") for 5001, 0;
 			$reader->quit;
 			has_each_row_once("${kind}_reused", 'a key that comes back is found once');
+			is( query(
+					"$by_index SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET work_mem = 64;
+					 SET min_parallel_table_scan_size = 0; SET min_parallel_index_scan_size = 0;
+					 SELECT count(id) FROM ${kind}_reused WHERE k IS NOT NULL AND pg_sleep(0.0001) IS NOT NULL"),
+				1500,
+				"${kind}_reused: also by parallel workers");
 		});
 	wait_for_cleaner("${kind}_reused");
 	has_each_row_once("${kind}_reused", 'and has one entry after cleaning');
+
+	# The scan is under way, on pages that warn of nothing, when the keys come back.
+	my $scan = $node->background_psql('postgres');
+	my $rows = $scan->query_safe(
+		"$by_index BEGIN; DECLARE c CURSOR FOR SELECT id FROM ${kind}_reused WHERE k IS NOT NULL; FETCH 750 c");
+	query("UPDATE ${kind}_reused SET k = key(id + $_)") for 5001, 0;
+	$rows .= "\n" . $scan->query_safe('FETCH ALL c');
+	$scan->quit;
+	is(scalar(split /\n/, $rows), 1500, "${kind}_reused: an open scan meets no row again");
+
+	query("INSERT INTO ${kind}_inserted VALUES (2000, key(2000))");
 
 	query("BEGIN; UPDATE ${kind}_included SET note = 'b' WHERE id % 3 = 0; ROLLBACK");
 	query("UPDATE ${kind}_included SET note = 'c' WHERE id % 5 = 0");
@@ -192,6 +257,16 @@ if ($icu)
 	query("INSERT INTO partial SELECT -g, 'k' FROM generate_series(1, 500) g");
 	is(query("$by_index SELECT count(k) FROM partial WHERE k > '5' AND id > 0"),
 		0, 'no entry outlives its line pointer');
+}
+
+note 'the old order returns';
+query($change_back);
+$node->restart;
+foreach my $table (map { "${_}_inserted" } sort keys %definitions)
+{
+	ok(!stays_in_place($table), "$table: an entry may be misplaced, so rows move");
+	query("REINDEX TABLE $table");
+	ok(stays_in_place($table), "$table: until the index is rebuilt");
 }
 
 done_testing();

@@ -1,0 +1,254 @@
+/*-------------------------------------------------------------------------
+ *
+ * nbthintorder.c
+ *	  Noticing that the order of a B-tree of hints has changed.
+ *
+ * An insertion must find the entry that it should reuse, which it may not if keys
+ * compare differently than when they were placed.  So a build records in the
+ * metapage a fingerprint of whatever decides that, outside this server's code.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/nbtree/nbthintorder.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/nbthint.h"
+#include "access/table.h"
+#include "access/xloginsert.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_database.h"
+#include "catalog/pg_language_d.h"
+#include "catalog/pg_opfamily_d.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type_d.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/pg_locale.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+
+/* Two values of btm_order are no hashes.  The first is also in older indexes. */
+#define ORDER_BUILT_IN	0		/* nothing can change it */
+#define ORDER_UNKNOWN	1		/* it matches no order, not even itself */
+
+static void add_type(uint32 *order, Oid type, Oid collation);
+
+/* NULL counts as empty. */
+static void
+add_text(uint32 *order, const char *value)
+{
+	if (value == NULL)
+		value = "";
+	if (*order != ORDER_UNKNOWN)
+	{
+		*order = hash_combine(*order, hash_bytes((const unsigned char *) value, (int) strlen(value)));
+		*order = Max(*order, ORDER_UNKNOWN + 1);
+	}
+}
+
+static HeapTuple
+find_row(int cache, Oid oid)
+{
+	HeapTuple	tuple = SearchSysCache1(cache, ObjectIdGetDatum(oid));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for object %u in cache %d", oid, cache);
+	return tuple;
+}
+
+static char *
+text_column(int cache, HeapTuple tuple, AttrNumber column)
+{
+	bool		isnull;
+	Datum		value = SysCacheGetAttr(cache, tuple, column, &isnull);
+
+	return isnull ? NULL : TextDatumGetCString(value);
+}
+
+/* The version is the library's, as the catalog's can be refreshed without a rebuild. */
+static void
+add_locale(uint32 *order, char provider, const char *libc_locale, const char *icu_locale, const char *rules)
+{
+	const char *locale = provider == COLLPROVIDER_LIBC ? libc_locale : icu_locale;
+
+	if (provider == COLLPROVIDER_BUILTIN ||
+		(provider == COLLPROVIDER_LIBC && (strcmp(locale, "C") == 0 || strcmp(locale, "POSIX") == 0)))
+		return;
+	add_text(order, collprovider_name(provider));
+	add_text(order, locale);
+	add_text(order, rules);
+	add_text(order, get_collation_actual_version(provider, locale));
+}
+
+static void
+add_collation(uint32 *order, Oid collation)
+{
+	HeapTuple	tuple;
+
+	if (!OidIsValid(collation))
+		return;
+	if (collation == DEFAULT_COLLATION_OID)
+	{
+		tuple = find_row(DATABASEOID, MyDatabaseId);
+		add_locale(order, ((Form_pg_database) GETSTRUCT(tuple))->datlocprovider,
+				   text_column(DATABASEOID, tuple, Anum_pg_database_datcollate),
+				   text_column(DATABASEOID, tuple, Anum_pg_database_datlocale),
+				   text_column(DATABASEOID, tuple, Anum_pg_database_daticurules));
+	}
+	else
+	{
+		tuple = find_row(COLLOID, collation);
+		add_locale(order, ((Form_pg_collation) GETSTRUCT(tuple))->collprovider,
+				   text_column(COLLOID, tuple, Anum_pg_collation_collcollate),
+				   text_column(COLLOID, tuple, Anum_pg_collation_colllocale),
+				   text_column(COLLOID, tuple, Anum_pg_collation_collicurules));
+		if (!((Form_pg_collation) GETSTRUCT(tuple))->collisdeterministic)
+			add_text(order, "nondeterministic");
+	}
+	ReleaseSysCache(tuple);
+}
+
+/* A function in C is known by its name.  Any other can call what it likes. */
+static void
+add_function(uint32 *order, Oid function)
+{
+	HeapTuple	tuple;
+	Oid			language;
+
+	if (function < FirstUnpinnedObjectId)
+		return;
+	tuple = find_row(PROCOID, function);
+	language = ((Form_pg_proc) GETSTRUCT(tuple))->prolang;
+	if (language != INTERNALlanguageId && language != ClanguageId)
+		*order = ORDER_UNKNOWN;
+	add_text(order, text_column(PROCOID, tuple, Anum_pg_proc_prosrc));
+	ReleaseSysCache(tuple);
+
+	/* It may use this one unasked, as citext does. */
+	add_collation(order, DEFAULT_COLLATION_OID);
+}
+
+/* Add what compares the values inside those of a type, if it is a container. */
+static void
+add_contents(uint32 *order, Oid type, Oid collation)
+{
+	check_stack_depth();
+	type = getBaseType(type);
+	if (type == JSONBOID)
+		add_collation(order, DEFAULT_COLLATION_OID);
+	else if (OidIsValid(get_element_type(type)))
+		add_type(order, get_element_type(type), collation);
+	else if (type_is_multirange(type))
+		add_contents(order, get_multirange_range(type), InvalidOid);
+	else if (type_is_range(type))
+	{
+		const TypeCacheEntry *range = lookup_type_cache(type, TYPECACHE_RANGE_INFO);
+
+		add_function(order, range->rng_cmp_proc_finfo.fn_oid);
+		add_collation(order, range->rng_collation);
+		add_contents(order, range->rngelemtype->type_id, range->rng_collation);
+	}
+	else if (type == RECORDOID)
+		*order = ORDER_UNKNOWN;
+	else if (type_is_rowtype(type))
+	{
+		TupleDesc	desc = lookup_rowtype_tupdesc(type, -1);
+
+		for (int i = 0; i < desc->natts; i++)
+		{
+			if (!TupleDescAttr(desc, i)->attisdropped)
+				add_type(order, TupleDescAttr(desc, i)->atttypid, TupleDescAttr(desc, i)->attcollation);
+		}
+		ReleaseTupleDesc(desc);
+	}
+}
+
+/* Add a type's default order. */
+static void
+add_type(uint32 *order, Oid type, Oid collation)
+{
+	add_function(order, lookup_type_cache(type, TYPECACHE_CMP_PROC)->cmp_proc);
+	add_collation(order, collation);
+	add_contents(order, type, collation);
+}
+
+/* The fingerprint of the order in which this backend would put an index's keys. */
+static uint32
+present_order(Relation index)
+{
+	uint32		order = ORDER_BUILT_IN;
+
+	for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++)
+	{
+		Oid			family = index->rd_opfamily[i];
+
+		if (family == TEXT_PATTERN_BTREE_FAM_OID || family == BPCHAR_PATTERN_BTREE_FAM_OID)
+			continue;
+		add_function(&order, index_getprocid(index, (AttrNumber) (i + 1), BTORDER_PROC));
+		add_collation(&order, index->rd_indcollation[i]);
+		add_contents(&order, TupleDescAttr(RelationGetDescr(index), i)->atttypid, index->rd_indcollation[i]);
+	}
+	return order;
+}
+
+/* Record the order in a new metapage, if the table's entries can be hints.  "table" may be NULL. */
+void
+_bt_record_order(Page metapage, Relation table, Relation index)
+{
+	Relation	rel = table != NULL ? table : table_open(index->rd_index->indrelid, NoLock);
+
+	if (index_hint_routine(rel) != NULL)
+		BTPageGetMeta(metapage)->btm_order = present_order(index);
+	if (table == NULL)
+		table_close(rel, NoLock);
+}
+
+/*
+ * Have all entries been placed in the order that holds now?  If not, the index is
+ * marked so until it is rebuilt: the caller may add entries, and the old order may
+ * come back.  Not for use in recovery, or with a page locked.
+ */
+bool
+_bt_confirm_order(Relation table, Relation index)
+{
+	uint32		order = present_order(index);
+	Buffer		buffer = _bt_getbuf(index, BTREE_METAPAGE, BT_READ);
+	BTMetaPageData *meta = BTPageGetMeta(BufferGetPage(buffer));
+	uint32		recorded = meta->btm_order;
+
+	if (recorded == order || recorded == ORDER_UNKNOWN)
+	{
+		_bt_relbuf(index, buffer);
+		return recorded != ORDER_UNKNOWN;
+	}
+
+	_bt_unlockbuf(index, buffer);
+	_bt_lockbuf(index, buffer, BT_WRITE);
+	START_CRIT_SECTION();
+	meta->btm_order = ORDER_UNKNOWN;
+	MarkBufferDirty(buffer);
+	if (RelationNeedsWAL(index))
+		log_newpage_buffer(buffer, true);
+	END_CRIT_SECTION();
+	_bt_relbuf(index, buffer);
+
+	/* Backends that still have the old order must ask again. */
+	CacheInvalidateRelcache(table);
+	return false;
+}
+
+/* Add the order, if there is one, to the xl_btree_metadata that was just registered. */
+void
+_bt_register_order(uint8 block_id, Buffer metabuf)
+{
+	const BTMetaPageData *meta = BTPageGetMeta(BufferGetPage(metabuf));
+
+	if (meta->btm_order != ORDER_BUILT_IN)
+		XLogRegisterBufData(block_id, &meta->btm_order, sizeof(meta->btm_order));
+}
