@@ -74,6 +74,7 @@ _bt_workspace_is_borrowed(BTScanOpaque so)
 	return so->currTuples != NULL && so->markTuples == NULL;
 }
 
+extern bool _bt_comparison_is_fixed(Relation index);
 extern bool _bt_order_is_fixed(Relation index);
 extern void _bt_own_workspace(BTScanOpaque so);
 extern int	_bt_compare_keys(Relation index, IndexTuple a, IndexTuple b);

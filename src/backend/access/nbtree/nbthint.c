@@ -32,13 +32,12 @@
 #define MAX_BYSTANDERS	4
 
 /*
- * Is each entry sure to be where a search for its row's key leads?  Not if keys are
- * computed, or compared by anything that may have changed since the entry was made:
- * a collation of the operating system's or ICU's, or a user's function.  Containers
- * compare their elements in ways that the index does not show.  Reads no catalog.
+ * Are keys compared only by what cannot change?  A collation of the operating
+ * system's or ICU's can, and so can a user's function.  Containers compare their
+ * elements in ways that the index does not show.  Reads no catalog.
  */
 bool
-_bt_order_is_fixed(Relation index)
+_bt_comparison_is_fixed(Relation index)
 {
 	for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++)
 	{
@@ -46,7 +45,7 @@ _bt_order_is_fixed(Relation index)
 		Oid			type = index->rd_opcintype[i];
 		Oid			collation = index->rd_indcollation[i];
 
-		if (index->rd_index->indkey.values[i] == 0 || family >= FirstUnpinnedObjectId ||
+		if (family >= FirstUnpinnedObjectId ||
 			type >= FirstNormalObjectId || type == JSONBOID || type == RECORDOID ||
 			(IsPolymorphicType(type) && type != ANYENUMOID))
 			return false;
@@ -55,6 +54,21 @@ _bt_order_is_fixed(Relation index)
 			return false;
 	}
 	return true;
+}
+
+/*
+ * Is each entry sure to be where a search for its row's key leads?  A computed key
+ * may have had another value when the entry was made.  Reads no catalog.
+ */
+bool
+_bt_order_is_fixed(Relation index)
+{
+	for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++)
+	{
+		if (index->rd_index->indkey.values[i] == 0)
+			return false;
+	}
+	return _bt_comparison_is_fixed(index);
 }
 
 /* Compare the key columns of two leaf entries, in the index's order. */

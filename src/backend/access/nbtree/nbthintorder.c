@@ -217,11 +217,18 @@ _bt_record_order(Page metapage, Relation table, Relation index)
 bool
 _bt_confirm_order(Relation table, Relation index)
 {
-	uint32		order = present_order(index);
-	Buffer		buffer = _bt_getbuf(index, BTREE_METAPAGE, BT_READ);
-	BTMetaPageData *meta = BTPageGetMeta(BufferGetPage(buffer));
-	uint32		recorded = meta->btm_order;
+	BTMetaPageData *meta;
+	Buffer		buffer;
+	uint32		order;
+	uint32		recorded;
 
+	if (_bt_comparison_is_fixed(index))
+		return true;
+
+	order = present_order(index);
+	buffer = _bt_getbuf(index, BTREE_METAPAGE, BT_READ);
+	meta = BTPageGetMeta(BufferGetPage(buffer));
+	recorded = meta->btm_order;
 	if (recorded == order || recorded == ORDER_UNKNOWN)
 	{
 		_bt_relbuf(index, buffer);

@@ -341,7 +341,10 @@ plain_lock_all(PG_FUNCTION_ARGS)
 	PG_RETURN_INT32(list_length(tids));
 }
 
-/* plain_search(index, key, method): the rows that an index on the second column has for a key. */
+/*
+ * plain_search(index, key, method): the rows that an index has for a key.  For a
+ * bitmap scan that must be the second column, and an integer.
+ */
 PG_FUNCTION_INFO_V1(plain_search);
 Datum
 plain_search(PG_FUNCTION_ARGS)

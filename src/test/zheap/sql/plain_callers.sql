@@ -92,11 +92,11 @@ SELECT method, plain_search('item_k', 900, method) FROM unnest('{direct,bitmap,h
 
 -- Nor does looking at an entry twice lose its row, under any collation.
 CREATE FUNCTION plain_search(regclass, text, text) RETURNS text LANGUAGE c STRICT AS 'plain_am';
-CREATE TABLE word (id int, k text, n int DEFAULT 0);
+CREATE TABLE word (id int, m int, n int, k text);
 CREATE INDEX word_k ON word (k);
-INSERT INTO word VALUES (1, 'a'), (2, 'b');
+INSERT INTO word VALUES (1, 0, 0, 'a'), (2, 0, 0, 'b');
 UPDATE word SET k = translate(k, 'ab', 'ba');
-SELECT method, plain_search('word_k', text 'a', method) FROM unnest('{direct,bitmap,heap,slot}'::text[]) method;
+SELECT method, plain_search('word_k', text 'a', method) FROM unnest('{direct,heap,slot}'::text[]) method;
 
 SET client_min_messages = warning;
 DROP SCHEMA plain_callers CASCADE;
