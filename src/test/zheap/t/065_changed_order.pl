@@ -56,11 +56,9 @@ sub has_each_row_once
 sub stays_in_place
 {
 	my ($table) = @_;
-	my $tids = "SELECT array_agg(ctid ORDER BY id) FROM $table WHERE id <= 6";
-	my $before = query($tids);
+	my $update = "UPDATE $table SET k = reverse(k) WHERE id <= 6 RETURNING old.ctid = new.ctid;";
 
-	query("UPDATE $table SET k = reverse(k) WHERE id <= 6") for 1, 2;
-	return query($tids) eq $before;
+	return query($update x 2) =~ /\A[t\n]+\z/ ? 1 : 0;
 }
 
 query(
