@@ -129,6 +129,7 @@ tests += {
       't/067_monitoring.pl',
       't/068_upgrade_rollbacks.pl',
       't/075_heap_lock_races.pl',
+      't/076_standby_cleanups.pl',
     ],
   },
 }

@@ -245,6 +245,11 @@ _bt_confirm_order(Relation table, Relation index)
 	END_CRIT_SECTION();
 	_bt_relbuf(index, buffer);
 
+	ereport(LOG,
+			errmsg("index \"%s\" may have been built in another sort order", RelationGetRelationName(index)),
+			errdetail("Updates of its columns will move their rows."),
+			errhint("Rebuild it with REINDEX."));
+
 	/* Backends that still have the old order must ask again. */
 	CacheInvalidateRelcache(table);
 	return false;

@@ -290,7 +290,8 @@ UndoCheckRelation(Relation rel)
 /*
  * Tell standbys that a table, or its copy in a new file, or an index of it, is
  * about to lose the traces of changes of some kind, and of graver ones.  These are
- * below the horizon, or below a cutoff if that is valid.
+ * below the horizon, or below a cutoff if that is valid.  Since the horizon rises,
+ * call this after deciding what goes, and before standbys can find it gone.
  */
 void
 UndoLogCleanup(Relation rel, const RelFileLocator *locator, UndoChangeKind kind, FullTransactionId cutoff)
@@ -308,7 +309,7 @@ UndoLogCleanup(Relation rel, const RelFileLocator *locator, UndoChangeKind kind,
 			(void) publish(locator, source.change, source.lost);
 	}
 
-	if (!XLogStandbyInfoActive() || !RelationNeedsWAL(rel))
+	if (!XLogStandbyInfoActive() || !RelationNeedsWAL(rel) || RecoveryInProgress())
 		return;
 	if (RelFileLocatorEquals(last->locator, *locator) && RelFileLocatorEquals(xlrec.source, *locator) &&
 		last->kind <= kind && FullTransactionIdFollowsOrEquals(last->cutoff, xlrec.cutoff))
@@ -400,12 +401,32 @@ fold_writers(ChangedFile *file, uint64 cutoff)
 	}
 }
 
+static uint64
+newest_removal(const ChangedFile *file)
+{
+	uint64		result = file->pending[UNDO_CHANGE_REMOVAL].newest;
+
+	for (int i = 0; i < file->nrecent; i++)
+	{
+		if (file->recent[i].kind == UNDO_CHANGE_REMOVAL)
+			result = Max(result, file->recent[i].xid);
+	}
+	return result;
+}
+
 /* A client calls this as a standby replays a change that has undo. */
 void
 UndoReplayChange(const RelFileLocator *locator, FullTransactionId xid, UndoChangeKind kind)
 {
 	ChangedFile *file = get_changed(locator);
 	uint64		oldest = PG_UINT64_MAX;
+
+	/*
+	 * Once the horizon passes this change, all earlier ones to its row are
+	 * history, even those by later xids.  So it answers for their removals.
+	 */
+	if (kind == UNDO_CHANGE_OVERWRITE && newest_removal(file) > xid.value)
+		kind = UNDO_CHANGE_REMOVAL;
 
 	for (int i = 0; i < file->nrecent; i++)
 	{

@@ -69,15 +69,13 @@ zheap_row_is_dead(const ZPage *zp, OffsetNumber offset, GlobalVisState *vistest,
 	return true;
 }
 
-/* An index marks entries dead without WAL, so no crash may revive the row. */
+/* Could no crash revive a row that is dead? */
 static bool
-may_kill_entries(const ZPage *zp, OffsetNumber offset)
+death_is_durable(const ZPage *zp, OffsetNumber offset)
 {
 	FullTransactionId xid;
 	ZItem		item;
 
-	if (!zheap_row_is_dead(zp, offset, GlobalVisTestFor(zp->rel), NULL))
-		return false;
 	if (!RelationIsPermanent(zp->rel) || !zpage_item(zp, offset, &item))
 		return true;
 
@@ -85,6 +83,23 @@ may_kill_entries(const ZPage *zp, OffsetNumber offset)
 	xid = zpage_visible_after(zp, item.writer);
 	return FullTransactionIdPrecedes(xid, UndoHorizon()) ||
 		(ZWriterIsSlot(item.writer) && UndoCommitIsDurable(xid));
+}
+
+/*
+ * An index marks entries dead without WAL, and may drop them without asking us
+ * again, as hash does in a split.
+ */
+static bool
+may_kill_entries(const ZPage *zp, OffsetNumber offset)
+{
+	FullTransactionId cutoff = InvalidFullTransactionId;
+
+	if (!zheap_row_is_dead(zp, offset, GlobalVisTestFor(zp->rel), &cutoff) || !death_is_durable(zp, offset))
+		return false;
+	if (FullTransactionIdIsValid(cutoff))
+		FullTransactionIdAdvance(&cutoff);
+	UndoLogRemoval(zp->rel, cutoff);
+	return true;
 }
 
 static bool

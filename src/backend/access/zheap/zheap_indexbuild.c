@@ -22,6 +22,7 @@
 #include "optimizer/optimizer.h"
 #include "pgstat.h"
 #include "storage/procarray.h"
+#include "utils/injection_point.h"
 #include "utils/snapmgr.h"
 #include "utils/tuplesort.h"
 
@@ -276,14 +277,6 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 	if (!index->rd_indam->amsummarizing && !(info->ii_Concurrent && index->rd_index->indisvalid))
 		zheap_forget_debts(rel);
 
-	/*
-	 * A rebuilt index, or a new summary, lacks what a standby's snapshot may
-	 * have found before.
-	 */
-	if (anyvisible || ReindexIsProcessingIndex(RelationGetRelid(index)))
-		UndoLogCleanup(rel, &rel->rd_locator, index->rd_indam->amsummarizing ? UNDO_CHANGE_OVERWRITE : UNDO_CHANGE_REMOVAL,
-					   FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin));
-
 	if (base == NULL)
 	{
 		if (info->ii_Concurrent)
@@ -305,6 +298,7 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 			index_visible(&build, scan);
 		else
 			index_all_needed(&build, &scan->page, oldest_xmin, context);
+		INJECTION_POINT("zheap-build-page-read", NULL);
 
 		blocks_done = shared == NULL ? blocks_done + 1 :
 			(int64) Min(pg_atomic_read_u64(&shared->phs_nallocated), scan->nblocks);
@@ -313,6 +307,14 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 	}
 	if (progress)
 		pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_DONE, scan->nblocks);
+
+	/*
+	 * A rebuilt index, or a new summary, lacks what a standby's snapshot may
+	 * have found before.
+	 */
+	if (anyvisible || ReindexIsProcessingIndex(RelationGetRelid(index)))
+		UndoLogCleanup(rel, &rel->rd_locator, index->rd_indam->amsummarizing ? UNDO_CHANGE_OVERWRITE : UNDO_CHANGE_REMOVAL,
+					   FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin));
 
 	end_build(&build);
 	table_endscan(base);

@@ -436,8 +436,6 @@ zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index, bool 
 	HASHCTL		info = {.keysize = sizeof(ItemPointerData),.entrysize = sizeof(ZArrival)};
 
 	UndoBeginWriting();
-	UndoLogCleanup(old_rel, &new_rel->rd_locator, UNDO_CHANGE_ANY,
-				   FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin));
 	rewrite.row_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite rows",
 												ALLOCSET_DEFAULT_SIZES);
 	rewrite.batch_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite batch",
@@ -458,6 +456,8 @@ zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index, bool 
 		write_sorted(&rewrite);
 	flush_batch(&rewrite);
 	repeat_moves(&rewrite);
+	UndoLogCleanup(old_rel, &new_rel->rd_locator, UNDO_CHANGE_ANY,
+				   FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin));
 
 	MemoryContextDelete(rewrite.row_context);
 	MemoryContextDelete(rewrite.move_context);
