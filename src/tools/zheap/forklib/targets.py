@@ -18,6 +18,7 @@ from .workspace import Workspace, copy_changed, mirror, outside_area
 
 TOP_FILES = (
     ".gitignore",
+    "CHANGELOG.md",
     "GNUmakefile.in",
     "LICENSE",
     "Makefile",
