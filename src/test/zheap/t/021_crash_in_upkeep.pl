@@ -5,6 +5,7 @@
 use strict;
 use warnings FATAL => 'all';
 
+use File::Copy qw(copy);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
@@ -93,6 +94,31 @@ foreach my $case (
 	crash($node, $session, $backup);
 	$node->start;
 	check_recovered($node, $rows, 'unfinished checkpoint');
+}
+
+# A checkpoint has done all but update the control file.  It has written the files of
+# two prepared transactions, of which one began after the checkpoint that counts.
+{
+	my $control = $node->data_dir . '/global/pg_control';
+	my $session = $node->background_psql('postgres');
+
+	query('CREATE TABLE prepared (id int, n int); INSERT INTO prepared VALUES (1, 0), (2, 0)');
+	$session->query_safe('BEGIN; UPDATE prepared SET n = 1 WHERE id = 1');
+	query('CHECKPOINT');
+	copy($control, "$control.saved") or die $!;
+	$session->query_safe("PREPARE TRANSACTION 'earlier'");
+	query("BEGIN; UPDATE prepared SET n = 2 WHERE id = 2; PREPARE TRANSACTION 'later'; CHECKPOINT");
+	crash($node, $session);
+	rename("$control.saved", $control) or die $!;
+	my $offset = -s $node->logfile;
+	$node->start;
+
+	ok($node->log_contains(qr/WARNING:  $_ two-phase state file/, $offset), "two-phase files: $_")
+	  for 'removing future', 'could not recover';
+	is(query('SELECT count(*) FROM (SELECT FROM prepared FOR UPDATE SKIP LOCKED) r'),
+		0, 'two-phase files: both transactions hold their rows');
+	is(query("COMMIT PREPARED 'earlier'; COMMIT PREPARED 'later'; SELECT n FROM prepared ORDER BY id"),
+		"1\n2", 'two-phase files: and commit');
 }
 
 # Only a standby lets us attach a point before replay reaches it.

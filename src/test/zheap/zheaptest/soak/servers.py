@@ -19,10 +19,11 @@ from .journal import Violation
 # Whatever takes longer than this is stuck.
 PATIENCE = 120
 
-# Clients report their own errors, but nobody else would report these.  Stale
-# two-phase state is usual when a standby replays the same WAL again.
+# Clients report their own errors, but nobody else would report these.  Recovery
+# warns of two-phase files that are newer than its checkpoint, which a kill late in a
+# later checkpoint leaves; t/021 shows that their transactions survive.
 COMPLAINT = re.compile(
-    r"WARNING:  (?!removing stale two-phase)"
+    r"WARNING:  (?!(removing (stale|future)|could not recover) two-phase state)"
     r"|(undo (discard )?worker( launcher)?|autovacuum worker)\[\d+\] ERROR:  (?!canceling)"
 )
 
