@@ -165,8 +165,9 @@ repeat_change(ZRewrite *rewrite, ItemPointer tid, const ZAuthor *author, ZNewRow
 	zpage_close(&zp);
 }
 
+/* Repeat the step that replaced the placed row "before", and set the TID of "after". */
 static void
-repeat_step(ZRewrite *rewrite, ItemPointer tid, const ZStep *step, ZNewRow *after)
+repeat_step(ZRewrite *rewrite, const ZPlacement *placement, const ZStep *step, ZNewRow *before, ZNewRow *after)
 {
 	ZAuthor		author = author_of(step);
 	MemoryContext caller_context;
@@ -174,13 +175,24 @@ repeat_step(ZRewrite *rewrite, ItemPointer tid, const ZStep *step, ZNewRow *afte
 
 	if (step->change.undo.header.type != ZUNDO_MOVE)
 	{
-		repeat_change(rewrite, tid, &author, after->row != NULL ? after : NULL, false);
+		/*
+		 * A column that was added since can make a version so long that its
+		 * xmin goes to the special space.  Such a row is updated by a move.
+		 */
+		bool		moves = after->row != NULL && Max(before->length, after->length) > ZHEAP_MAX_ROW_SIZE;
+		ZAuthor		inserter = author;
+
+		inserter.undo_flags = ZUNDO_REWRITTEN;
+		after->tid = before->tid;
+		if (moves)
+			zheap_place_rows(rewrite->new_rel, &inserter, placement, after, 1);
+		repeat_change(rewrite, &before->tid, &author, after->row != NULL ? after : NULL, moves);
 		return;
 	}
 
 	caller_context = MemoryContextSwitchTo(rewrite->move_context);
 	move = palloc_object(ZPendingMove);
-	move->tid = *tid;
+	move->tid = before->tid;
 	move->old_target = step->change.undo.new_tid;
 	move->author = author;
 	rewrite->moves = lappend(rewrite->moves, move);
@@ -221,19 +233,7 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 			nsteps = i - 1;
 	}
 	for (int i = 0; i <= nsteps; i++)
-	{
-		/*
-		 * A column that was added since can leave a version no room for its
-		 * xmin.  Its page cannot hold that if the row is updated in place.
-		 */
-		if (rows[i].row != NULL && rows[i].length > ZHEAP_MAX_ROW_SIZE &&
-			((i > 0 && rows[i - 1].row != NULL) || (i < nsteps && rows[i + 1].row != NULL)))
-		{
-			rows[i].length -= sizeof(TransactionId);
-			zrow_set_info(rows[i].row, zrow_info(rows[i].row) & ~ZROW_HAS_XMIN);
-		}
 		placement.room = Max(placement.room, ZRowStoredLength(rows[i].length));
-	}
 
 	base = nsteps;
 	if (nsteps == 0)
@@ -252,7 +252,7 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 	if (base < nsteps)
 		((ZArrival *) hash_search(rewrite->arrivals, old_tid, HASH_ENTER, NULL))->place = rows[base];
 	for (int i = base - 1; i >= 0; i--)
-		repeat_step(rewrite, &rows[base].tid, list_nth(history->steps, i), &rows[i]);
+		repeat_step(rewrite, &placement, list_nth(history->steps, i), &rows[i + 1], &rows[i]);
 }
 
 static void

@@ -131,7 +131,33 @@ foreach my $size (8044, 8048, 8049, 8052)
 my (undef, undef, $error) = $node->psql('postgres', 'ALTER TABLE wide ADD more bool DEFAULT true; INSERT INTO wide (id) VALUES (0)');
 like($error, qr/row is too big: size 8053, maximum size 8052/, 'one more byte is refused');
 
-is(query("SELECT count(*) FROM unnest('{item,copied,long}'::regclass[]) t, verify_zheap(t)"),
+# A rewrite gives a new column's default to versions that were updated in place.
+query(
+	'CREATE TABLE widened (id int PRIMARY KEY, writer xid DEFAULT pg_current_xact_id()::xid, '
+	  . join(', ', map { "n$_ name DEFAULT 'n'" } 1 .. 125)
+	  . '); INSERT INTO widened (id) SELECT generate_series(1, 3)');
+my @readers;
+foreach my $change ("n1 = 'a'", 'n1 = NULL', "n1 = 'b'", "n1 = 'c'")
+{
+	push @readers, $node->background_psql('postgres');
+	$readers[-1]->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT');
+	query("UPDATE widened SET writer = DEFAULT, $change");
+}
+query(
+	q{DELETE FROM widened WHERE id = 3;
+	  ALTER TABLE widened ADD u1 uuid DEFAULT '00000000-0000-0000-0000-000000000001',
+		ADD u2 uuid DEFAULT '00000000-0000-0000-0000-000000000002', ADD more int DEFAULT 1;
+	  VACUUM FULL widened});
+my $contents = "SET enable_seqscan = off; SELECT string_agg(coalesce(n1, '-'), '') FROM widened WHERE id > 0";
+is(query("$wrong widened; $contents"), "0\ncc", 'rows that a rewrite widens keep their xmin');
+foreach my $expected (qw(nnn aaa --- bbb))
+{
+	$reader = shift @readers;
+	is($reader->query_safe("$wrong widened; $contents"), "0\n$expected", "and so do their versions $expected");
+	$reader->quit;
+}
+
+is(query("SELECT count(*) FROM unnest('{widened,item,copied,long}'::regclass[]) t, verify_zheap(t)"),
 	0, 'the tables are sound');
 
 query('ALTER TABLE item SET ACCESS METHOD heap');
