@@ -11,7 +11,7 @@ TAP_TESTS = 1
 
 REGRESS_OPTS = --temp-config $(top_srcdir)/src/test/zheap/zheap.conf
 ISOLATION_OPTS = $(REGRESS_OPTS)
-EXTRA_INSTALL = contrib/dblink contrib/test_decoding \
+EXTRA_INSTALL = contrib/citext contrib/dblink contrib/test_decoding \
 	contrib/pg_buffercache contrib/pg_prewarm contrib/pg_walinspect \
 	contrib/amcheck contrib/pg_visibility contrib/pgrowlocks contrib/pgstattuple \
 	contrib/zheap_inspect src/test/modules/injection_points \

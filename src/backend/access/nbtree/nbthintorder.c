@@ -14,6 +14,10 @@
  */
 #include "postgres.h"
 
+#ifdef __GLIBC__
+#include <gnu/libc-version.h>
+#endif
+
 #include "access/htup_details.h"
 #include "access/nbthint.h"
 #include "access/table.h"
@@ -76,14 +80,26 @@ static void
 add_locale(uint32 *order, char provider, const char *libc_locale, const char *icu_locale, const char *rules)
 {
 	const char *locale = provider == COLLPROVIDER_LIBC ? libc_locale : icu_locale;
+	const char *version;
 
 	if (provider == COLLPROVIDER_BUILTIN ||
 		(provider == COLLPROVIDER_LIBC && (strcmp(locale, "C") == 0 || strcmp(locale, "POSIX") == 0)))
 		return;
+
+	/* C.UTF-8 has no version, as it goes by code points. */
+	version = get_collation_actual_version(provider, locale);
+	if (version == NULL && pg_strncasecmp(locale, "C.", 2) != 0)
+		*order = ORDER_UNKNOWN;
+#ifdef __GLIBC__
+	/* In glibc, it has done so only since 2.35. */
+	if (version == NULL && strverscmp(gnu_get_libc_version(), "2.35") < 0)
+		version = gnu_get_libc_version();
+#endif
+
 	add_text(order, collprovider_name(provider));
 	add_text(order, locale);
 	add_text(order, rules);
-	add_text(order, get_collation_actual_version(provider, locale));
+	add_text(order, version);
 }
 
 static void
@@ -114,23 +130,24 @@ add_collation(uint32 *order, Oid collation)
 	ReleaseSysCache(tuple);
 }
 
-/* A function in C is known by its name.  Any other can call what it likes. */
+/*
+ * A function of the server's is known by its name.  A library's code can change
+ * without notice, and a function in another language can call what it likes.
+ */
 static void
 add_function(uint32 *order, Oid function)
 {
 	HeapTuple	tuple;
-	Oid			language;
 
 	if (function < FirstUnpinnedObjectId)
 		return;
 	tuple = find_row(PROCOID, function);
-	language = ((Form_pg_proc) GETSTRUCT(tuple))->prolang;
-	if (language != INTERNALlanguageId && language != ClanguageId)
+	if (((Form_pg_proc) GETSTRUCT(tuple))->prolang != INTERNALlanguageId)
 		*order = ORDER_UNKNOWN;
 	add_text(order, text_column(PROCOID, tuple, Anum_pg_proc_prosrc));
 	ReleaseSysCache(tuple);
 
-	/* It may use this one unasked, as citext does. */
+	/* It may use this one unasked, as jsonb_cmp() does. */
 	add_collation(order, DEFAULT_COLLATION_OID);
 }
 

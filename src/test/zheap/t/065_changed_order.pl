@@ -107,6 +107,14 @@ is(query("SELECT count(bt_index_check(indexrelid, true)) FROM pg_index WHERE ind
 
 ok(stays_in_place('sound'), 'a key comes back in place');
 
+# Nothing would tell that a new version of a library compares in another way.
+query(
+	q{CREATE EXTENSION citext;
+	  CREATE TABLE library (id int, k citext); CREATE INDEX ON library (k);
+	  INSERT INTO library SELECT g, key(g) FROM generate_series(1, 6) g});
+ok(!stays_in_place('library'), "rows move under an extension's comparison function");
+is(query('UPDATE library SET id = 0 WHERE id = 1 RETURNING old.ctid = new.ctid'), 't', 'unless its column stays');
+
 my %definitions = (opclass => 'own_ops');
 my $change = "CREATE OR REPLACE FUNCTION compare(a text, b text) RETURNS int IMMUTABLE STRICT
 	RETURN bttext_pattern_cmp(translate(a, '1', 'z'), translate(b, '1', 'z'));";
