@@ -21,9 +21,11 @@ PATIENCE = 120
 
 # Clients report their own errors, but nobody else would report these.  Recovery
 # warns of two-phase files that are newer than its checkpoint, which a kill late in a
-# later checkpoint leaves; t/021 shows that their transactions survive.
+# later checkpoint leaves; t/021 shows that their transactions survive.  Stale state
+# is usual when a standby replays the same WAL again.
 COMPLAINT = re.compile(
-    r"WARNING:  (?!(removing (stale|future)|could not recover) two-phase state)"
+    r"WARNING:  (?!removing stale two-phase"
+    r"|(removing future|could not recover) two-phase state file)"
     r"|(undo (discard )?worker( launcher)?|autovacuum worker)\[\d+\] ERROR:  (?!canceling)"
 )
 
