@@ -171,18 +171,10 @@ add_contents(uint32 *order, Oid type, Oid collation)
 		add_collation(order, range->rng_collation);
 		add_contents(order, range->rngelemtype->type_id, range->rng_collation);
 	}
-	else if (type == RECORDOID)
-		*order = ORDER_UNKNOWN;
 	else if (type_is_rowtype(type))
 	{
-		TupleDesc	desc = lookup_rowtype_tupdesc(type, -1);
-
-		for (int i = 0; i < desc->natts; i++)
-		{
-			if (!TupleDescAttr(desc, i)->attisdropped)
-				add_type(order, TupleDescAttr(desc, i)->atttypid, TupleDescAttr(desc, i)->attcollation);
-		}
-		ReleaseTupleDesc(desc);
+		/* ALTER TYPE can drop a field, and does not tell the index's table. */
+		*order = ORDER_UNKNOWN;
 	}
 }
 

@@ -115,6 +115,17 @@ query(
 ok(!stays_in_place('library'), "rows move under an extension's comparison function");
 is(query('UPDATE library SET id = 0 WHERE id = 1 RETURNING old.ctid = new.ctid'), 't', 'unless its column stays');
 
+# A composite type that loses a field has another order, in sessions that are open too.
+query(
+	q{CREATE TYPE pair AS (a text, b int);
+	  CREATE TABLE composite (id int, k pair); CREATE INDEX ON composite (k);
+	  INSERT INTO composite SELECT g, (g, 1000 - g)::pair FROM generate_series(1, 6) g});
+is( query(
+		"UPDATE composite SET id = id; ALTER TYPE pair DROP ATTRIBUTE a; $by_index BEGIN;
+		 UPDATE composite SET k.b = (k).b + 5000; UPDATE composite SET k.b = (k).b - 5000;
+		 SELECT count(*) FROM (SELECT * FROM composite ORDER BY k) r; COMMIT"),
+	6, 'a dropped field doubles no row');
+
 my %definitions = (opclass => 'own_ops');
 my $change = "CREATE OR REPLACE FUNCTION compare(a text, b text) RETURNS int IMMUTABLE STRICT
 	RETURN bttext_pattern_cmp(translate(a, '1', 'z'), translate(b, '1', 'z'));";
@@ -175,11 +186,11 @@ foreach my $kind (sort keys %definitions)
 if ($icu)
 {
 	query(
-		"CREATE TYPE pair AS (k text COLLATE shifting, n int);
-		 CREATE TABLE nested (id int, k text COLLATE shifting, p pair[]); CREATE INDEX ON nested (p);
-		 INSERT INTO nested VALUES (1, 'a', ARRAY[('a', 1)::pair])");
+		"CREATE TYPE span AS RANGE (subtype = text, collation = shifting);
+		 CREATE TABLE nested (p span[]); CREATE INDEX ON nested (p);
+		 INSERT INTO nested VALUES (ARRAY[span('a', 'b')])");
 }
-my $nested = "UPDATE nested SET p[1].n = p[1].n + 1 RETURNING old.ctid = new.ctid";
+my $nested = "UPDATE nested SET p[1] = span('a', upper(p[1]) || 'b') RETURNING old.ctid = new.ctid";
 
 $node->stop('immediate');
 $node->start;
