@@ -350,24 +350,6 @@ extern void zheap_entry_placed(Relation index, Relation rel, ItemPointer tid);
 extern bool zheap_entry_is_to_come(Relation index, Relation rel, ItemPointer tid,
 								   FullTransactionId writer, uint64 change);
 
-/* zheap_lockmemory.c */
-#define ZHEAP_MAX_OLD_LOCKS 16
-
-typedef struct ZRecalledLocks
-{
-	int			count;
-	TransactionId lockers[ZHEAP_MAX_OLD_LOCKS]; /* some may have finished */
-	bool		may_lack_ours;	/* could ours have been crowded out? */
-} ZRecalledLocks;
-
-extern Size ZheapLockMemoryShmemSize(void);
-extern void ZheapLockMemoryShmemInit(void);
-extern void zheap_remember_lock(Relation rel, const ItemPointerData *tid, TransactionId locker,
-								uint64 version, uint64 until);
-extern void zheap_recall_locks(Relation rel, const ItemPointerData *tid, uint64 change,
-							   ZRecalledLocks *result);
-extern void zheap_forget_locks(const ZPage *zp, const OffsetNumber *offsets, int count);
-
 /* zheap_debts.c */
 extern bool zheap_is_cleaned(Relation rel);
 extern void zheap_note_lost_debts(RelFileLocator locator, int64 count, FullTransactionId ripe);

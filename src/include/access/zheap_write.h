@@ -37,12 +37,6 @@ typedef struct ZLockers
 	int			count;
 	MultiXactMember *members;
 	bool		multi;			/* have these ever been in a multixact? */
-
-	/*
-	 * If so, the strongest mode that heap's newest version would show, or in
-	 * doubt a weaker one.  It can be that of a locker who has finished since.
-	 */
-	LockTupleMode shown;
 } ZLockers;
 
 extern void zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers);
@@ -51,56 +45,43 @@ extern void zlockers_restore_own(ZLockers *lockers, const ZLockers *source);
 extern int	zlockers_own_mode(const ZLockers *lockers);
 extern void zlockers_free(ZLockers *lockers);
 extern bool zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers);
-extern bool zheap_add_own_lock(ZPage *zp, OffsetNumber offset, ZLockers *lockers, LockTupleMode mode);
 extern void zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried);
-
-/* zheap_seniority.c */
-
-/* A transaction or subtransaction that has changed or locked a row. */
-typedef struct ZHolder
-{
-	TransactionId xid;
-	SubTransactionId savepoint; /* see AnnounceSavepoint() */
-	XactFirstWrite since;
-} ZHolder;
-
-extern Size ZheapSeniorityShmemSize(void);
-extern void ZheapSeniorityShmemInit(void);
-extern void zheap_list_seniority(void);
-extern ZHolder zheap_holder(TransactionId xid, SubTransactionId savepoint);
-extern int	zheap_compare_holders(const void *a, const void *b);
 
 /* zheap_claim.c */
 
-/* What a writer remembers of an undo record. */
+/* A change that came after the version that a claim names. */
 typedef struct ZSuccessor
 {
-	uint8		type;			/* 0 if there is no such change */
-	uint8		flags;
-	ZXactStatus status;
-	TransactionId subxid;
+	uint8		type;			/* a ZUndoType; 0 if there is no such change */
+	uint8		flags;			/* ZUNDO_* */
+	ZXactStatus status;			/* never ZXACT_ABORTED */
+	TransactionId subxid;		/* these two say whom to wait for */
 	SubTransactionId savepoint;
 	CommandId	cid;
-	uint64		change;
-	ItemPointerData new_tid;
+	uint64		change;			/* names the version that it made */
+	ItemPointerData new_tid;	/* these two name that after a move */
 	uint64		new_version;
 } ZSuccessor;
 
-/* A request to change or lock one version of a row. */
+/* A request to change or lock one version of a row.  Unset fields must be zero. */
 typedef struct ZClaim
 {
 	Relation	rel;
 	ItemPointerData tid;
 	RowVersion	version;		/* exact once the row has been examined */
-	Snapshot	snapshot;
+	Snapshot	snapshot;		/* for ROW_VERSION_SCANNED */
 	CommandId	cid;
 	LockTupleMode mode;
 	LockWaitPolicy policy;
-	XLTW_Oper	operation;
+	XLTW_Oper	operation;		/* for the context of errors during a wait */
 	bool		contents;		/* is "row" wanted with its bytes? */
-	bool		chained;		/* did a lock follow a move to get here? */
-	bool		follows;		/* is it a lock that follows updates? */
-	bool		lacks_xid;		/* and has yet to call zheap_begin_locking()? */
+
+	/*
+	 * Has FOR KEY SHARE followed a move to get here?  The caller did not name
+	 * this version then, so our own changes to it are no fault of the
+	 * caller's.
+	 */
+	bool		after_move;
 
 	/* With ROW_VERSION_NEWEST: fail if others have updated this version. */
 	RowVersion	expected;
@@ -110,41 +91,23 @@ typedef struct ZClaim
 
 	/* what the last look at the row found */
 	ZPage		page;
-	ZVersion	row;
+	ZVersion	row;			/* the version */
 	ZLockers	lockers;
-	ZSuccessor	first;			/* the changes after the version */
-	ZSuccessor	first_exclusive;
-	ZSuccessor	first_running;
-	ZSuccessor	last;
+	ZSuccessor	first;			/* the oldest change since, at this TID */
+	ZSuccessor	first_exclusive;	/* the oldest to conflict with FOR KEY
+									 * SHARE */
+	ZSuccessor	last_finished;	/* the newest that has committed or is ours */
+	ZSuccessor	last;			/* the newest of all */
 
-	ItemPointerData queue;		/* the heavyweight tuple lock that we hold, if
-								 * any */
-	bool		still_held;		/* was a superseded version found locked? */
-	bool		held_by_us;		/* perhaps by us, since the page was examined? */
-	ZHolder		senior_lock;	/* that lock, if senior to the updater */
-	uint64		awaited;		/* the change that the last wait was for, or 0 */
+	/* The heavyweight tuple lock that gives us our turn; invalid if none. */
+	ItemPointerData queue;
 } ZClaim;
 
-extern ZClaim zheap_next_claim(const ZClaim *claim);
-extern ZClaim zheap_claim_past_juniors(const ZClaim *claim);
-extern void zheap_begin_locking(ZClaim *claim);
 extern TM_Result zheap_claim(ZClaim *claim);
-extern TM_Result zheap_find_last_version(ZClaim *claim, TM_FailureData *tmfd);
+extern TM_Result zheap_advance_claim(ZClaim *claim, TM_FailureData *tmfd);
 extern bool zheap_lock_claimed(ZClaim *claim);
 extern void zheap_describe_failure(const ZClaim *claim, TM_Result result, TM_FailureData *tmfd);
 extern void zheap_end_claim(ZClaim *claim);
-
-/* zheap_queue.c */
-extern Size ZheapQueueShmemSize(void);
-extern void ZheapQueueShmemInit(void);
-extern ItemPointerData zheap_choose_queue(ZClaim *claim);
-extern void zheap_forget_queue(void);
-
-/* zheap_oldlocks.c */
-extern void zheap_note_old_lock(const ZClaim *claim, TransactionId locker);
-extern void zheap_note_passed_versions(const ZClaim *claim, uint64 until);
-extern bool zheap_locked_before(const ZClaim *claim, TransactionId locker, uint64 change);
-extern int	zheap_list_old_locks(ZClaim *claim, ZHolder *holders);
 
 /* zheap_lock.c */
 extern TM_Result zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version,

@@ -28,22 +28,18 @@ OBJS = \
 	zheap_keys.o \
 	zheap_lock.o \
 	zheap_lockers.o \
-	zheap_lockmemory.o \
 	zheap_logical.o \
 	zheap_map.o \
-	zheap_oldlocks.o \
 	zheap_page.o \
 	zheap_pending.o \
 	zheap_place.o \
 	zheap_plain.o \
-	zheap_queue.o \
 	zheap_relcache.o \
 	zheap_repay.o \
 	zheap_rewrite.o \
 	zheap_rollback.o \
 	zheap_runs.o \
 	zheap_scan.o \
-	zheap_seniority.o \
 	zheap_slots.o \
 	zheap_space.o \
 	zheap_toast.o \

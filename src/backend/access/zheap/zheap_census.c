@@ -113,7 +113,6 @@ zheap_tidy_page(ZPage *zp, const ZPageCensus *census, const OffsetNumber *unused
 
 	if (count > 0 || (debts == 0 && ZPageDebts(zp->page) > 0))
 		pg_atomic_fetch_add_u64(zheap_clock(zp->target.locator), 1);
-	zheap_forget_locks(zp, unused, count);
 	if (count > 0 || set_visible || debts != ZPageDebts(zp->page))
 		write_vacuum(zp, &xlrec, unused, set_visible ? XLZ_SET_VISIBLE : 0);
 }

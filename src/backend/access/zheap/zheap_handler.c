@@ -30,11 +30,8 @@
 Size
 ZheapShmemSize(void)
 {
-	Size		size = ZheapLockMemoryShmemSize();
+	Size		size = ZheapRunsShmemSize();
 
-	size = add_size(size, ZheapSeniorityShmemSize());
-	size = add_size(size, ZheapQueueShmemSize());
-	size = add_size(size, ZheapRunsShmemSize());
 	size = add_size(size, ZheapEntriesShmemSize());
 	return add_size(size, ZheapDebtsShmemSize());
 }
@@ -42,9 +39,6 @@ ZheapShmemSize(void)
 void
 ZheapShmemInit(void)
 {
-	ZheapLockMemoryShmemInit();
-	ZheapSeniorityShmemInit();
-	ZheapQueueShmemInit();
 	ZheapRunsShmemInit();
 	ZheapEntriesShmemInit();
 	ZheapDebtsShmemInit();

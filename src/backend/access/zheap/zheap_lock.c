@@ -27,8 +27,6 @@ lock_here(ZClaim *claim)
 		!zheap_lock_claimed(claim))
 		return false;
 
-	if (claim->first.type != 0)
-		zheap_note_old_lock(claim, GetCurrentTransactionId());
 	zpage_unlock(&claim->page);
 	return true;
 }
@@ -50,7 +48,8 @@ lock_later_places(const ZClaim *claim)
 	{
 		ZClaim		next = {
 			.rel = claim->rel,.tid = move.new_tid,.version = move.new_version,
-			.cid = claim->cid,.mode = claim->mode,.policy = claim->policy,.chained = true,
+			.cid = claim->cid,.mode = claim->mode,.policy = claim->policy,
+			.operation = XLTW_LockUpdated,.after_move = true,
 		};
 
 		do
@@ -80,7 +79,6 @@ lock_everywhere(ZClaim *claim)
 		if (is_others_move(&claim->last) && claim->last.change != followed)
 		{
 			followed = claim->last.change;
-			zheap_note_passed_versions(claim, followed + 1);
 			zpage_unlock(&claim->page);
 			if ((result = lock_later_places(claim)) != TM_Ok)
 				break;
@@ -92,59 +90,6 @@ lock_everywhere(ZClaim *claim)
 	return result;
 }
 
-static inline bool
-has_successor(const ZClaim *claim)
-{
-	return claim->first.type == ZUNDO_UPDATE || claim->first.type == ZUNDO_MOVE;
-}
-
-/* Heap passes over a version on which it meets its own lock before the updater. */
-static TM_Result
-lock_later_version(ZClaim *claim)
-{
-	for (;;)
-	{
-		TM_Result	result = zheap_claim(claim);
-
-		if (has_successor(claim) &&
-			(result == TM_Ok || (result == TM_Updated && TransactionIdIsValid(claim->senior_lock.xid))))
-		{
-			ZClaim		next = zheap_claim_past_juniors(claim);
-
-			zheap_end_claim(claim);
-			*claim = next;
-			continue;
-		}
-
-		/* With a lock of our own there, the claim has not waited for all. */
-		if (result != TM_Ok || claim->first.type != 0 ||
-			zlockers_own_mode(&claim->lockers) >= 0 || lock_here(claim))
-			return result;
-	}
-}
-
-/*
- * If heap has waited for an update, or the old version is still locked, it
- * locks the next version before it gives up on this one.  It keeps its place in
- * the queue meanwhile, so the waiters get the row in turn.  Returns false if it
- * would then start over, because this version has gained a locker.
- */
-static bool
-lock_next_version(ZClaim *claim)
-{
-	ZClaim		next = zheap_next_claim(claim);
-	ZHolder		lockers[ZHEAP_MAX_OLD_LOCKS];
-	TM_Result	result;
-
-	if (claim->lacks_xid)
-		zheap_begin_locking(claim);
-	result = claim->mode == LockTupleKeyShare ? lock_everywhere(&next) : lock_later_version(&next);
-	zheap_end_claim(&next);
-
-	return result != TM_Ok || claim->mode != LockTupleExclusive ||
-		zheap_list_old_locks(claim, lockers) == 0;
-}
-
 TM_Result
 zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version, Snapshot snapshot,
 				   TupleTableSlot *slot, CommandId cid, LockTupleMode mode,
@@ -153,7 +98,6 @@ zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version, Snapshot 
 	ZClaim		claim = {
 		.rel = rel,.tid = *tid,.version = *version,.snapshot = snapshot,.cid = cid,
 		.mode = mode,.policy = policy,.operation = XLTW_Lock,.contents = true,
-		.follows = (flags & TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS) != 0,
 	};
 	TM_Result	result;
 
@@ -164,29 +108,21 @@ zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version, Snapshot 
 		claim.version = ROW_VERSION_NEWEST;
 	}
 
-	claim.lacks_xid = !TransactionIdIsValid(GetCurrentTransactionIdIfAny());
-	if (!claim.lacks_xid)
+
+	/* Without an xid, zheap_lock_claimed() sees to this. */
+	if (TransactionIdIsValid(GetCurrentTransactionIdIfAny()))
 		UndoBeginWriting();
 
 	tmfd->traversed = false;
 	for (;;)
 	{
-		bool		settled = true;
-
 		result = lock_everywhere(&claim);
-		if (result == TM_Updated && claim.follows && has_successor(&claim) &&
-			(claim.awaited == claim.first.change || (claim.still_held && mode != LockTupleKeyShare)))
-			settled = lock_next_version(&claim);
-		claim.still_held = false;
-		claim.awaited = 0;
-		if (!settled)
-			continue;
 		zheap_describe_failure(&claim, result, tmfd);
 		if (result != TM_Updated || !(flags & TUPLE_LOCK_FLAG_FIND_LAST_VERSION))
 			break;
 
 		tmfd->traversed = true;
-		result = zheap_find_last_version(&claim, tmfd);
+		result = zheap_advance_claim(&claim, tmfd);
 		if (result != TM_Ok)
 			break;
 	}

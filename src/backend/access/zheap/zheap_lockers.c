@@ -63,8 +63,6 @@ zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers)
 			lockers->members[lockers->count++] = lockers->members[i];
 	}
 	lockers->multi = lockers->count > 0;
-	if (lockers->multi)
-		lockers->shown = zrow_lock_mode(item.row);
 }
 
 /* Add a lock to the set.  Returns false if it had one as strong. */
@@ -110,7 +108,6 @@ zlockers_restore_own(ZLockers *lockers, const ZLockers *source)
 			zlockers_add(lockers, source->members[i].xid, (LockTupleMode) source->members[i].status);
 	}
 	lockers->multi = source->multi;
-	lockers->shown = source->shown;
 }
 
 /* The strongest mode in which the current transaction is in the set, or -1. */
@@ -168,7 +165,7 @@ slot_for_lockers(const ZLockers *lockers)
 bool
 zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 {
-	char		mode = is_single(lockers) ? (char) lockers->members[0].status : (char) lockers->shown;
+	char		mode = is_single(lockers) ? (char) lockers->members[0].status : 0;
 	ZRecord		record = {XLOG_ZHEAP_LOCK,.head.offset = offset,.data = &mode,.data_length = 1};
 	ZSlot		wanted;
 	int			slot;
@@ -201,45 +198,6 @@ zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 	record.head.value = ZSlotIsEmpty(zpage_slot(zp, slot)) ? wanted : *zpage_slot(zp, slot);
 	zheap_write(zp, &record);
 	return true;
-}
-
-/*
- * Lock a row whose lockers have just been read.  Returns false as
- * zheap_set_lockers() does.
- */
-bool
-zheap_add_own_lock(ZPage *zp, OffsetNumber offset, ZLockers *lockers, LockTupleMode mode)
-{
-	LockTupleMode strongest = LockTupleKeyShare;
-	FullTransactionId writer = InvalidFullTransactionId;
-	ZItem		item;
-
-	if (zpage_item(zp, offset, &item) && ZWriterIsSlot(item.writer))
-		writer = zpage_writer_xid(zp, item.writer);
-	for (int i = 0; i < lockers->count; i++)
-		strongest = Max(strongest, (LockTupleMode) lockers->members[i].status);
-
-	/*
-	 * Heap's update leaves a single lock on the new version as FOR KEY SHARE.
-	 * A stronger lock that has come and gone may hide that this happened.
-	 */
-	if (lockers->multi && lockers->shown <= strongest)
-		strongest = lockers->shown;
-	else if (strongest > mode && FullTransactionIdIsValid(writer) && zheap_xact_status(writer) == ZXACT_RUNNING)
-		strongest = LockTupleKeyShare;
-
-	lockers->shown = Max(strongest, mode);
-
-	/*
-	 * On heap, FOR UPDATE marks the version that we have made.  ROLLBACK TO
-	 * may discard that, and what the one before it shows is unknown.
-	 */
-	if (lockers->shown == LockTupleExclusive && IsSubTransaction() &&
-		FullTransactionIdEquals(writer, GetTopFullTransactionId()))
-		lockers->shown = LockTupleKeyShare;
-
-	zlockers_add(lockers, GetCurrentTransactionId(), mode);
-	return zheap_set_lockers(zp, offset, lockers);
 }
 
 /*

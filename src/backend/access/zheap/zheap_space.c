@@ -73,7 +73,6 @@ zheap_reuse_line_pointers(ZPage *zp)
 			zheap_row_is_dead(zp, offset, vistest, &xlrec.conflict))
 			dead[xlrec.nunused++] = offset;
 	}
-	zheap_forget_locks(zp, dead, xlrec.nunused);
 
 	/* An index that is being built may yet get entries for the other rows. */
 	if (xlrec.nunused < zp->max_offset)

@@ -170,14 +170,6 @@ hold_row(ZUpdate *update)
 {
 	ZClaim	   *claim = &update->claim;
 
-	/* Nothing rolls a lock back, so it needs the xid of its subtransaction. */
-	if (!TransactionIdIsValid(GetCurrentTransactionIdIfAny()))
-	{
-		zpage_unlock(&claim->page);
-		(void) GetCurrentTransactionId();
-		return false;
-	}
-
 	if (!update->held)
 	{
 		zlockers_free(&update->before);
@@ -252,12 +244,6 @@ store_update(ZUpdate *update)
 		author.wal_flags |= XLZ_UNLOCK;
 
 	check_readers(claim);
-	for (int i = 0; i < claim->lockers.count; i++)
-	{
-		/* Our own can be older than this change's writer only in a savepoint. */
-		if (IsSubTransaction() || !TransactionIdIsCurrentTransactionId(claim->lockers.members[i].xid))
-			zheap_note_old_lock(claim, claim->lockers.members[i].xid);
-	}
 	if (update->placed)
 		zheap_remove_row(zp, slot, &author, offset, &update->row);
 	else
