@@ -15,7 +15,7 @@
 #include "access/zheap_write.h"
 #include "datatype/timestamp.h"
 
-/* zheap_hintable.c */
+/* zheap_recomputable.c */
 extern bool zheap_expression_is_hintable(Node *tree);
 extern bool zheap_entries_are_reusable(HeapTuple index);
 
@@ -67,13 +67,13 @@ extern ZKeyResult zkeys_entry(ZKeys *keys, const char *row, Size length, ZKeyMod
 extern int	zkeys_compare(ZKeys *keys, IndexTuple a, IndexTuple b);
 extern void zkeys_resolve(ZKeys *keys);
 
-/* zheap_hints.c */
+/* zheap_entrycheck.c */
 extern PGDLLIMPORT const IndexHintRoutine zheap_hint_routine;
 
 extern FullTransactionId zheap_removable_before(Relation rel);
 extern IndexHints *zheap_hints_for_cleanup(Relation rel, Relation index, FullTransactionId cutoff);
 
-/* zheap_census.c */
+/* zheap_prune.c */
 
 /* What a look at a page found. */
 typedef struct ZPageCensus
@@ -96,7 +96,7 @@ extern void zheap_add_debt(ZPage *zp, uint16 stale_columns);
 extern void zheap_finish_vacuuming(ZPage *zp);
 extern void zheap_vacuum_tpd(ZPage *tpd, BufferAccessStrategy strategy);
 
-/* zheap_debts.c */
+/* zheap_worklist.c */
 
 /*
  * A change that may have left index entries behind.  The row before it follows,
@@ -168,7 +168,7 @@ extern TimestampTz zheap_next_agenda(Oid database, TimestampTz round, TimestampT
 extern void zheap_update_agenda(const ZAgenda *before, const ZAgenda *after, bool completed);
 extern void zheap_drop_agenda(RelFileLocator locator);
 
-/* zheap_repay.c */
+/* zheap_indexclean.c */
 
 /* A page with debts, as VACUUM found it. */
 typedef struct ZOwingPage

@@ -21,7 +21,7 @@
 #include "utils/relcache.h"
 #include "utils/snapshot.h"
 
-/* zheap_tuple.c */
+/* zheap_row.c */
 
 /* How far a row has been taken apart. */
 typedef struct ZDeformState
@@ -332,7 +332,7 @@ extern void zheap_remove_row(ZPage *zp, int slot, const ZAuthor *author,
 							 OffsetNumber offset, const ZNewRow *moved_to);
 extern bool zheap_sees_own_changes(CommandId curcid);
 
-/* zheap_map.c */
+/* zheap_fsm.c */
 extern Size zheap_reopening_space(Relation rel);
 extern Size zheap_space_for_map(Page page);
 extern void zheap_set_space(const ZPage *zp, Size space);
@@ -350,14 +350,14 @@ extern void zheap_entry_placed(Relation index, Relation rel, ItemPointer tid);
 extern bool zheap_entry_is_to_come(Relation index, Relation rel, ItemPointer tid,
 								   FullTransactionId writer, uint64 change);
 
-/* zheap_debts.c */
+/* zheap_worklist.c */
 extern bool zheap_is_cleaned(Relation rel);
 extern void zheap_note_lost_debts(RelFileLocator locator, int64 count, FullTransactionId ripe);
 extern void zheap_note_debt(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
 							const char *row, Size length, const ZNewRow *successor);
 extern void zheap_note_change(RelFileLocator locator, FullTransactionId xid);
 
-/* zheap_slots.c */
+/* zheap_sweep.c */
 
 typedef enum ZXactStatus
 {

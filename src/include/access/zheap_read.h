@@ -17,7 +17,7 @@
 #include "access/zheap_page.h"
 #include "executor/tuptable.h"
 
-/* zheap_versions.c */
+/* zheap_walk.c */
 
 /* Which changes a walk leaves in place; it undoes all others. */
 typedef enum ZSightKind
@@ -79,7 +79,7 @@ struct ZWalk
 	void	   *arg;
 	ZChange    *origin;			/* gets the change that made the one row */
 
-	/* private to zheap_versions.c */
+	/* private to zheap_walk.c */
 	ZSight		sight;
 	const ZPage *zp;			/* NULL once detached */
 	FullTransactionId self;
@@ -217,7 +217,7 @@ extern void zheap_system_columns(Relation rel, ItemPointer tid, RowVersion versi
 extern bool zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty,
 								 RowVersionTest test, void *arg);
 
-/* zheap_history.c */
+/* zheap_versionlist.c */
 
 /* A change, and the row before it; "before" has no row if it is an insert. */
 typedef struct ZStep

@@ -1,25 +1,10 @@
 backend_sources += files(
-  'undo_append.c',
-  'undo_clients.c',
-  'undo_control.c',
-  'undo_discard.c',
   'undo_funcs.c',
-  'undo_giveup.c',
-  'undo_growth.c',
-  'undo_holders.c',
-  'undo_horizon.c',
-  'undo_inventory.c',
-  'undo_limit.c',
-  'undo_queue.c',
-  'undo_read.c',
-  'undo_removal.c',
-  'undo_rollback.c',
-  'undo_search.c',
-  'undo_segment.c',
-  'undo_standby.c',
   'undo_stats.c',
-  'undo_tablespace.c',
   'undo_worker.c',
-  'undo_xact.c',
   'undo_xlog.c',
 )
+
+subdir('horizon')
+subdir('rollback')
+subdir('storage')

@@ -1,50 +1,13 @@
 backend_sources += files(
-  'zheap_apply.c',
-  'zheap_buffer.c',
-  'zheap_census.c',
-  'zheap_change.c',
-  'zheap_chunks.c',
-  'zheap_claim.c',
-  'zheap_cleaner.c',
-  'zheap_debts.c',
-  'zheap_defer.c',
-  'zheap_detoast.c',
-  'zheap_entries.c',
-  'zheap_fetch.c',
   'zheap_handler.c',
-  'zheap_hintable.c',
-  'zheap_hints.c',
-  'zheap_history.c',
-  'zheap_implied.c',
-  'zheap_indexbuild.c',
-  'zheap_indexfetch.c',
-  'zheap_insert.c',
-  'zheap_keys.c',
-  'zheap_lock.c',
-  'zheap_lockers.c',
-  'zheap_logical.c',
-  'zheap_map.c',
-  'zheap_page.c',
-  'zheap_pending.c',
-  'zheap_place.c',
-  'zheap_plain.c',
-  'zheap_relcache.c',
-  'zheap_repay.c',
-  'zheap_rewrite.c',
-  'zheap_rollback.c',
-  'zheap_runs.c',
-  'zheap_scan.c',
-  'zheap_slots.c',
-  'zheap_space.c',
-  'zheap_toast.c',
-  'zheap_tpd.c',
-  'zheap_truncate.c',
-  'zheap_tuple.c',
-  'zheap_tupleslot.c',
-  'zheap_undo.c',
-  'zheap_update.c',
-  'zheap_vacuum.c',
-  'zheap_versions.c',
-  'zheap_view.c',
-  'zheap_xlog.c',
 )
+
+subdir('index')
+subdir('leftover')
+subdir('lock')
+subdir('maint')
+subdir('modify')
+subdir('page')
+subdir('row')
+subdir('scan')
+subdir('version')

@@ -1,0 +1,8 @@
+backend_sources += files(
+  'undo_discard.c',
+  'undo_giveup.c',
+  'undo_holders.c',
+  'undo_horizon.c',
+  'undo_limit.c',
+  'undo_standby.c',
+)

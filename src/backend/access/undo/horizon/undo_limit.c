@@ -1,0 +1,190 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo_limit.c
+ *	  The writer's side of max_undo_size and transaction_undo_limit.
+ *
+ * Both are tested in UndoBeginWriting(), where no page is locked, and never in
+ * an append.  So a writer can wait and be warned, and rollback meets no limit.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/undo/horizon/undo_limit.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/undo_internal.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/proc.h"
+#include "utils/guc_hooks.h"
+#include "utils/wait_event.h"
+
+#define WARNING_PERCENT		80
+/* The warning is repeated whenever undo has grown by this part of the limit. */
+#define REPEAT_PERCENT		5
+/* Discard gets an extra round whenever it has grown by this part. */
+#define WAKE_PERCENT		5
+
+/* Rounds that drop nothing, after which a writer stops waiting. */
+#define DISCARD_ROUNDS		3
+/* How long to wait for a discard worker that shows no sign of life. */
+#define DISCARD_TIMEOUT_MS	30000
+
+int			max_undo_size = -1;
+int			undo_limit_action = UNDO_LIMIT_FAIL_WRITER;
+int			transaction_undo_limit = -1;
+
+bool
+check_max_undo_size(int *newval, void **extra, GucSource source)
+{
+	if (*newval != 0)
+		return true;
+	GUC_check_errdetail("\"%s\" must be at least 1MB, or -1 for no limit.", "max_undo_size");
+	return false;
+}
+
+/* A number of files, rounded up. */
+static uint32
+part_of_limit(int percent)
+{
+	return (uint32) (((int64) max_undo_size * percent + 99) / 100);
+}
+
+static bool
+at_limit(void)
+{
+	return pg_atomic_read_u32(&UndoShared->closed_files) >= (uint32) max_undo_size;
+}
+
+/* A writer has closed a segment.  A fast one must not reach the limit between two rounds. */
+void
+UndoCountClosedFile(void)
+{
+	uint32		files = pg_atomic_add_fetch_u32(&UndoShared->closed_files, 1);
+
+	if (max_undo_size > 0 && files % part_of_limit(WAKE_PERCENT) == 0)
+		UndoWakeDiscardWorker();
+}
+
+/* Segments have been dropped, or counted afresh. */
+void
+UndoCorrectClosedFiles(int change)
+{
+	uint32		files = pg_atomic_add_fetch_u32(&UndoShared->closed_files, change);
+
+	if (max_undo_size < 0 || files < part_of_limit(WARNING_PERCENT))
+		pg_atomic_write_u32(&UndoShared->warned_files, 0);
+	if (change < 0)
+		ConditionVariableBroadcast(&UndoShared->discard_progress);
+}
+
+static int
+errdetail_oldest_holder(void)
+{
+	List	   *holders = UndoListHolders();
+
+	if (holders == NIL || !FullTransactionIdIsValid(((UndoHolder *) linitial(holders))->held))
+		return errdetail("Nothing holds undo back, but it has not been discarded yet.");
+	return errdetail("The oldest undo is held by %s.", UndoDescribeHolder(linitial(holders)));
+}
+
+/* Wait for a round of discard that begins after now, or for room.  False on a timeout. */
+static bool
+await_round(void)
+{
+	uint64		round = pg_atomic_read_membarrier_u64(&UndoShared->round_begun) + 1;
+	bool		timed_out = false;
+
+	UndoWakeDiscardWorker();
+	while (!timed_out && at_limit() && pg_atomic_read_u64(&UndoShared->round_ended) < round)
+		timed_out = ConditionVariableTimedSleep(&UndoShared->discard_progress, DISCARD_TIMEOUT_MS,
+												WAIT_EVENT_UNDO_DISCARD);
+	ConditionVariableCancelSleep();
+	return !timed_out;
+}
+
+/* Return once undo is below the limit, or fail if discard can do no more. */
+static void
+wait_for_room(void)
+{
+	int			fruitless = 0;
+
+	while (at_limit())
+	{
+		uint64		drops = UndoShared->drops;
+
+		if (fruitless == DISCARD_ROUNDS || !await_round())
+			ereport(ERROR,
+					errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+					errmsg("undo has reached \"%s\" (%dMB)", "max_undo_size", max_undo_size),
+					errdetail_oldest_holder(),
+					errhint("End the oldest holder in pg_stat_undo_holders, or raise \"%s\".",
+							"max_undo_size"));
+		fruitless = drops == UndoShared->drops ? fruitless + 1 : 0;
+	}
+}
+
+static void
+check_cluster(void)
+{
+	uint32		files = pg_atomic_read_u32(&UndoShared->closed_files);
+	uint32		warned;
+
+	if (files < part_of_limit(WARNING_PERCENT))
+		return;
+
+	/* One writer does this for all. */
+	warned = pg_atomic_read_u32(&UndoShared->warned_files);
+	if ((warned == 0 || files >= warned + part_of_limit(REPEAT_PERCENT)) &&
+		pg_atomic_compare_exchange_u32(&UndoShared->warned_files, &warned, files))
+		ereport(WARNING,
+				errcode(ERRCODE_WARNING),
+				errmsg("undo takes %uMB of the %dMB that \"%s\" allows",
+					   files, max_undo_size, "max_undo_size"),
+				errdetail_oldest_holder(),
+				errhint("End the oldest holder in pg_stat_undo_holders, or raise \"%s\".",
+						"max_undo_size"));
+	wait_for_room();
+}
+
+static void
+check_transaction(void)
+{
+	static FullTransactionId warned;
+	uint64		limit = (uint64) transaction_undo_limit * 1024;
+	uint64		written = UndoXactWritten();
+
+	if (written >= limit)
+		ereport(ERROR,
+				errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("undo of the transaction has reached \"%s\" (%dkB)",
+					   "transaction_undo_limit", transaction_undo_limit),
+				errhint("Do the work in smaller transactions, or raise \"%s\".",
+						"transaction_undo_limit"));
+
+	if (written * 100 >= limit * WARNING_PERCENT &&
+		!FullTransactionIdEquals(warned, GetTopFullTransactionIdIfAny()))
+	{
+		warned = GetTopFullTransactionIdIfAny();
+		ereport(WARNING,
+				errcode(ERRCODE_WARNING),
+				errmsg("undo of the transaction takes %" PRIu64 "kB of the %dkB that \"%s\" allows",
+					   written / 1024, transaction_undo_limit, "transaction_undo_limit"),
+				errdetail("It is transaction %" PRIu64 ", of the session with PID %d.",
+						  warned.value, MyProcPid));
+	}
+}
+
+void
+UndoCheckLimits(void)
+{
+	/* These have no discard worker. */
+	if (!IsUnderPostmaster || IsBinaryUpgrade)
+		return;
+
+	if (transaction_undo_limit >= 0)
+		check_transaction();
+	if (max_undo_size >= 0)
+		check_cluster();
+}

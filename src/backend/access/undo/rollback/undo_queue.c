@@ -1,0 +1,345 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo_queue.c
+ *	  Keeping track of aborted transactions until they are rolled back.
+ *
+ * From before it leaves the procarray until its rollback is complete, an
+ * aborted transaction is published by a backend, or is in the queue, or is
+ * covered by a wanted search of all undo.  Each of the three holds the horizon
+ * back, and a transaction enters the next before it leaves the last.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/undo/rollback/undo_queue.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/undo_internal.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "storage/latch.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "utils/injection_point.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#define MAX_RETRY_DELAY_SECONDS 60
+
+static void
+wake_launcher(void)
+{
+	ProcNumber	launcher = UndoShared->launcher;
+
+	if (launcher != INVALID_PROC_NUMBER)
+		SetLatch(&GetPGProcByNumber(launcher)->procLatch);
+}
+
+/* Have the launcher look through all undo for transactions to roll back. */
+void
+UndoWantSearch(void)
+{
+	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
+	if (UndoShared->searches_wanted++ == UndoShared->searches_done)
+		pg_atomic_fetch_add_u32(&UndoShared->unfinished, 1);
+	wake_launcher();
+	LWLockRelease(UndoQueueLock);
+}
+
+static void
+give_back_entry(UndoQueueEntry *entry, const char *error)
+{
+	int			delay = Min(1 << Min(entry->failures, 10), MAX_RETRY_DELAY_SECONDS);
+
+	entry->worker = INVALID_PROC_NUMBER;
+	entry->failures++;
+	entry->bytes_done = 0;
+	strlcpy(entry->error, error, UNDO_ERROR_LENGTH);
+	entry->retry_at = TimestampTzPlusSeconds(GetCurrentTimestamp(), delay);
+}
+
+/* A process that dies in a rollback leaves it to others. */
+static void
+abandon_rollbacks(int code, Datum arg)
+{
+	LWLockReleaseAll();
+	UndoCancelFileRemoval();
+
+	if (pg_atomic_read_u64(&UndoShared->backends[MyProcNumber].aborting) != 0)
+	{
+		UndoWantSearch();
+		UndoWithdrawAbort();
+	}
+
+	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
+	for (int i = 0; i < UNDO_QUEUE_SIZE; i++)
+	{
+		if (FullTransactionIdIsValid(UndoShared->queue[i].request.xid) &&
+			UndoShared->queue[i].worker == MyProcNumber)
+			give_back_entry(&UndoShared->queue[i], "the worker was terminated");
+	}
+	LWLockRelease(UndoQueueLock);
+}
+
+/* Call before publishing an abort, where an error is still harmless. */
+void
+UndoPrepareForAbort(void)
+{
+	static bool registered = false;
+
+	if (!registered)
+		on_shmem_exit(abandon_rollbacks, 0);
+	registered = true;
+}
+
+void
+UndoPublishAbort(FullTransactionId xid)
+{
+	pg_atomic_uint64 *aborting = &UndoShared->backends[MyProcNumber].aborting;
+
+	/* An error may have interrupted an earlier attempt, or ROLLBACK PREPARED. */
+	if (pg_atomic_read_u64(aborting) == 0)
+		pg_atomic_fetch_add_u32(&UndoShared->unfinished, 1);
+	else if (pg_atomic_read_u64(aborting) != U64FromFullTransactionId(xid))
+		UndoWantSearch();
+	pg_atomic_write_membarrier_u64(aborting, U64FromFullTransactionId(xid));
+}
+
+void
+UndoWithdrawAbort(void)
+{
+	pg_atomic_write_membarrier_u64(&UndoShared->backends[MyProcNumber].aborting, 0);
+	pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
+}
+
+/* Leave a rollback to the workers.  Returns false if the queue is full. */
+bool
+UndoEnqueue(const UndoRequest *request)
+{
+	UndoQueueEntry *entry = NULL;
+	bool		present = false;
+
+	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
+	for (int i = UNDO_QUEUE_SIZE - 1; i >= 0; i--)
+	{
+		if (!FullTransactionIdIsValid(UndoShared->queue[i].request.xid))
+			entry = &UndoShared->queue[i];
+		else if (FullTransactionIdEquals(UndoShared->queue[i].request.xid, request->xid))
+			present = true;
+	}
+	if (!present && entry != NULL)
+	{
+		*entry = (UndoQueueEntry)
+		{
+			.request = *request,.worker = INVALID_PROC_NUMBER
+		};
+		pg_atomic_fetch_add_u32(&UndoShared->unfinished, 1);
+		wake_launcher();
+	}
+	LWLockRelease(UndoQueueLock);
+
+	return present || entry != NULL;
+}
+
+/* The limit that rollbacks put on the horizon; invalid if there is none. */
+FullTransactionId
+UndoOldestUnfinished(void)
+{
+	uint64		oldest = PG_UINT64_MAX;
+
+	pg_memory_barrier();
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		uint64		xid = pg_atomic_read_u64(&UndoShared->backends[i].aborting);
+
+		if (xid != 0)
+			oldest = Min(oldest, xid);
+	}
+
+	LWLockAcquire(UndoQueueLock, LW_SHARED);
+	for (int i = 0; i < UNDO_QUEUE_SIZE; i++)
+	{
+		if (FullTransactionIdIsValid(UndoShared->queue[i].request.xid))
+			oldest = Min(oldest, U64FromFullTransactionId(UndoShared->queue[i].request.xid));
+	}
+	if (UndoShared->searches_wanted != UndoShared->searches_done)
+		oldest = U64FromFullTransactionId(UndoHorizon());
+	LWLockRelease(UndoQueueLock);
+
+	return oldest == PG_UINT64_MAX ?
+		InvalidFullTransactionId : FullTransactionIdFromU64(oldest);
+}
+
+static void
+run_search(void *snapshot)
+{
+	INJECTION_POINT("undo-before-search", NULL);
+	foreach_ptr(UndoRequest, request, UndoFindAborted(snapshot))
+	{
+		if (!UndoEnqueue(request))
+			UndoRollbackRequest(request, NULL, false, NULL);
+	}
+}
+
+/* If a search is wanted, attempt it and queue what it finds. */
+void
+UndoSearch(void)
+{
+	UndoQueueEntry *search = &UndoShared->search;
+	char		error[UNDO_ERROR_LENGTH] = "";
+	Snapshot	snapshot;
+	uint64		wanted;
+	bool		due;
+	bool		done;
+
+	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
+	wanted = UndoShared->searches_wanted;
+	due = wanted != UndoShared->searches_done && search->retry_at <= GetCurrentTimestamp();
+	search->worker = due ? MyProcNumber : INVALID_PROC_NUMBER;
+	LWLockRelease(UndoQueueLock);
+	if (!due)
+		return;
+
+	StartTransactionCommand();
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	done = UndoAttempt(run_search, snapshot, error);
+	UnregisterSnapshot(snapshot);
+	CommitTransactionCommand();
+
+	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
+	if (done)
+	{
+		*search = (UndoQueueEntry)
+		{
+			.worker = INVALID_PROC_NUMBER
+		};
+		UndoShared->searches_done = wanted;
+		if (UndoShared->searches_wanted == wanted)
+			pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
+	}
+	else
+		give_back_entry(search, error);
+	LWLockRelease(UndoQueueLock);
+}
+
+static bool
+entry_is_ready(const UndoQueueEntry *entry, TimestampTz now)
+{
+	return FullTransactionIdIsValid(entry->request.xid) &&
+		entry->worker == INVALID_PROC_NUMBER && entry->retry_at <= now;
+}
+
+/* Count the entries that wait for a worker. */
+int
+UndoQueueReady(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	int			ready = 0;
+
+	LWLockAcquire(UndoQueueLock, LW_SHARED);
+	for (int i = 0; i < UNDO_QUEUE_SIZE; i++)
+		ready += entry_is_ready(&UndoShared->queue[i], now);
+	LWLockRelease(UndoQueueLock);
+
+	return ready;
+}
+
+static void
+run_request(void *arg)
+{
+	UndoQueueEntry *entry = arg;
+
+	UndoRollbackRequest(&entry->request, NULL, false, &entry->bytes_done);
+}
+
+/* Attempt the oldest rollback that is ready.  Returns false if none is. */
+bool
+UndoQueueRunOne(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	UndoQueueEntry *entry = NULL;
+	UndoRequest request;
+	char		error[UNDO_ERROR_LENGTH] = "";
+	bool		done;
+
+	UndoPrepareForAbort();
+
+	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
+	for (int i = 0; i < UNDO_QUEUE_SIZE; i++)
+	{
+		UndoQueueEntry *other = &UndoShared->queue[i];
+
+		if (entry_is_ready(other, now) &&
+			(entry == NULL || FullTransactionIdPrecedes(other->request.xid, entry->request.xid)))
+			entry = other;
+	}
+	if (entry != NULL)
+	{
+		entry->worker = MyProcNumber;
+		request = entry->request;
+	}
+	LWLockRelease(UndoQueueLock);
+	if (entry == NULL)
+		return false;
+
+	StartTransactionCommand();
+	done = UndoAttempt(run_request, entry, error);
+	CommitTransactionCommand();
+
+	if (!done)
+		ereport(LOG,
+				errmsg("could not roll back transaction " UINT64_FORMAT,
+					   U64FromFullTransactionId(request.xid)),
+				errdetail("The rollback will be tried again. No undo written since can be discarded until it succeeds."));
+
+	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
+	if (done)
+	{
+		entry->request.xid = InvalidFullTransactionId;
+		pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
+	}
+	else
+		give_back_entry(entry, error);
+	LWLockRelease(UndoQueueLock);
+
+	return true;
+}
+
+/*
+ * Roll back what aborted transactions have left in a file, or in a whole
+ * database, before its pages are copied: their undo does not name the copy.
+ * The caller's locks must keep writers and removers of those files away.
+ * Without a database, roll back everything; that needs no lock.
+ */
+void
+UndoFinishRollbacks(Oid dbOid, const RelFileLocator *locator)
+{
+	UndoFilter	filter = {dbOid, locator};
+	UndoRequest *queued = palloc_array(UndoRequest, UNDO_QUEUE_SIZE);
+	List	   *requests = NIL;
+	bool		search;
+
+	LWLockAcquire(UndoQueueLock, LW_SHARED);
+	search = UndoShared->searches_wanted != UndoShared->searches_done;
+	for (int i = 0; i < UNDO_QUEUE_SIZE; i++)
+		queued[i] = UndoShared->queue[i].request;
+	LWLockRelease(UndoQueueLock);
+
+	for (int i = 0; i < UNDO_QUEUE_SIZE; i++)
+	{
+		if (FullTransactionIdIsValid(queued[i].xid))
+			requests = lappend(requests, &queued[i]);
+	}
+	if (search)
+	{
+		Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
+
+		requests = UndoFindAborted(snapshot);
+		UnregisterSnapshot(snapshot);
+	}
+
+	foreach_ptr(UndoRequest, request, requests)
+		UndoRollbackRequest(request, OidIsValid(dbOid) ? &filter : NULL, OidIsValid(dbOid), NULL);
+}

@@ -1,0 +1,429 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo_rollback.c
+ *	  Turning a transaction's undo into calls to roll back pages.
+ *
+ * Clients roll back a page at a time, in any order, so all that we take from
+ * the records is the list of pages.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/undo/rollback/undo_rollback.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/clog.h"
+#include "access/undo_internal.h"
+#include "access/xlog.h"
+#include "access/xloginsert.h"
+#include "catalog/pg_class.h"
+#include "common/int.h"
+#include "miscadmin.h"
+#include "storage/aio_subsys.h"
+#include "storage/bufmgr.h"
+#include "storage/procarray.h"
+#include "utils/ascii.h"
+#include "utils/injection_point.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
+#include "utils/wait_event.h"
+
+#define MAX_BATCH_PAGES		16384
+
+typedef struct UndoRollback
+{
+	FullTransactionId xid;
+	bool		owner;			/* are we the process that wrote the undo? */
+	bool		locked;			/* do locks keep the files from being removed? */
+	const UndoFilter *filter;
+	UndoPtr		since;			/* start of the savepoint, if it is one */
+
+	UndoPtr		last;			/* where to stop reading, if known */
+	UndoPtr		seen;			/* the last record that was read */
+	UndoPtr		link;			/* the link record that was read, if any */
+	uint64		bytes;			/* of the records that were read */
+	uint64	   *progress;		/* gets those that are done, unless NULL */
+	bool		crashed;		/* was a client told of a crash? */
+
+	UndoTarget *pages;
+	int			npages;
+	int			capacity;
+
+	/* the file that was examined last */
+	RelFileLocator file;
+	BlockNumber file_blocks;
+	uint64		file_removals;
+} UndoRollback;
+
+static SMgrRelation
+open_target(const UndoTarget *target)
+{
+	return smgropen(target->locator,
+					target->relpersistence == RELPERSISTENCE_TEMP ?
+					ProcNumberForTempRelations() : INVALID_PROC_NUMBER);
+}
+
+/* Pin a block of the target's file, without the relcache. */
+Buffer
+UndoReadTarget(const UndoTarget *target, BlockNumber block)
+{
+	ReadBuffersOperation operation = {
+		.smgr = open_target(target),
+		.persistence = target->relpersistence,
+		.forknum = MAIN_FORKNUM,
+	};
+	Buffer		buffer;
+
+	if (StartReadBuffer(&operation, &buffer, block, READ_BUFFERS_SYNCHRONOUSLY))
+		WaitReadBuffers(&operation);
+	return buffer;
+}
+
+/* The table may have been dropped or truncated since the undo was written. */
+static bool
+target_exists(UndoRollback *rollback, const UndoTarget *target)
+{
+	uint64		removals = pg_atomic_read_u64(&UndoShared->file_removals);
+
+	if (!RelFileLocatorEquals(rollback->file, target->locator) ||
+		rollback->file_removals != removals || target->relpersistence == RELPERSISTENCE_TEMP)
+	{
+		SMgrRelation smgr = open_target(target);
+
+		/* smgrexists() also replaces a descriptor of a file that is gone. */
+		if (rollback->owner || smgrexists(smgr, MAIN_FORKNUM))
+			rollback->file_blocks = smgrnblocks(smgr, MAIN_FORKNUM);
+		else
+		{
+			UndoCheckTablespace(target->locator.spcOid, true);
+			rollback->file_blocks = 0;
+		}
+		rollback->file = target->locator;
+		rollback->file_removals = removals;
+
+		/* A temporary table may share its locator with another table. */
+		if (target->relpersistence == RELPERSISTENCE_TEMP)
+			rollback->file.relNumber = InvalidRelFileNumber;
+	}
+	return target->block < rollback->file_blocks;
+}
+
+static int
+compare_targets(const void *left, const void *right)
+{
+	const UndoTarget *a = left;
+	const UndoTarget *b = right;
+	int			result = memcmp(&a->locator, &b->locator, sizeof(RelFileLocator));
+
+	if (result == 0)
+		result = pg_cmp_u32(a->block, b->block);
+	if (result == 0)
+		result = a->relpersistence - b->relpersistence;
+	return result != 0 ? result : a->rmid - b->rmid;
+}
+
+static void
+roll_back_batch(UndoRollback *rollback)
+{
+	uint64		before = rollback->progress != NULL ? *rollback->progress : 0;
+
+	if (rollback->npages > 1)
+		qsort(rollback->pages, rollback->npages, sizeof(UndoTarget), compare_targets);
+
+	for (int i = 0; i < rollback->npages; i++)
+	{
+		const UndoTarget *target = &rollback->pages[i];
+
+		if (i > 0 && compare_targets(target - 1, target) == 0)
+			continue;
+
+		/* Let each page stand for an equal share of the batch's records. */
+		if (rollback->progress != NULL)
+			*rollback->progress = before + (rollback->bytes - before) * i / rollback->npages;
+
+		CHECK_FOR_INTERRUPTS();
+		if (!rollback->locked)
+		{
+			INJECTION_POINT("undo-worker-before-page", NULL);
+			UndoLockOutRemovers();
+		}
+		if (target_exists(rollback, target))
+			UndoClientRollback(target->rmid) (target, rollback->xid, rollback->since);
+		if (!rollback->locked)
+			LWLockRelease(UndoFileLock);
+	}
+	rollback->npages = 0;
+
+	if (rollback->progress != NULL)
+		*rollback->progress = rollback->bytes;
+}
+
+static bool
+wants_rollback(const UndoRollback *rollback, const UndoRecordHeader *header)
+{
+	const UndoFilter *filter = rollback->filter;
+
+	if (header->flags & UNDO_NO_ROLLBACK)
+		return false;
+	if ((header->flags & UNDO_NEW_FILE) && !UndoPtrIsValid(rollback->since))
+		return false;
+	if ((header->flags & UNDO_TEMPORARY) && !rollback->owner)
+		return false;
+	if (filter == NULL)
+		return true;
+	if (filter->locator != NULL)
+		return RelFileLocatorEquals(*filter->locator, header->locator);
+	return filter->dbOid == header->locator.dbOid;
+}
+
+/*
+ * Did a subtransaction of an aborted transaction, or that itself, end without
+ * an abort record?  False too once the transaction is settled, and for one that
+ * ended before the WAL that a recovery replayed: clog may be all that knows of
+ * its commit, and pg_resetwal or a repair by hand may have cost it that.
+ */
+bool
+UndoWasInterrupted(FullTransactionId xid, TransactionId subxid)
+{
+	bool		interrupted;
+	XLogRecPtr	ignored;
+
+	LWLockAcquire(XactTruncationLock, LW_SHARED);
+	interrupted = !FullTransactionIdPrecedes(xid, UndoHorizon()) &&
+		(!FullTransactionIdPrecedes(xid, UndoShared->oldest_replayed) ||
+		 (!FullTransactionIdPrecedes(xid, UndoShared->control.replayed_from) &&
+		  FullTransactionIdPrecedes(xid, UndoShared->control.replayed_to))) &&
+		TransactionIdGetStatus(XidFromFullTransactionId(xid), &ignored) != TRANSACTION_STATUS_ABORTED &&
+		TransactionIdGetStatus(subxid, &ignored) != TRANSACTION_STATUS_ABORTED;
+	LWLockRelease(XactTruncationLock);
+	return interrupted;
+}
+
+/* Mark a crashed transaction as aborted, so that no later search acts on it. */
+void
+UndoMarkSettled(FullTransactionId xid)
+{
+	LWLockAcquire(XactTruncationLock, LW_SHARED);
+	if (!FullTransactionIdPrecedes(xid, UndoHorizon()))
+		TransactionIdAbortTree(XidFromFullTransactionId(xid), 0, NULL);
+	LWLockRelease(XactTruncationLock);
+}
+
+static void
+clean_up_after_crash(UndoRollback *rollback, const UndoRecordHeader *header, const char *body)
+{
+	if (!UndoWasInterrupted(header->xid, XidFromFullTransactionId(header->xid)))
+		return;
+
+	UndoCheckTablespace(header->locator.spcOid, true);
+	if (!rollback->locked)
+		UndoLockOutRemovers();
+	UndoClientAfterCrash(header->rmid) (header, body);
+	if (!rollback->locked)
+		LWLockRelease(UndoFileLock);
+	rollback->crashed = true;
+}
+
+static bool
+collect_page(UndoPtr address, const UndoRecordHeader *header, const char *body,
+			 void *arg)
+{
+	UndoRollback *rollback = arg;
+	UndoTarget	target = {header->locator, header->block, header->rmid,
+	RELPERSISTENCE_PERMANENT};
+
+	if (!FullTransactionIdEquals(header->xid, rollback->xid))
+		return false;
+	rollback->seen = address;
+
+	if (header->rmid == RM_UNDO_ID && header->length == sizeof(UndoPtr))
+		memcpy(&rollback->link, body, sizeof(UndoPtr));
+
+	if (header->flags & UNDO_TEMPORARY)
+		target.relpersistence = RELPERSISTENCE_TEMP;
+	else if (UndoSegmentPersistence(UndoPtrSegment(address)) == UNDO_UNLOGGED)
+		target.relpersistence = RELPERSISTENCE_UNLOGGED;
+
+	rollback->bytes += header->size;
+	if (header->flags & UNDO_IF_CRASHED)
+	{
+		if (!rollback->owner && wants_rollback(rollback, header))
+			clean_up_after_crash(rollback, header, body);
+	}
+	else if (wants_rollback(rollback, header) &&
+			 (rollback->npages == 0 ||
+			  compare_targets(&rollback->pages[rollback->npages - 1], &target) != 0))
+	{
+		if (rollback->npages == MAX_BATCH_PAGES)
+			roll_back_batch(rollback);
+		else if (rollback->capacity == 0)
+		{
+			rollback->capacity = 16;
+			rollback->pages = palloc_array(UndoTarget, rollback->capacity);
+		}
+		else if (rollback->npages == rollback->capacity)
+		{
+			rollback->capacity *= 2;
+			rollback->pages = repalloc_array(rollback->pages, UndoTarget, rollback->capacity);
+		}
+		rollback->pages[rollback->npages++] = target;
+	}
+	return address != rollback->last;
+}
+
+static bool
+collect_among_others(UndoPtr address, const UndoRecordHeader *header, const char *body, void *arg)
+{
+	(void) collect_page(address, header, body, arg);
+	return true;
+}
+
+/* A lost page may have had the link to all earlier runs, so look in every segment. */
+static void
+collect_without_links(UndoRollback *rollback)
+{
+	int			count;
+	UndoSegment *segments = UndoListSegments(&count);
+
+	for (int i = 0; i < count; i++)
+		UndoScanSegment(UndoMakePtr(segments[i], 0, 0), collect_among_others, rollback);
+	pfree(segments);
+}
+
+/*
+ * Roll back undo that this process wrote, all of one persistence.  For a
+ * savepoint, it must be all that the transaction has written since.  The bytes
+ * that are done get added to *progress.
+ */
+void
+UndoRollbackExtents(FullTransactionId xid, const UndoExtent *extents, int count,
+					bool savepoint, uint64 *progress)
+{
+	UndoRollback rollback = {.xid = xid,.owner = true,.locked = true,
+	.bytes = *progress,.progress = progress};
+
+	for (int i = 0; i < count; i++)
+	{
+		if (savepoint)
+			rollback.since = extents[0].start;
+		rollback.last = extents[i].last;
+		rollback.seen = InvalidUndoPtr;
+		UndoScanSegment(extents[i].start, collect_page, &rollback);
+		if (rollback.seen != rollback.last)
+			UndoReportDamage(rollback.last, _("Records that a rollback needs are missing."));
+	}
+	roll_back_batch(&rollback);
+}
+
+/*
+ * Roll back an aborted transaction that any process may have run.  "locked"
+ * says that the caller's locks keep the files concerned from being removed.
+ */
+void
+UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
+					bool locked, uint64 *progress)
+{
+	UndoRollback rollback = {.xid = request->xid,.locked = locked,.filter = filter,.progress = progress};
+
+	if (!FullTransactionIdPrecedes(request->xid, UndoHorizon()) &&
+		TransactionIdIsInProgress(XidFromFullTransactionId(request->xid)))
+		elog(ERROR, "cannot roll back running transaction " UINT64_FORMAT, request->xid.value);
+
+	if (zero_damaged_pages)
+		collect_without_links(&rollback);
+
+	for (int persistence = 0; persistence < UNDO_PERSISTENCES && !zero_damaged_pages; persistence++)
+	{
+		UndoPtr		run = request->last_run[persistence];
+
+		rollback.last = request->last[persistence];
+		while (UndoPtrIsValid(run))
+		{
+			rollback.link = rollback.seen = InvalidUndoPtr;
+			UndoScanSegment(run, collect_page, &rollback);
+
+			/*
+			 * A crash takes unlogged undo away, and logged undo is discarded
+			 * if another process has finished this rollback.
+			 */
+			if ((UndoPtrIsValid(rollback.last) ? rollback.seen != rollback.last : !UndoPtrIsValid(rollback.seen)) &&
+				persistence == UNDO_LOGGED && !FullTransactionIdPrecedes(request->xid, UndoHorizon()))
+				UndoReportDamage(run, _("Records that a rollback needs are missing."));
+			if (rollback.link >= run)
+				UndoReportDamage(run, _("The link to earlier records points forward."));
+			run = rollback.link;
+			rollback.last = InvalidUndoPtr;
+		}
+	}
+	roll_back_batch(&rollback);
+
+	if (rollback.crashed && filter == NULL)
+	{
+		XLogBeginInsert();
+		XLogRegisterData(&request->xid, sizeof(FullTransactionId));
+		XLogFlush(XLogInsert(RM_UNDO_ID, XLOG_UNDO_SETTLED));
+		UndoMarkSettled(request->xid);
+	}
+}
+
+/*
+ * Call a function that reads and rolls back pages, in any transaction state.
+ * If it fails, log the error, clean up and return false.  The caller must
+ * hold no lightweight lock.  "message" may be NULL, or gets the error's.
+ */
+bool
+UndoAttempt(void (*function) (void *), void *arg, char *message)
+{
+	MemoryContext caller_context = CurrentMemoryContext;
+	ResourceOwner caller_owner = CurrentResourceOwner;
+	uint32		holdoff = InterruptHoldoffCount;
+	static MemoryContext context = NULL;
+	ResourceOwner volatile owner = NULL;
+	volatile bool success = true;
+
+	PG_TRY();
+	{
+		if (context == NULL)
+			context = AllocSetContextCreate(TopMemoryContext, "Undo rollback",
+											ALLOCSET_DEFAULT_SIZES);
+		MemoryContextSwitchTo(context);
+		CurrentResourceOwner = owner = ResourceOwnerCreate(NULL, "Undo rollback");
+		function(arg);
+	}
+	PG_CATCH();
+	{
+		ErrorData  *error;
+
+		InterruptHoldoffCount = holdoff;
+		LWLockReleaseAll();
+		pgstat_report_wait_end();
+		pgaio_error_cleanup();
+		UnlockBuffers();
+		XLogResetInsertion();
+
+		MemoryContextSwitchTo(context != NULL ? context : caller_context);
+		error = CopyErrorData();
+		FlushErrorState();
+		if (message != NULL && error->message != NULL)
+			ascii_safe_strlcpy(message, error->message, UNDO_ERROR_LENGTH);
+		error->elevel = LOG_SERVER_ONLY;
+		ThrowErrorData(error);
+		success = false;
+	}
+	PG_END_TRY();
+
+	if (owner != NULL)
+	{
+		ResourceOwnerRelease(owner, RESOURCE_RELEASE_BEFORE_LOCKS, success, false);
+		ResourceOwnerRelease(owner, RESOURCE_RELEASE_AFTER_LOCKS, success, false);
+	}
+	CurrentResourceOwner = caller_owner;
+	if (owner != NULL)
+		ResourceOwnerDelete(owner);
+	MemoryContextSwitchTo(caller_context);
+	if (context != NULL)
+		MemoryContextReset(context);
+
+	return success;
+}

@@ -1,0 +1,9 @@
+backend_sources += files(
+  'undo_append.c',
+  'undo_control.c',
+  'undo_growth.c',
+  'undo_inventory.c',
+  'undo_read.c',
+  'undo_segment.c',
+  'undo_tablespace.c',
+)

@@ -1,0 +1,303 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo_append.c
+ *	  Adding records to undo.
+ *
+ * Undo has no WAL record for an append.  The client logs it together with
+ * the change that it belongs to:
+ *
+ * 	UndoPrepareAppend(&append, ...);
+ * 	START_CRIT_SECTION();
+ * 	UndoWrite(&append, body);
+ * 	... change the page, XLogBeginInsert() ...
+ * 	UndoRegisterBuffer(&append, block_id);
+ * 	lsn = XLogInsert(...);
+ * 	UndoFinishAppend(&append, lsn);
+ * 	END_CRIT_SECTION();
+ *
+ * and its redo function calls UndoRedoAppend().
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/undo/storage/undo_append.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/undo_internal.h"
+#include "access/xact.h"
+#include "access/xloginsert.h"
+#include "access/xlogutils.h"
+#include "catalog/pg_class.h"
+#include "miscadmin.h"
+#include "storage/buf_hint.h"
+#include "storage/bufmgr.h"
+#include "utils/resowner.h"
+
+#define StartsPage(address) (UndoPtrPageOffset(address) == SizeOfPageHeaderData)
+
+/*
+ * The pages that the transaction appended to last.  They stay pinned until it
+ * ends, which cannot hold up a discard, since it has records there.
+ */
+static Buffer pinned[UNDO_PERSISTENCES];
+static UndoPtr pinned_page[UNDO_PERSISTENCES];
+
+static void
+unpin(UndoPersistence persistence)
+{
+	ResourceOwner owner = CurrentResourceOwner;
+	Buffer		buffer = pinned[persistence];
+
+	if (!BufferIsValid(buffer))
+		return;
+	pinned[persistence] = InvalidBuffer;
+	CurrentResourceOwner = TopTransactionResourceOwner;
+	ReleaseBuffer(buffer);
+	CurrentResourceOwner = owner;
+}
+
+static void
+unpin_at_end(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
+	{
+		unpin(UNDO_LOGGED);
+		unpin(UNDO_UNLOGGED);
+	}
+}
+
+/* Make the caller's pin one that lasts until the transaction ends. */
+static void
+keep_pinned(Buffer buffer, UndoPtr page, UndoPersistence persistence)
+{
+	static bool registered = false;
+	ResourceOwner owner = CurrentResourceOwner;
+
+	if (!registered)
+		RegisterXactCallback(unpin_at_end, NULL);
+	registered = true;
+
+	ResourceOwnerEnlarge(TopTransactionResourceOwner);
+	CurrentResourceOwner = TopTransactionResourceOwner;
+	IncrBufferRefCount(buffer);
+	CurrentResourceOwner = owner;
+	ReleaseBuffer(buffer);
+
+	pinned[persistence] = buffer;
+	pinned_page[persistence] = page;
+}
+
+static void
+put_record(Page page, UndoPtr address, const UndoRecordHeader *header,
+		   const void *body)
+{
+	UndoPageOpaque *opaque = (UndoPageOpaque *) (page + UNDO_PAGE_END);
+	uint32		offset = UndoPtrPageOffset(address);
+	uint16		length = header->length;
+	char	   *to = page + offset + UNDO_CONTEXT_OFFSET;
+
+	if (StartsPage(address))
+		UndoInitPage(page, UndoPtrSegment(address));
+
+	if (((PageHeader) page)->pd_lower != offset || opaque->context >= offset ||
+		offset + SizeOfUndoRecordHeader + header->length > UNDO_PAGE_END)
+		UndoReportDamage(address, _("A new record does not follow the last one."));
+
+	if (opaque->context != 0 &&
+		memcmp(page + opaque->context + UNDO_CONTEXT_OFFSET, header, UNDO_CONTEXT_SIZE) == 0)
+	{
+		length |= UNDO_SHARED_CONTEXT;
+		memcpy(to, &opaque->context, sizeof(uint16));
+		to += sizeof(uint16);
+	}
+	else
+	{
+		opaque->context = offset;
+		memcpy(to, header, UNDO_CONTEXT_SIZE);
+		to += UNDO_CONTEXT_SIZE;
+	}
+	memcpy(page + offset, &length, sizeof(length));
+	memcpy(page + offset + sizeof(length), &header->block, sizeof(BlockNumber));
+	memcpy(to, body, header->length);
+	((PageHeader) page)->pd_lower = to + header->length - page;
+}
+
+/* Return the address for a record, or an invalid one if the segment is full. */
+static UndoPtr
+find_room(const UndoOpenSegment *open, Size length)
+{
+	BlockNumber block = open->used / BLCKSZ;
+	uint32		offset = Max(open->used % BLCKSZ, SizeOfPageHeaderData);
+
+	if (offset + SizeOfUndoRecordHeader + length > UNDO_PAGE_END)
+	{
+		block++;
+		offset = SizeOfPageHeaderData;
+	}
+	if (open->segment == InvalidUndoSegment || block >= UNDO_SEGMENT_BLOCKS)
+		return InvalidUndoPtr;
+	return UndoMakePtr(open->segment, block, offset);
+}
+
+static void
+lock_room(UndoAppend *append)
+{
+	UndoSegment segment = UndoPtrSegment(append->address);
+	UndoPersistence persistence = UndoSegmentPersistence(segment);
+	UndoPtr		page = append->address - UndoPtrPageOffset(append->address);
+
+	/* Whatever can fail must fail before the client's critical section. */
+	UndoXactPrepareRecord(&append->header, persistence);
+
+	if (StartsPage(append->address))
+	{
+		RelFileLocator locator = UndoSegmentLocator(segment);
+
+		unpin(persistence);
+		append->buffer = ReadBufferWithoutRelcache(locator, MAIN_FORKNUM, UndoPtrBlock(page),
+												   RBM_ZERO_AND_LOCK, NULL,
+												   persistence == UNDO_LOGGED);
+		RememberBuffer(&locator, UndoPtrBlock(page), append->buffer);
+		keep_pinned(append->buffer, page, persistence);
+		return;
+	}
+
+	if (!BufferIsValid(pinned[persistence]) || pinned_page[persistence] != page)
+	{
+		unpin(persistence);
+		keep_pinned(UndoReadPage(page), page, persistence);
+	}
+	append->buffer = pinned[persistence];
+	LockBuffer(append->buffer, BUFFER_LOCK_EXCLUSIVE);
+
+	if (((PageHeader) BufferGetPage(append->buffer))->pd_lower != UndoPtrPageOffset(append->address))
+	{
+		UndoOwnSegment(persistence)->used = UNDO_SEGMENT_SIZE;
+		UndoReportDamage(append->address, _("The page has lost records."));
+	}
+}
+
+/*
+ * Begin a new segment with the address of the transaction's records in the
+ * one before, so that a process other than the writer can find them.
+ */
+static void
+append_link(UndoOpenSegment *open, FullTransactionId xid, UndoPtr previous)
+{
+	UndoAppend	append = {
+		.header = {.xid = xid,.length = sizeof(UndoPtr),.rmid = RM_UNDO_ID,
+		.flags = UNDO_NO_ROLLBACK},
+		.address = find_room(open, sizeof(UndoPtr)),
+	};
+	xl_undo_link xlrec = {xid, append.address, previous};
+	XLogRecPtr	lsn = InvalidXLogRecPtr;
+
+	lock_room(&append);
+
+	START_CRIT_SECTION();
+	UndoWrite(&append, &previous);
+	if (UndoSegmentPersistence(open->segment) == UNDO_LOGGED)
+	{
+		XLogBeginInsert();
+		UndoRegisterBuffer(&append, 0);
+		XLogRegisterData(&xlrec, sizeof(xlrec));
+		lsn = XLogInsert(RM_UNDO_ID, XLOG_UNDO_LINK);
+	}
+	UndoFinishAppend(&append, lsn);
+	END_CRIT_SECTION();
+}
+
+/*
+ * Find room for a record of the current transaction, about the given page.
+ * The caller may hold locks on other buffers, but not on undo, and must write
+ * the record before it prepares another.  Until then it may lower
+ * append->header.length.
+ */
+void
+UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
+				  RelFileLocator locator, BlockNumber block, uint8 flags,
+				  Size length)
+{
+	UndoPersistence persistence =
+		relpersistence == RELPERSISTENCE_PERMANENT ? UNDO_LOGGED : UNDO_UNLOGGED;
+	UndoOpenSegment *open = UndoOwnSegment(persistence);
+	UndoPtr		previous = UndoXactLastRun(persistence);
+
+	if (length > UNDO_MAX_BODY)
+		elog(ERROR, "undo record of %zu bytes is too long", length);
+	if (relpersistence == RELPERSISTENCE_TEMP)
+		flags |= UNDO_TEMPORARY;
+
+	append->header.xid = GetTopFullTransactionId();
+	append->header.locator = locator;
+	append->header.block = block;
+	append->header.length = length;
+	append->header.rmid = rmid;
+	append->header.flags = flags;
+
+	/* Either UndoRevokeSegment() sees our xid, or we see its flag. */
+	if (pg_atomic_read_u64(&open->newest) < append->header.xid.value)
+		pg_atomic_write_membarrier_u64(&open->newest, append->header.xid.value);
+
+	if (!UndoPtrIsValid(find_room(open, length)) || open->revoked || !UndoSegmentSuits(open->segment))
+		UndoReplaceSegment(open, persistence);
+	if (open->used == 0 && UndoPtrIsValid(previous))
+		append_link(open, append->header.xid, previous);
+
+	append->address = find_room(open, length);
+	lock_room(append);
+}
+
+void
+UndoWrite(UndoAppend *append, const void *body)
+{
+	UndoPersistence persistence =
+		UndoSegmentPersistence(UndoPtrSegment(append->address));
+
+	Assert(CritSectionCount > 0);
+	put_record(BufferGetPage(append->buffer), append->address,
+			   &append->header, body);
+	MarkBufferDirty(append->buffer);
+
+	append->header.size = ((PageHeader) BufferGetPage(append->buffer))->pd_lower -
+		UndoPtrPageOffset(append->address);
+	UndoOwnSegment(persistence)->used = append->address % UNDO_SEGMENT_SIZE + append->header.size;
+	UndoXactRecordWritten(append->address, &append->header);
+}
+
+void
+UndoRegisterBuffer(UndoAppend *append, uint8 block_id)
+{
+	XLogRegisterBuffer(block_id, append->buffer,
+					   REGBUF_STANDARD |
+					   (StartsPage(append->address) ? REGBUF_WILL_INIT : 0));
+}
+
+/* "lsn" is invalid for unlogged undo. */
+void
+UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn)
+{
+	if (!XLogRecPtrIsInvalid(lsn))
+		PageSetLSN(BufferGetPage(append->buffer), lsn);
+	LockBuffer(append->buffer, BUFFER_LOCK_UNLOCK);
+}
+
+void
+UndoRedoAppend(XLogReaderState *record, uint8 block_id, UndoPtr address,
+			   const UndoRecordHeader *header, const void *body)
+{
+	ReadBufferMode mode = StartsPage(address) ? RBM_ZERO_AND_LOCK : RBM_NORMAL;
+	Buffer		buffer;
+	XLogRedoAction action;
+
+	action = XLogReadBufferForRedoExtended(record, block_id, mode, false, &buffer);
+	if (action == BLK_NEEDS_REDO)
+	{
+		put_record(BufferGetPage(buffer), address, header, body);
+		PageSetLSN(BufferGetPage(buffer), record->EndRecPtr);
+		MarkBufferDirty(buffer);
+	}
+	if (BufferIsValid(buffer))
+		UnlockReleaseBuffer(buffer);
+}

@@ -1,0 +1,260 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo_read.c
+ *	  Reading undo, by address and in sequence.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/undo/storage/undo_read.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/undo_internal.h"
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "storage/buf_hint.h"
+#include "storage/bufmgr.h"
+
+void
+UndoReportDamage(UndoPtr address, const char *problem)
+{
+	RelFileLocator locator = UndoSegmentLocator(UndoPtrSegment(address));
+
+	ereport(ERROR,
+			errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("damaged undo at offset %u in block %u of file \"%s\"",
+				   UndoPtrPageOffset(address), UndoPtrBlock(address),
+				   relpathperm(locator, MAIN_FORKNUM).str),
+			errdetail_internal("%s", problem));
+}
+
+/* Pin the page of an address.  The caller sees to it that the file stays. */
+Buffer
+UndoReadPage(UndoPtr address)
+{
+	UndoSegment segment = UndoPtrSegment(address);
+	RelFileLocator locator = UndoSegmentLocator(segment);
+	Buffer		buffer = RecallBuffer(&locator, UndoPtrBlock(address));
+
+	if (BufferIsValid(buffer))
+		return buffer;
+
+	buffer = ReadBufferWithoutRelcache(locator, MAIN_FORKNUM, UndoPtrBlock(address), RBM_NORMAL,
+									   NULL, UndoSegmentPersistence(segment) == UNDO_LOGGED);
+	RememberBuffer(&locator, UndoPtrBlock(address), buffer);
+	return buffer;
+}
+
+/* Check that a record lies at the address, and return its body. */
+static const char *
+parse_record(const char *page, UndoPtr address, UndoRecordHeader *header)
+{
+	const UndoPageOpaque *opaque = (const UndoPageOpaque *) (page + UNDO_PAGE_END);
+	uint32		offset = UndoPtrPageOffset(address);
+	uint32		end = Min(((const PageHeaderData *) page)->pd_lower, UNDO_PAGE_END);
+	uint16		context = offset;
+
+	if (opaque->magic != UNDO_PAGE_MAGIC || opaque->segment != UndoPtrSegment(address))
+		UndoReportDamage(address, _("The page does not belong to this segment."));
+	if (!UndoFormatIsKnown(opaque->version))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("undo page has format version %d, but this server supports versions up to %d",
+					   opaque->version, UNDO_FORMAT_VERSION));
+	if (offset < SizeOfPageHeaderData || offset + SizeOfShortUndoHeader > end)
+		UndoReportDamage(address, _("The page has no record there."));
+
+	memcpy(&header->length, page + offset, sizeof(uint16));
+	memcpy(&header->block, page + offset + sizeof(uint16), sizeof(BlockNumber));
+	header->size = SizeOfUndoRecordHeader;
+	if (header->length & UNDO_SHARED_CONTEXT)
+	{
+		memcpy(&context, page + offset + UNDO_CONTEXT_OFFSET, sizeof(uint16));
+		if (context < SizeOfPageHeaderData || context + SizeOfUndoRecordHeader > offset)
+			UndoReportDamage(address, _("The record's header is invalid."));
+		header->length &= ~UNDO_SHARED_CONTEXT;
+		header->size = SizeOfShortUndoHeader;
+	}
+	header->size += header->length;
+	if (offset + header->size > end)
+		UndoReportDamage(address, _("The record runs past the end of the page."));
+
+	memcpy(header, page + context + UNDO_CONTEXT_OFFSET, UNDO_CONTEXT_SIZE);
+	return page + offset + header->size - header->length;
+}
+
+static inline bool
+is_gone(FullTransactionId xid)
+{
+	return U64FromFullTransactionId(xid) < pg_atomic_read_u64(&UndoShared->discard_horizon);
+}
+
+/*
+ * Once we have a pin, dropping the segment waits for us.  Only a page that may
+ * have to be read from its file needs the lock.
+ */
+static Buffer
+pin_unless_gone(UndoPtr address, FullTransactionId xid)
+{
+	RelFileLocator locator = UndoSegmentLocator(UndoPtrSegment(address));
+	Buffer		buffer;
+
+	if (is_gone(xid))
+		return InvalidBuffer;
+	buffer = RecallBuffer(&locator, UndoPtrBlock(address));
+	if (BufferIsValid(buffer))
+		return buffer;
+
+	LWLockAcquire(UndoReadLock, LW_SHARED);
+	if (!is_gone(xid))
+	{
+		if (!OidIsValid(locator.spcOid) || locator.relNumber <= UndoControlRelNumber)
+			UndoReportDamage(address, _("No segment can have this address."));
+		buffer = UndoReadPage(address);
+	}
+	LWLockRelease(UndoReadLock);
+	return buffer;
+}
+
+/*
+ * Copy up to "size" bytes of the body of a record that xid wrote, and return
+ * its whole length, or -1 if the transaction's undo is gone.
+ */
+int
+UndoRead(UndoReader *reader, UndoPtr address, FullTransactionId xid,
+		 void *body, Size size)
+{
+	UndoPtr		page = address - UndoPtrPageOffset(address);
+	UndoRecordHeader header;
+	const char *source;
+	bool		replaying = RecoveryInProgress();
+
+	if (reader->page != page || !BufferIsValid(reader->buffer))
+	{
+		UndoReaderEnd(reader);
+
+		reader->buffer = pin_unless_gone(address, xid);
+		if (!BufferIsValid(reader->buffer))
+			return -1;
+		reader->page = page;
+	}
+
+	/* A record never changes, except that replay may copy an image over it. */
+	if (replaying)
+		LockBuffer(reader->buffer, BUFFER_LOCK_SHARE);
+	source = parse_record(BufferGetPage(reader->buffer), address, &header);
+	if (!FullTransactionIdEquals(header.xid, xid))
+		UndoReportDamage(address, _("The record belongs to another transaction."));
+	memcpy(body, source, Min(size, header.length));
+	if (replaying)
+		LockBuffer(reader->buffer, BUFFER_LOCK_UNLOCK);
+
+	return header.length;
+}
+
+/* Get the header of the record that UndoRead() has just read. */
+void
+UndoReadHeader(UndoReader *reader, UndoPtr address, UndoRecordHeader *header)
+{
+	Assert(reader->page == address - UndoPtrPageOffset(address));
+	LockBuffer(reader->buffer, BUFFER_LOCK_SHARE);
+	(void) parse_record(BufferGetPage(reader->buffer), address, header);
+	LockBuffer(reader->buffer, BUFFER_LOCK_UNLOCK);
+}
+
+/* Release the pin.  Do not wait for anything else while holding it. */
+void
+UndoReaderEnd(UndoReader *reader)
+{
+	if (BufferIsValid(reader->buffer))
+		ReleaseBuffer(reader->buffer);
+	reader->buffer = InvalidBuffer;
+	reader->page = InvalidUndoPtr;
+}
+
+/*
+ * Copy the used part of a page.  Returns false if the segment has no such page
+ * or has been dropped.
+ */
+static bool
+copy_page(UndoPtr address, char *copy)
+{
+	/* Asking the file system each time would dominate a small rollback. */
+	static UndoSegment known_segment;
+	static uint64 known_drops;
+	static BlockNumber known_blocks;
+
+	UndoSegment segment = UndoPtrSegment(address);
+	Buffer		buffer = InvalidBuffer;
+	uint32		to;
+	Page		page;
+
+	LWLockAcquire(UndoDropLock, LW_SHARED);
+	if (known_segment != segment || known_drops != UndoShared->drops ||
+		UndoPtrBlock(address) >= known_blocks)
+	{
+		SMgrRelation smgr = smgropen(UndoSegmentLocator(segment), INVALID_PROC_NUMBER);
+
+		known_blocks = smgrexists(smgr, MAIN_FORKNUM) ? smgrnblocks(smgr, MAIN_FORKNUM) : 0;
+		known_segment = segment;
+		known_drops = UndoShared->drops;
+	}
+	if (UndoPtrBlock(address) < known_blocks)
+		buffer = UndoReadPage(address);
+	LWLockRelease(UndoDropLock);
+
+	if (!BufferIsValid(buffer))
+		return false;
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	page = BufferGetPage(buffer);
+	to = Min(((PageHeader) page)->pd_lower, UNDO_PAGE_END);
+	memcpy(copy, page, Max(to, SizeOfPageHeaderData));
+	memcpy(copy + UNDO_PAGE_END, page + UNDO_PAGE_END, sizeof(UndoPageOpaque));
+	UnlockReleaseBuffer(buffer);
+
+	return true;
+}
+
+/*
+ * Pass the records from "start" to the end of its segment to a callback, with
+ * no lock or pin held.  The scan ends quietly if the segment is dropped.  Pages
+ * fill in order, so an empty one before a used one has lost its records.
+ */
+void
+UndoScanSegment(UndoPtr start, UndoScanCallback callback, void *arg)
+{
+	UndoSegment segment = UndoPtrSegment(start);
+	uint32		offset = Max(UndoPtrPageOffset(start), SizeOfPageHeaderData);
+	PGAlignedBlock copy;
+	UndoPtr		hole = InvalidUndoPtr;
+
+	for (BlockNumber block = UndoPtrBlock(start); block < UNDO_SEGMENT_BLOCKS; block++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!copy_page(UndoMakePtr(segment, block, offset), copy.data))
+			return;
+		if (PageIsNew(copy.data) && !UndoPtrIsValid(hole))
+			hole = UndoMakePtr(segment, block, offset);
+		else if (!PageIsNew(copy.data) && UndoPtrIsValid(hole) && !zero_damaged_pages)
+		{
+			/* Unless its owner has just gone on writing. */
+			if (copy_page(hole, copy.data) && PageIsNew(copy.data))
+				UndoReportDamage(hole, _("The page has lost its records."));
+			return;
+		}
+
+		while (offset < ((PageHeader) copy.data)->pd_lower)
+		{
+			UndoPtr		address = UndoMakePtr(segment, block, offset);
+			UndoRecordHeader header;
+			const char *body = parse_record(copy.data, address, &header);
+
+			if (!callback(address, &header, body, arg))
+				return;
+			offset += header.size;
+		}
+		offset = SizeOfPageHeaderData;
+	}
+}

@@ -1,0 +1,305 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo_tablespace.c
+ *	  The tablespaces that hold undo.
+ *
+ * An address has a small number for its tablespace, and the control page
+ * translates that.  A number is given out when a session first wants the
+ * tablespace, and taken back by DROP TABLESPACE once no segment bears it.
+ *
+ * Names are looked up before a transaction locks any page.  By the time it needs
+ * a new segment the answer may be out of date, so it is checked again then.
+ *
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/undo/storage/undo_tablespace.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <sys/stat.h>
+
+#include "access/undo_internal.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/pg_tablespace_d.h"
+#include "commands/tablespace.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/latch.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+#include "utils/guc_hooks.h"
+#include "utils/inval.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+#include "utils/varlena.h"
+
+/* Discard takes about four rounds when nothing holds it back. */
+#define VACATE_POLL_MS		100
+#define VACATE_POLLS		150
+
+char	   *undo_tablespaces = NULL;
+
+/* The tablespaces that this session wants, by number; none means the default. */
+static Oid	chosen[UNDO_MAX_TABLESPACES];
+static int	nchosen = 0;
+static bool choice_valid = false;
+
+void
+assign_undo_tablespaces(const char *newval, void *extra)
+{
+	choice_valid = false;
+}
+
+static void
+invalidate_choice(Datum arg, int cacheid, uint32 hashvalue)
+{
+	choice_valid = false;
+}
+
+static int
+number_of(const UndoControlData *control, Oid tablespace)
+{
+	for (int number = 0; number < UNDO_MAX_TABLESPACES; number++)
+	{
+		if (control->tablespaces[number] == tablespace)
+			return number;
+	}
+	return -1;
+}
+
+/* Change what a number stands for.  The caller holds UndoControlLock. */
+static void
+assign_number(int number, Oid tablespace)
+{
+	UndoControlData control = UndoShared->control;
+	XLogRecPtr	lsn;
+
+	control.tablespaces[number] = tablespace;
+	UndoWriteControl(XLOG_UNDO_CONTROL, &control, &lsn);
+	XLogFlush(lsn);
+	UndoShared->control = control;
+	UndoShared->vacating[number] = false;
+}
+
+/*
+ * Return the tablespace's number, or -1 if it has been dropped meanwhile.
+ * The caller has locked it.
+ */
+static int
+enlist(Oid tablespace)
+{
+	int			number = -1;
+
+	if (SearchSysCacheExists1(TABLESPACEOID, ObjectIdGetDatum(tablespace)))
+	{
+		LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
+		number = number_of(&UndoShared->control, tablespace);
+		if (number < 0 && (number = number_of(&UndoShared->control, InvalidOid)) >= 0)
+			assign_number(number, tablespace);
+		if (number < 0)
+			ereport(ERROR,
+					errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("undo cannot be kept in more than %d tablespaces", UNDO_MAX_TABLESPACES),
+					errhint("Drop a tablespace that \"%s\" no longer names.", "undo_tablespaces"));
+
+		/* We have the lock, so any DROP TABLESPACE has failed. */
+		UndoShared->vacating[number] = false;
+		LWLockRelease(UndoControlLock);
+	}
+	return number;
+}
+
+/*
+ * Look up the setting, if it or a tablespace has changed.  Call this before
+ * locking a page whose change will need undo.  Unknown names are skipped.
+ */
+void
+UndoChooseTablespaces(void)
+{
+	static bool registered = false;
+	Oid			found[UNDO_MAX_TABLESPACES];
+	char	   *setting;
+	List	   *names;
+	bool		complete = true;
+
+	if (likely(choice_valid))
+		return;
+	if (!registered)
+		CacheRegisterSyscacheCallback(TABLESPACEOID, invalidate_choice, 0);
+	registered = true;
+
+	memset(found, 0, sizeof(found));
+	setting = pstrdup(undo_tablespaces);
+	if (!SplitIdentifierString(setting, ',', &names))
+		elog(ERROR, "invalid list syntax in \"undo_tablespaces\"");
+	foreach_ptr(char, name, names)
+	{
+		Oid			tablespace = name[0] == '\0' ? DEFAULTTABLESPACE_OID : get_tablespace_oid(name, true);
+		int			number;
+
+		if (!OidIsValid(tablespace) || tablespace == GLOBALTABLESPACE_OID)
+			continue;
+
+		/* DROP TABLESPACE may be waiting for our transaction to end. */
+		if (!ConditionalLockSharedObject(TableSpaceRelationId, tablespace, 0, AccessShareLock))
+		{
+			complete = false;
+			continue;
+		}
+		number = enlist(tablespace);
+		UnlockSharedObject(TableSpaceRelationId, tablespace, 0, AccessShareLock);
+		if (number >= 0)
+			found[number] = tablespace;
+	}
+	list_free(names);
+	pfree(setting);
+
+	nchosen = 0;
+	for (int number = 0; number < UNDO_MAX_TABLESPACES; number++)
+		nchosen += OidIsValid(chosen[number] = found[number]);
+	choice_valid = complete;
+}
+
+/*
+ * Before taking a missing file for one that was removed, make sure that its
+ * tablespace is not merely unmounted.
+ */
+void
+UndoCheckTablespace(Oid tablespace, bool dropped_ok)
+{
+	char		path[MAXPGPATH];
+	struct stat status;
+
+	if (tablespace == DEFAULTTABLESPACE_OID || tablespace == GLOBALTABLESPACE_OID)
+		return;
+
+	/* A drop removes the directory before the link, so a retry may be due. */
+	snprintf(path, sizeof(path), "%s/%u", PG_TBLSPC_DIR, tablespace);
+	if (dropped_ok && lstat(path, &status) != 0 && errno == ENOENT)
+		return;
+
+	snprintf(path, sizeof(path), "%s/%u/%s", PG_TBLSPC_DIR, tablespace, TABLESPACE_VERSION_DIRECTORY);
+	if (stat(path, &status) != 0)
+		ereport(ERROR,
+				errcode_for_file_access(),
+				errmsg("could not access tablespace directory \"%s\": %m", path),
+				errdetail("It may hold undo, or changes that must be rolled back."),
+				errhint("Mount the tablespace."));
+}
+
+/* Is the segment where this session wants its undo? */
+bool
+UndoSegmentSuits(UndoSegment segment)
+{
+	int			number = UndoSegmentTablespace(segment);
+
+	return nchosen == 0 ? number == 0 : OidIsValid(chosen[number]);
+}
+
+/*
+ * The number of the tablespace for a new segment; they take turns.  The caller
+ * holds UndoControlLock.
+ */
+int
+UndoNextTablespace(uint64 sequence)
+{
+	int			turn;
+
+	for (int number = 0; number < UNDO_MAX_TABLESPACES; number++)
+	{
+		if (OidIsValid(chosen[number]) &&
+			(chosen[number] != UndoShared->control.tablespaces[number] || UndoShared->vacating[number]))
+		{
+			chosen[number] = InvalidOid;
+			nchosen--;
+			choice_valid = false;
+		}
+	}
+
+	turn = (int) (sequence % Max(nchosen, 1));
+	for (int number = 0; number < UNDO_MAX_TABLESPACES; number++)
+	{
+		if (OidIsValid(chosen[number]) && turn-- == 0)
+			return number;
+	}
+	return 0;
+}
+
+static bool
+has_segments(int number)
+{
+	int			count;
+	bool		found = UndoSegmentsInMaking(number);	/* must come first */
+	UndoSegment *segments = UndoListSegments(&count);
+
+	for (int i = 0; i < count; i++)
+		found |= UndoSegmentTablespace(segments[i]) == number;
+	pfree(segments);
+	return found;
+}
+
+/*
+ * Get undo out of a tablespace that is about to be dropped, or fail.  If it has
+ * held any, this starts a new transaction, since our snapshot would keep that
+ * undo alive; it then returns true, and the caller must pop a snapshot.
+ */
+bool
+UndoVacateTablespace(const char *name)
+{
+	Oid			tablespace = get_tablespace_oid(name, true);
+	int			number;
+
+	/* The command itself reports these cases. */
+	if (!OidIsValid(tablespace) || tablespace == DEFAULTTABLESPACE_OID ||
+		!object_ownercheck(TableSpaceRelationId, tablespace, GetUserId()))
+		return false;
+
+	LockSharedObject(TableSpaceRelationId, tablespace, 0, AccessExclusiveLock);
+	LWLockAcquire(UndoControlLock, LW_SHARED);
+	number = number_of(&UndoShared->control, tablespace);
+	LWLockRelease(UndoControlLock);
+	if (number < 0)
+		return false;
+
+	if (ActiveSnapshotSet())
+		PopActiveSnapshot();
+	CommitTransactionCommand();
+	StartTransactionCommand();
+	LockSharedObject(TableSpaceRelationId, tablespace, 0, AccessExclusiveLock);
+	InvalidateCatalogSnapshot();
+
+	LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
+	number = number_of(&UndoShared->control, tablespace);
+	if (number >= 0)
+		UndoShared->vacating[number] = true;
+	LWLockRelease(UndoControlLock);
+
+	for (int polls = 0; number >= 0; polls++)
+	{
+		UndoRevokeSegments(number);
+		if (!has_segments(number))
+		{
+			LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
+			assign_number(number, InvalidOid);
+			LWLockRelease(UndoControlLock);
+			break;
+		}
+		if (polls == VACATE_POLLS || !IsUnderPostmaster)
+			ereport(ERROR,
+					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("tablespace \"%s\" holds undo that is still needed", name),
+					errhint("Remove it from \"%s\", and try again when the oldest transactions have ended.",
+							"undo_tablespaces"));
+
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 VACATE_POLL_MS, WAIT_EVENT_UNDO_VACATE_TABLESPACE);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	return true;
+}

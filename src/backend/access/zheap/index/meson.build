@@ -1,0 +1,6 @@
+backend_sources += files(
+  'zheap_entrycheck.c',
+  'zheap_keys.c',
+  'zheap_recomputable.c',
+  'zheap_relcache.c',
+)

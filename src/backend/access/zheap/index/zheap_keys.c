@@ -1,0 +1,438 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_keys.c
+ *	  Working out the index entry that a version of a row has.
+ *
+ * A version that the caller cannot see may never have been indexed: its writer may
+ * be about to fail, or the index may be younger.  An error that its values cause
+ * must not reach the caller.  The expressions use only built-in immutable C
+ * functions, so such an error can be caught without a subtransaction.
+ *
+ * With an index page locked, nothing is evaluated or detoasted.  The version is
+ * noted instead, and its entry is remembered once it has been worked out.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/index/zheap_keys.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/heaptoast.h"
+#include "access/nbthint.h"
+#include "access/toast_internals.h"
+#include "access/zheap_index.h"
+#include "catalog/pg_authid_d.h"
+#include "common/hashfn.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
+
+/* The memory of entries is cleared when it has grown beyond this. */
+#define MAX_REMEMBERED	2048
+
+/* Values no longer than this in all cannot overflow an index tuple. */
+#define SAFE_ROW_LENGTH (INDEX_SIZE_MASK / 2)
+
+/* A row in which all columns but the index's are null. */
+typedef struct ZProjection
+{
+	const char *row;
+	Size		length;
+} ZProjection;
+
+typedef struct ZRemembered
+{
+	ZProjection key;
+	char		status;			/* for simplehash */
+	ZKeyResult	result;
+	IndexTuple	entry;
+} ZRemembered;
+
+#define SH_PREFIX zmemory
+#define SH_ELEMENT_TYPE ZRemembered
+#define SH_KEY_TYPE ZProjection
+#define SH_KEY key
+#define SH_HASH_KEY(table, key) hash_bytes((const unsigned char *) (key).row, (int) (key).length)
+#define SH_EQUAL(table, a, b) ((a).length == (b).length && memcmp((a).row, (b).row, (a).length) == 0)
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+struct ZKeys
+{
+	Relation	rel;
+	Relation	index;
+	Bitmapset  *columns;
+	int			last_column;
+	bool		computed;
+	bool		compressible[INDEX_MAX_KEYS];	/* by type, whatever the
+												 * storage */
+	Size		safe_length;	/* of a row; an index may repeat a column */
+	MemoryContext context;
+	MemoryContext scratch;		/* for one call, and its result */
+
+	/* for the expressions, when they are first needed */
+	ExprContext *econtext;
+	List	   *expressions;
+	ExprState  *predicate;
+
+	MemoryContext memory_context;
+	zmemory_hash *memory;
+	List	   *pending;		/* of ZProjection */
+};
+
+ZKeys *
+zkeys_create(Relation rel, Relation index, MemoryContext parent)
+{
+	const ZIndexFacts *facts = zheap_index_facts(rel, index);
+	MemoryContext context = AllocSetContextCreate(parent, "zheap keys", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller_context = MemoryContextSwitchTo(context);
+	ZKeys	   *keys = palloc0_object(ZKeys);
+
+	Assert(facts->hints);
+	keys->rel = rel;
+	keys->index = index;
+	keys->columns = bms_copy(facts->columns);
+	keys->last_column = Max(bms_prev_member(keys->columns, -1) + FirstLowInvalidHeapAttributeNumber, 0);
+	keys->computed = facts->computed;
+	keys->safe_length = SAFE_ROW_LENGTH / Max(index->rd_index->indnatts - bms_num_members(keys->columns) + 1, 1);
+	keys->context = context;
+	keys->scratch = AllocSetContextCreate(context, "zheap key", ALLOCSET_DEFAULT_SIZES);
+	MemoryContextSwitchTo(caller_context);
+
+	/* This comes last, since reading the catalogs can free the facts. */
+	for (int i = 0; i < index->rd_index->indnatts; i++)
+	{
+		const FormData_pg_attribute *attribute = TupleDescAttr(RelationGetDescr(index), i);
+
+		keys->compressible[i] = attribute->attlen == -1 &&
+			(attribute->attstorage != TYPSTORAGE_PLAIN || get_typstorage(attribute->atttypid) != TYPSTORAGE_PLAIN);
+	}
+	return keys;
+}
+
+void
+zkeys_destroy(ZKeys *keys)
+{
+	if (keys->econtext != NULL)
+	{
+		ExecDropSingleTupleTableSlot(keys->econtext->ecxt_scantuple);
+		FreeExprContext(keys->econtext, true);
+	}
+	MemoryContextDelete(keys->context);
+}
+
+/* Do two rows differ in a column that the index uses? */
+bool
+zkeys_differ(const ZKeys *keys, const char *a, Size a_length, const char *b, Size b_length)
+{
+	return zrows_differ(RelationGetDescr(keys->rel), keys->columns, a, a_length, b, b_length);
+}
+
+/* Extract the index's columns, and make the others null.  True if any is external. */
+static bool
+get_columns(const ZKeys *keys, const char *row, Size length, ZValues *result)
+{
+	TupleDesc	desc = RelationGetDescr(keys->rel);
+	ZDeformState state = {.context = CurrentMemoryContext};
+	bool		external = false;
+
+	result->values = palloc(desc->natts * (sizeof(Datum) + sizeof(bool)));
+	result->isnull = (bool *) (result->values + desc->natts);
+	memset(result->isnull, true, desc->natts);
+	zrow_deform(row, length, desc, keys->last_column, result->values, result->isnull, &state);
+
+	for (int i = 0; i < keys->last_column; i++)
+	{
+		if (!bms_is_member(i + 1 - FirstLowInvalidHeapAttributeNumber, keys->columns))
+			result->isnull[i] = true;
+		else if (i >= state.column)
+			result->values[i] = getmissingattr(desc, i + 1, &result->isnull[i]);
+		else if (!result->isnull[i] && TupleDescCompactAttr(desc, i)->attlen == -1)
+			external |= VARATT_IS_EXTERNAL(DatumGetPointer(result->values[i]));
+	}
+	return external;
+}
+
+bool
+zkeys_are_external(ZKeys *keys, const char *row, Size length)
+{
+	MemoryContext caller_context;
+	ZValues		values;
+	bool		external;
+
+	if (!(zrow_info(row) & ZROW_HAS_EXTERNAL))
+		return false;
+	caller_context = MemoryContextSwitchTo(keys->scratch);
+	external = get_columns(keys, row, length, &values);
+	MemoryContextSwitchTo(caller_context);
+	return external;
+}
+
+/* A reader of the table need not be allowed to call the index's functions. */
+static void
+prepare_expressions(ZKeys *keys)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(keys->context);
+	Oid			user;
+	int			security;
+
+	GetUserIdAndSecContext(&user, &security);
+	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, security | SECURITY_LOCAL_USERID_CHANGE);
+	keys->expressions = ExecInitExprList(RelationGetIndexExpressions(keys->index), NULL);
+	keys->predicate = ExecInitQual(RelationGetIndexPredicate(keys->index), NULL);
+	SetUserIdAndSecContext(user, security);
+
+	keys->econtext = CreateStandaloneExprContext();
+	keys->econtext->ecxt_scantuple = MakeSingleTupleTableSlot(RelationGetDescr(keys->rel), &TTSOpsVirtual);
+	MemoryContextSwitchTo(caller_context);
+}
+
+/*
+ * Whether a large value fits an entry depends on the column's storage and on the
+ * compression method, which may have changed since it was indexed.  So make it
+ * as small as any setting could.
+ */
+static void
+compress_values(const ZKeys *keys, Datum *values, const bool *isnull, int count)
+{
+	static const char methods[] = {
+		TOAST_PGLZ_COMPRESSION,
+#ifdef USE_LZ4
+		TOAST_LZ4_COMPRESSION,
+#endif
+	};
+	TupleDesc	desc = RelationGetDescr(keys->index);
+	Size		total = 0;
+
+	for (int i = 0; i < count; i++)
+	{
+		if (isnull[i] || TupleDescCompactAttr(desc, i)->attlen != -1)
+			continue;
+		if (VARATT_IS_EXTERNAL(DatumGetPointer(values[i])))
+			values[i] = PointerGetDatum(detoast_external_attr((struct varlena *) DatumGetPointer(values[i])));
+		total += VARSIZE_ANY(DatumGetPointer(values[i]));
+	}
+
+	if (total <= TOAST_INDEX_TARGET ||
+		IndexInfoFindDataOffset(INDEX_NULL_MASK) + MAXALIGN(heap_compute_data_size(desc, values, isnull)) <= BTMaxItemSize)
+		return;
+
+	for (int i = 0; i < count; i++)
+	{
+		Datum		plain = values[i];
+
+		if (isnull[i] || !keys->compressible[i] || VARATT_IS_EXTENDED(DatumGetPointer(plain)) ||
+			VARSIZE(DatumGetPointer(plain)) <= TOAST_INDEX_TARGET)
+			continue;
+		for (int m = 0; m < lengthof(methods); m++)
+		{
+			Pointer		packed = DatumGetPointer(toast_compress_datum(plain, methods[m]));
+
+			if (packed != NULL && VARSIZE(packed) < VARSIZE(DatumGetPointer(values[i])))
+				values[i] = PointerGetDatum(packed);
+		}
+	}
+}
+
+static ZKeyResult
+form_entry(ZKeys *keys, const ZValues *row, IndexTuple *entry)
+{
+	const FormData_pg_index *form = keys->index->rd_index;
+	Datum		values[INDEX_MAX_KEYS];
+	bool		isnull[INDEX_MAX_KEYS];
+	int			count = form->indnatts;
+	int			expression = 0;
+
+	if (keys->computed)
+	{
+		TupleTableSlot *slot = ExecClearTuple(keys->econtext->ecxt_scantuple);
+
+		memcpy(slot->tts_values, row->values, slot->tts_tupleDescriptor->natts * sizeof(Datum));
+		memcpy(slot->tts_isnull, row->isnull, slot->tts_tupleDescriptor->natts * sizeof(bool));
+		ExecStoreVirtualTuple(slot);
+		ResetExprContext(keys->econtext);
+		if (!ExecQual(keys->predicate, keys->econtext))
+			return ZKEY_NONE;
+	}
+
+	for (int i = 0; i < count; i++)
+	{
+		int			column = form->indkey.values[i];
+
+		if (column == 0)
+			values[i] = ExecEvalExprSwitchContext(list_nth(keys->expressions, expression++),
+												  keys->econtext, &isnull[i]);
+		else
+		{
+			isnull[i] = row->isnull[column - 1];
+			values[i] = isnull[i] ? (Datum) 0 : row->values[column - 1];
+		}
+	}
+	compress_values(keys, values, isnull, count);
+	*entry = index_form_tuple(RelationGetDescr(keys->index), values, isnull);
+	return ZKEY_FOUND;
+}
+
+/* Would the same values always give this error? */
+static bool
+is_due_to_values(int code)
+{
+	switch (ERRCODE_TO_CATEGORY(code))
+	{
+		case ERRCODE_DATA_EXCEPTION:
+		case ERRCODE_FEATURE_NOT_SUPPORTED:
+			return true;
+		case ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION:
+			return code != ERRCODE_INSUFFICIENT_PRIVILEGE;
+		case ERRCODE_PROGRAM_LIMIT_EXCEEDED:
+			return code != ERRCODE_STATEMENT_TOO_COMPLEX;
+		default:
+			return false;
+	}
+}
+
+static ZKeyResult
+form_entry_guarded(ZKeys *keys, const ZValues *row, IndexTuple *entry)
+{
+	ResourceOwner caller_owner = CurrentResourceOwner;
+	ResourceOwner owner = ResourceOwnerCreate(caller_owner, "zheap key");
+	uint32		holdoff = InterruptHoldoffCount;
+	volatile ZKeyResult result = ZKEY_UNFIT;
+
+	CurrentResourceOwner = owner;
+	PG_TRY();
+	{
+		result = form_entry(keys, row, entry);
+	}
+	PG_CATCH();
+	{
+		if (!is_due_to_values(geterrcode()))
+		{
+			CurrentResourceOwner = caller_owner;
+			PG_RE_THROW();
+		}
+		MemoryContextSwitchTo(keys->scratch);
+		FlushErrorState();
+		InterruptHoldoffCount = holdoff;
+	}
+	PG_END_TRY();
+
+	ResourceOwnerRelease(owner, RESOURCE_RELEASE_BEFORE_LOCKS, result != ZKEY_UNFIT, false);
+	ResourceOwnerRelease(owner, RESOURCE_RELEASE_LOCKS, result != ZKEY_UNFIT, false);
+	ResourceOwnerRelease(owner, RESOURCE_RELEASE_AFTER_LOCKS, result != ZKEY_UNFIT, false);
+	CurrentResourceOwner = caller_owner;
+	ResourceOwnerDelete(owner);
+	return result;
+}
+
+static bool
+fetch_external(const ZKeys *keys, ZValues *row)
+{
+	for (int i = 0; i < keys->last_column; i++)
+	{
+		const struct varlena *value = (const struct varlena *) DatumGetPointer(row->values[i]);
+
+		if (row->isnull[i] || TupleDescCompactAttr(RelationGetDescr(keys->rel), i)->attlen != -1 ||
+			!VARATT_IS_EXTERNAL_ONDISK(value))
+			continue;
+		value = zheap_try_fetch_external(value);
+		if (value == NULL)
+			return false;
+		row->values[i] = PointerGetDatum(value);
+	}
+	return true;
+}
+
+static ZKeyResult
+recall_entry(ZKeys *keys, const ZValues *row, IndexTuple *entry)
+{
+	ZProjection key;
+	ZRemembered *remembered;
+	bool		found;
+
+	if (keys->memory == NULL)
+	{
+		keys->memory_context = AllocSetContextCreate(keys->context, "zheap remembered keys", ALLOCSET_DEFAULT_SIZES);
+		keys->memory = zmemory_create(keys->memory_context, 16, NULL);
+	}
+	key.row = zrow_form(RelationGetDescr(keys->rel), row->values, row->isnull, &key.length);
+	remembered = zmemory_insert(keys->memory, key, &found);
+	if (!found)
+	{
+		MemoryContextSwitchTo(keys->memory_context);
+		remembered->key.row = memcpy(palloc(key.length), key.row, key.length);
+		remembered->result = ZKEY_PENDING;
+		remembered->entry = NULL;
+		keys->pending = lappend(keys->pending, memcpy(palloc_object(ZProjection), &remembered->key, sizeof(key)));
+	}
+	*entry = remembered->entry;
+	return remembered->result;
+}
+
+/* Find a version's entry, which has no TID and is valid until the next call. */
+ZKeyResult
+zkeys_entry(ZKeys *keys, const char *row, Size length, ZKeyMode mode, IndexTuple *entry)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(keys->scratch);
+	ZKeyResult	result;
+	ZValues		values;
+	bool		external;
+
+	MemoryContextReset(keys->scratch);
+	external = get_columns(keys, row, length, &values);
+	if (keys->computed && keys->econtext == NULL && mode != ZKEYS_LOCKED)
+		prepare_expressions(keys);
+
+	if (mode == ZKEYS_TRUSTED || !(keys->computed || external || length > keys->safe_length))
+		result = form_entry(keys, &values, entry);
+	else if (mode == ZKEYS_LOCKED)
+		result = recall_entry(keys, &values, entry);
+	else if (external && !fetch_external(keys, &values))
+		result = ZKEY_LOST;
+	else
+		result = form_entry_guarded(keys, &values, entry);
+
+	MemoryContextSwitchTo(caller_context);
+	return result;
+}
+
+int
+zkeys_compare(ZKeys *keys, IndexTuple a, IndexTuple b)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(keys->scratch);
+	int			order = _bt_compare_keys(keys->index, a, b);
+
+	MemoryContextSwitchTo(caller_context);
+	return order;
+}
+
+/* Work out the pending entries.  If there are none, it is a time to forget. */
+void
+zkeys_resolve(ZKeys *keys)
+{
+	if (keys->pending == NIL && keys->memory != NULL && keys->memory->members > MAX_REMEMBERED)
+	{
+		MemoryContextDelete(keys->memory_context);
+		keys->memory = NULL;
+	}
+
+	foreach_ptr(ZProjection, key, keys->pending)
+	{
+		ZRemembered *remembered = zmemory_lookup(keys->memory, *key);
+		IndexTuple	entry;
+
+		CHECK_FOR_INTERRUPTS();
+		remembered->result = zkeys_entry(keys, key->row, key->length, ZKEYS_GUARDED, &entry);
+		if (remembered->result == ZKEY_FOUND)
+			remembered->entry = memcpy(MemoryContextAlloc(keys->memory_context, IndexTupleSize(entry)),
+									   entry, IndexTupleSize(entry));
+	}
+	list_free_deep(keys->pending);
+	keys->pending = NIL;
+}

@@ -1,0 +1,265 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_relcache.c
+ *	  What a backend keeps about a table in its relcache entry.
+ *
+ * That is one chunk of memory, which any access to the catalogs may free.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/index/zheap_relcache.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/amapi.h"
+#include "access/htup_details.h"
+#include "access/nbthint.h"
+#include "access/zheap_index.h"
+#include "catalog/pg_am_d.h"
+#include "catalog/pg_index.h"
+#include "miscadmin.h"
+#include "optimizer/optimizer.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+typedef struct ZTableCache
+{
+	ZInserter	inserter;
+	int			nindexes;		/* -1 if they have not been looked at */
+	const Bitmapset *pinned;	/* columns that cannot change in place */
+	const Bitmapset *foreign;	/* those of them that are not in B-trees alone */
+	ZIndexFacts indexes[FLEXIBLE_ARRAY_MEMBER]; /* the sets follow */
+} ZTableCache;
+
+static ZTableCache *
+allocate_cache(Relation rel, Size size)
+{
+	ZTableCache *cache = MemoryContextAllocZero(CacheMemoryContext, size);
+
+	cache->inserter.moved_from = InvalidBlockNumber;
+	cache->nindexes = -1;
+	if (rel->rd_amcache != NULL)
+	{
+		cache->inserter = ((ZTableCache *) rel->rd_amcache)->inserter;
+		pfree(rel->rd_amcache);
+	}
+	return rel->rd_amcache = cache;
+}
+
+/* This reads no catalog, and so may be called with a page locked. */
+ZInserter *
+zheap_inserter(Relation rel)
+{
+	if (unlikely(rel->rd_amcache == NULL))
+		(void) allocate_cache(rel, sizeof(ZTableCache));
+	return &((ZTableCache *) rel->rd_amcache)->inserter;
+}
+
+/* The ZPAGE_STALE_COLUMNS of a set such as pull_varattnos() makes. */
+uint16
+zheap_column_flags(const Bitmapset *columns)
+{
+	uint16		flags = 0;
+
+	for (int member = bms_next_member(columns, -1); member >= 0; member = bms_next_member(columns, member))
+		flags |= ZColumnFlag(member + FirstLowInvalidHeapAttributeNumber);
+	return flags;
+}
+
+/*
+ * Describe an index, and say whether its columns must stay as they are.  The
+ * expressions are taken as stored, since inlining can change.
+ */
+static bool
+read_index(Oid oid, ZIndexFacts *facts)
+{
+	static const AttrNumber trees[] = {Anum_pg_index_indexprs, Anum_pg_index_indpred};
+	HeapTuple	tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(oid));
+	Oid			method = get_rel_relam(oid);
+	Bitmapset  *columns = NULL;
+	Form_pg_index form;
+	bool		pins;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for index %u", oid);
+	form = (Form_pg_index) GETSTRUCT(tuple);
+
+	memset(facts, 0, sizeof(ZIndexFacts));
+	facts->oid = oid;
+	facts->btree = facts->hints = method == BTREE_AM_OID;
+	for (int i = 0; i < form->indnatts; i++)
+	{
+		if (form->indkey.values[i] != 0)
+			columns = bms_add_member(columns, form->indkey.values[i] - FirstLowInvalidHeapAttributeNumber);
+	}
+	for (int i = 0; i < lengthof(trees); i++)
+	{
+		bool		isnull;
+		Datum		stored = SysCacheGetAttr(INDEXRELID, tuple, trees[i], &isnull);
+		Node	   *tree = isnull ? NULL : stringToNode(TextDatumGetCString(stored));
+
+		pull_varattnos(tree, 1, &columns);
+		facts->computed |= tree != NULL;
+		facts->hints = facts->hints && zheap_expression_is_hintable(tree);
+	}
+	if (facts->hints)
+		facts->flags = zheap_column_flags(columns);
+	facts->columns = columns;
+
+	/* A concurrent build compares only TIDs. */
+	pins = facts->hints ? !form->indisvalid || !zheap_entries_are_reusable(tuple) :
+		!GetIndexAmRoutineByAmId(method, false)->amsummarizing;
+	ReleaseSysCache(tuple);
+	return pins;
+}
+
+static Size
+set_size(const Bitmapset *set)
+{
+	return set != NULL ? offsetof(Bitmapset, words) + set->nwords * sizeof(bitmapword) : 0;
+}
+
+static const Bitmapset *
+move_set(const Bitmapset *set, char **to)
+{
+	*to += set_size(set);
+	return set != NULL ? memcpy(*to - set_size(set), set, set_size(set)) : NULL;
+}
+
+/* Returns false if the list of indexes changed meanwhile. */
+static bool
+read_indexes(Relation rel)
+{
+	List	   *oids = RelationGetIndexList(rel);
+	ZIndexFacts *indexes = palloc_array(ZIndexFacts, list_length(oids));
+	Size		size = MAXALIGN(offsetof(ZTableCache, indexes) + list_length(oids) * sizeof(ZIndexFacts));
+	Size		sets_size = 0;
+	Bitmapset  *pinned = NULL;
+	Bitmapset  *foreign = NULL;
+	ZTableCache *cache;
+	char	   *to;
+
+	for (int i = 0; i < list_length(oids); i++)
+	{
+		if (read_index(list_nth_oid(oids, i), &indexes[i]))
+		{
+			pinned = bms_add_members(pinned, indexes[i].columns);
+			foreign = bms_add_members(foreign, indexes[i].btree ? NULL : indexes[i].columns);
+		}
+		sets_size += set_size(indexes[i].columns);
+	}
+	if (!equal(oids, RelationGetIndexList(rel)))
+		return false;
+
+	cache = allocate_cache(rel, size + sets_size + set_size(pinned) + set_size(foreign));
+	to = (char *) cache + size;
+	cache->pinned = move_set(pinned, &to);
+	cache->foreign = move_set(foreign, &to);
+	cache->nindexes = list_length(oids);
+	for (int i = 0; i < cache->nindexes; i++)
+	{
+		cache->indexes[i] = indexes[i];
+		cache->indexes[i].columns = move_set(indexes[i].columns, &to);
+	}
+	return true;
+}
+
+static pg_noinline void
+fill_cache(Relation rel)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "zheap index facts", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller_context = MemoryContextSwitchTo(context);
+
+	while (!read_indexes(rel))
+		CHECK_FOR_INTERRUPTS();
+	MemoryContextSwitchTo(caller_context);
+	MemoryContextDelete(context);
+}
+
+static inline const ZTableCache *
+get_cache(Relation rel)
+{
+	if (unlikely(rel->rd_amcache == NULL || ((ZTableCache *) rel->rd_amcache)->nindexes < 0))
+		fill_cache(rel);
+	return rel->rd_amcache;
+}
+
+/* The result is valid until the next access to the catalogs. */
+const ZIndexFacts *
+zheap_index_facts(Relation rel, Relation index)
+{
+	const ZTableCache *cache = get_cache(rel);
+	ZIndexFacts *facts;
+
+	for (int i = 0; i < cache->nindexes; i++)
+	{
+		if (cache->indexes[i].oid == RelationGetRelid(index))
+			return &cache->indexes[i];
+	}
+
+	/* The list lacks an index that is being dropped. */
+	facts = palloc_object(ZIndexFacts);
+	(void) read_index(RelationGetRelid(index), facts);
+	return facts;
+}
+
+/*
+ * _bt_confirm_order() for an index of hints that has been built, asked once for
+ * each relcache entry.
+ */
+bool
+zheap_order_holds(Relation rel, Relation index)
+{
+	const ZIndexFacts *known = zheap_index_facts(rel, index);
+	ZIndexFacts *facts;
+	bool		holds;
+
+	if (likely(known->order_checked))
+		return known->order_holds;
+
+	holds = _bt_confirm_order(rel, index);
+	facts = unconstify(ZIndexFacts *, zheap_index_facts(rel, index));
+	facts->order_checked = true;
+	return facts->order_holds = holds;
+}
+
+/* Add the columns of the indexes in which an insertion might miss the entry to reuse. */
+static Bitmapset *
+add_misordered_columns(Relation rel, Bitmapset *pinned)
+{
+	const ZTableCache *cache = get_cache(rel);
+	List	   *doubtful = NIL;
+
+	for (int i = 0; i < cache->nindexes; i++)
+	{
+		const ZIndexFacts *facts = &cache->indexes[i];
+
+		if (facts->hints && !facts->order_holds && !bms_is_subset(facts->columns, pinned))
+			doubtful = lappend_oid(doubtful, facts->oid);
+	}
+	foreach_oid(oid, doubtful)
+	{
+		Relation	index = index_open(oid, RowExclusiveLock);
+
+		if (!zheap_order_holds(rel, index))
+			pinned = bms_add_members(pinned, zheap_index_facts(rel, index)->columns);
+		index_close(index, RowExclusiveLock);
+	}
+	list_free(doubtful);
+	return pinned;
+}
+
+/*
+ * Return a copy of the set of indexed columns that make a row move when they
+ * change, and of those among them that an index other than a B-tree uses.
+ */
+Bitmapset *
+zheap_pinned_columns(Relation rel, Bitmapset **foreign)
+{
+	*foreign = bms_copy(get_cache(rel)->foreign);
+	return add_misordered_columns(rel, bms_copy(get_cache(rel)->pinned));
+}

@@ -1,0 +1,4 @@
+backend_sources += files(
+  'zheap_entries.c',
+  'zheap_worklist.c',
+)

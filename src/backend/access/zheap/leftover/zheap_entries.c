@@ -1,0 +1,137 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_entries.c
+ *	  What backends tell each other about index entries that come and go.
+ *
+ * The clocks let a scan learn that an entry which it has read may be gone, as
+ * access/indexhint.h describes.  The announcements tell a unique check that an
+ * entry has yet to come.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/leftover/zheap_entries.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/zheap_page.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "storage/procnumber.h"
+#include "storage/shmem.h"
+#include "storage/spin.h"
+#include "utils/rel.h"
+
+/* Tables share clocks, which only costs some needless checks. */
+#define CLOCKS 1024
+
+/*
+ * A backend's last update of B-tree columns in place.  It goes through the
+ * indexes in the order of their OIDs.
+ */
+typedef struct ZAnnouncement
+{
+	slock_t		mutex;
+	FullTransactionId xid;
+	RelFileNumber file;
+	ItemPointerData tid;
+	uint64		change;
+	Oid			done;			/* the last index that has the row's entry */
+} ZAnnouncement;
+
+typedef union ZPaddedAnnouncement
+{
+	ZAnnouncement announcement;
+	char		pad[PG_CACHE_LINE_SIZE];
+} ZPaddedAnnouncement;
+
+typedef struct ZEntriesShared
+{
+	pg_atomic_uint64 clocks[CLOCKS];
+	ZPaddedAnnouncement backends[FLEXIBLE_ARRAY_MEMBER];
+} ZEntriesShared;
+
+static ZEntriesShared *shared;
+
+Size
+ZheapEntriesShmemSize(void)
+{
+	return add_size(offsetof(ZEntriesShared, backends), mul_size(MaxBackends, sizeof(ZPaddedAnnouncement)));
+}
+
+void
+ZheapEntriesShmemInit(void)
+{
+	bool		found;
+
+	shared = ShmemInitStruct("zheap index entries", ZheapEntriesShmemSize(), &found);
+	if (found)
+		return;
+
+	memset(shared, 0, ZheapEntriesShmemSize());
+	for (int i = 0; i < CLOCKS; i++)
+		pg_atomic_init_u64(&shared->clocks[i], 0);
+	for (int i = 0; i < MaxBackends; i++)
+		SpinLockInit(&shared->backends[i].announcement.mutex);
+}
+
+pg_atomic_uint64 *
+zheap_clock(RelFileLocator locator)
+{
+	return &shared->clocks[murmurhash32(locator.relNumber) % CLOCKS];
+}
+
+/* The page's last change, which is still locked, needs new index entries. */
+void
+zheap_announce_entries(const ZPage *zp, OffsetNumber offset)
+{
+	ZAnnouncement *mine = &shared->backends[MyProcNumber].announcement;
+	FullTransactionId xid = GetTopFullTransactionId();
+
+	SpinLockAcquire(&mine->mutex);
+	mine->xid = xid;
+	mine->file = zp->target.locator.relNumber;
+	ItemPointerSet(&mine->tid, zp->target.block, offset);
+	mine->change = zp->opaque->change;
+	mine->done = InvalidOid;
+	SpinLockRelease(&mine->mutex);
+}
+
+static inline bool
+is_about(ZAnnouncement *announcement, Relation rel, ItemPointer tid)
+{
+	return announcement->file == rel->rd_locator.relNumber && ItemPointerEquals(&announcement->tid, tid);
+}
+
+void
+zheap_entry_placed(Relation index, Relation rel, ItemPointer tid)
+{
+	ZAnnouncement *mine = &shared->backends[MyProcNumber].announcement;
+
+	if (!is_about(mine, rel, tid))
+		return;
+	SpinLockAcquire(&mine->mutex);
+	mine->done = Max(mine->done, RelationGetRelid(index));
+	SpinLockRelease(&mine->mutex);
+}
+
+/* Has a running transaction made this change, but not yet got to this index? */
+bool
+zheap_entry_is_to_come(Relation index, Relation rel, ItemPointer tid, FullTransactionId writer, uint64 change)
+{
+	bool		to_come = false;
+
+	for (int i = 0; i < MaxBackends && !to_come; i++)
+	{
+		ZAnnouncement *other = &shared->backends[i].announcement;
+
+		if (other->file != rel->rd_locator.relNumber)
+			continue;
+		SpinLockAcquire(&other->mutex);
+		to_come = FullTransactionIdEquals(other->xid, writer) && is_about(other, rel, tid) &&
+			other->change == change && other->done < RelationGetRelid(index);
+		SpinLockRelease(&other->mutex);
+	}
+	return to_come;
+}

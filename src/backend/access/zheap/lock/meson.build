@@ -1,0 +1,5 @@
+backend_sources += files(
+  'zheap_claim.c',
+  'zheap_lock.c',
+  'zheap_lockers.c',
+)

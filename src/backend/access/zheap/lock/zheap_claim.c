@@ -1,0 +1,416 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_claim.c
+ *	  Getting a row ready to be changed or locked: conflicts and waiting.
+ *
+ * A caller names a version of a row and a lock mode.  Two things can stand in
+ * its way: the changes made since that version, which undo tells of, and the
+ * row's lockers.  A committed change that conflicts ends the claim.  A running
+ * transaction's change or lock that conflicts makes it wait, and look again.
+ * "Row locks" in the README has the rule that this implements.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/lock/zheap_claim.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/zheap_write.h"
+#include "miscadmin.h"
+#include "utils/rel.h"
+
+/* The heavyweight modes that conflict as the row lock modes do. */
+static const LOCKMODE queue_modes[] = {
+	[LockTupleKeyShare] = AccessShareLock,
+	[LockTupleShare] = RowShareLock,
+	[LockTupleNoKeyExclusive] = ExclusiveLock,
+	[LockTupleExclusive] = AccessExclusiveLock,
+};
+
+/* A row's other queues are named by adding multiples of this to its offset. */
+#define QUEUE_STRIDE	1024
+
+StaticAssertDecl(QUEUE_STRIDE > ZHEAP_MAX_ROWS, "the queues of two rows must differ");
+
+/* A running transaction or subtransaction that a claim must wait for. */
+typedef struct ZBlocker
+{
+	TransactionId xid;
+	SubTransactionId savepoint; /* see AnnounceSavepoint() */
+	LockTupleMode mode;
+} ZBlocker;
+
+#define Exists(successor)	((successor).type != 0)
+
+/* A ZVisitor that fills in the claim's successors.  Changes come newest first. */
+static bool
+note_successor(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	ZClaim	   *claim = walk->arg;
+	const ZUndo *undo = &change->undo;
+
+	if (change->status == ZXACT_ABORTED)
+		return true;
+
+	claim->first = (ZSuccessor)
+	{
+		undo->header.type, undo->header.flags, change->status,
+			undo->header.subxid, undo->header.savepoint, undo->header.cid, undo->header.change
+	};
+	if (undo->header.type == ZUNDO_MOVE)
+	{
+		claim->first.new_tid = undo->new_tid;
+		claim->first.new_version = undo->new_version;
+	}
+	if (!Exists(claim->last))
+		claim->last = claim->first;
+	if (!Exists(claim->last_finished) && change->status != ZXACT_RUNNING)
+		claim->last_finished = claim->first;
+	if ((undo->header.flags & ZUNDO_EXCLUSIVE) &&
+		!((undo->header.flags & ZUNDO_BESIDE_LOCK) && change->status == ZXACT_COMMITTED))
+		claim->first_exclusive = claim->first;
+	return true;
+}
+
+/* Set the claim's row and its successors, from the locked page and undo. */
+static void
+walk_to_version(ZClaim *claim, ZSight sight)
+{
+	ZSuccessor	none = {0};
+
+	/* The others are set only if the first is. */
+	if (Exists(claim->first))
+		claim->first = claim->first_exclusive = claim->last_finished = claim->last = none;
+	zheap_release_version(&claim->row);
+	zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), sight,
+					   claim->contents, note_successor, claim, &claim->row);
+	if ((claim->first.flags & ZUNDO_BESIDE_LOCK) && !claim->after_move)
+		claim->first_exclusive = claim->first;
+}
+
+/*
+ * Lock the claim's page exclusively, and find the version, the changes since,
+ * and the row's lockers.  If the row's last change has aborted, roll it back.
+ */
+static void
+examine(ZClaim *claim)
+{
+	ZPage	   *zp = &claim->page;
+	OffsetNumber offset = ItemPointerGetOffsetNumber(&claim->tid);
+	ZSight		sight = zheap_sight_of_version(claim->version, claim->snapshot, claim->cid);
+	ZItem		item;
+
+	CHECK_FOR_INTERRUPTS();
+	if (!BufferIsValid(zp->buffer))
+		zpage_open(zp, claim->rel, ItemPointerGetBlockNumber(&claim->tid), NULL);
+	zpage_lock_for_change(zp);
+	walk_to_version(claim, sight);
+
+	/*
+	 * Race: a transaction that the snapshot takes for running may have ended
+	 * since.  A walk by change number asks for its present state.
+	 */
+	if (sight.kind == ZSEE_SNAPSHOT && Exists(claim->first) && claim->row.state == ZROW_LIVE)
+		walk_to_version(claim, ZSightAsOf(claim->row.version));
+
+	/* It may point into the page, where a rollback can shift it. */
+	if (claim->contents)
+		zversion_own_row(&claim->row);
+
+	/*
+	 * If the walk undid a change and did not report it, its transaction has
+	 * aborted.  Race: one that aborts after the walk has been reported as
+	 * running, so the wait for it returns at once, and the next look gets
+	 * here.
+	 */
+	if (zpage_item(zp, offset, &item) && ZWriterIsSlot(item.writer) &&
+		claim->row.version != zp->opaque->change && claim->last.status != ZXACT_RUNNING &&
+		zheap_xact_status(zpage_writer_xid(zp, item.writer)) == ZXACT_ABORTED)
+		zheap_rollback_slot(zp, item.writer, InvalidUndoPtr);
+
+	/* From now on the claim means this version, whatever commits. */
+	if (claim->row.state == ZROW_LIVE)
+		claim->version = Exists(claim->first) ? claim->row.version : zp->opaque->change;
+	zheap_get_lockers(zp, offset, &claim->lockers);
+}
+
+/*
+ * Choose whom to wait for: the author of the conflicting change if that is
+ * running, or else the strongest locker that conflicts.  False if there is none.
+ */
+static bool
+find_blocker(const ZClaim *claim, const ZSuccessor *conflict, ZBlocker *blocker)
+{
+	bool		found = false;
+
+	if (Exists(*conflict) && conflict->status == ZXACT_RUNNING)
+	{
+		*blocker = (ZBlocker)
+		{
+			conflict->subxid, conflict->savepoint, LockTupleNoKeyExclusive
+		};
+		return true;
+	}
+	for (int i = 0; i < claim->lockers.count; i++)
+	{
+		ZBlocker	locker = {
+			claim->lockers.members[i].xid, InvalidSubTransactionId, (LockTupleMode) claim->lockers.members[i].status
+		};
+
+		if (DoLockModesConflict(queue_modes[locker.mode], queue_modes[claim->mode]) &&
+			!TransactionIdIsCurrentTransactionId(locker.xid) && (!found || locker.mode > blocker->mode))
+		{
+			*blocker = locker;
+			found = true;
+		}
+	}
+	return found;
+}
+
+static void
+leave_queue(ZClaim *claim)
+{
+	if (ItemPointerIsValid(&claim->queue))
+		UnlockTuple(claim->rel, &claim->queue, queue_modes[claim->mode]);
+	ItemPointerSetInvalid(&claim->queue);
+}
+
+/*
+ * Wait for our turn among the row's waiters, unless it is ours already.
+ *
+ * Whoever meets no conflict passes the waiters, so shared locks may never run
+ * out.  Those who wait for FOR SHARE, and for FOR KEY SHARE, therefore have a
+ * queue each, where they hold up nobody who could get along with such a lock.
+ */
+static void
+join_queue(ZClaim *claim, const ZBlocker *blocker)
+{
+	ItemPointerData queue = claim->tid;
+
+	if (blocker->mode < LockTupleNoKeyExclusive)
+		queue.ip_posid += QUEUE_STRIDE * (LockTupleNoKeyExclusive - blocker->mode);
+	if (ItemPointerIsValid(&claim->queue) && ItemPointerEquals(&claim->queue, &queue))
+		return;
+	leave_queue(claim);
+	LockTuple(claim->rel, &queue, queue_modes[claim->mode]);
+	claim->queue = queue;
+}
+
+/*
+ * Unlock the page, and wait until the blocker has ended or has left a savepoint.
+ * Under SKIP LOCKED return false instead, and under NOWAIT raise an error.
+ */
+static bool
+wait_for_blocker(ZClaim *claim, const ZBlocker *blocker)
+{
+	zpage_unlock(&claim->page);
+	if (claim->policy == LockWaitBlock)
+	{
+		/* If we hold the row too, the head of a queue may be waiting for us. */
+		if (zlockers_own_mode(&claim->lockers) < 0 &&
+			!FullTransactionIdEquals(claim->row.writer, GetTopFullTransactionIdIfAny()))
+			join_queue(claim, blocker);
+		(void) SavepointLockTableWait(blocker->xid, blocker->savepoint, claim->rel, &claim->tid,
+									  claim->operation);
+		return true;
+	}
+
+	/* Race: it may have ended since we looked. */
+	if (ConditionalXactLockTableWait(blocker->xid, claim->policy == LockWaitError && log_lock_failures))
+		return true;
+	if (claim->policy == LockWaitError)
+		ereport(ERROR,
+				errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+				errmsg("could not obtain lock on row in relation \"%s\"",
+					   RelationGetRelationName(claim->rel)));
+	return false;
+}
+
+/* A ZVisitor that looks for a committed change, and sets the bool at walk->arg. */
+static bool
+stop_at_committed(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	*(bool *) walk->arg = change->status == ZXACT_COMMITTED;
+	return change->status != ZXACT_COMMITTED;
+}
+
+/*
+ * Has another transaction committed a change since the expected version?  Only
+ * the first call asks; after it, the claim's own version serves.
+ */
+static bool
+is_unexpected(ZClaim *claim)
+{
+	bool		changed = false;
+	ZVersion	version;
+
+	if (RowVersionIsExact(claim->expected))
+		zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), ZSightAsOf(claim->expected),
+						   false, stop_at_committed, &changed, &version);
+	claim->expected = ROW_VERSION_SCANNED;
+	return changed;
+}
+
+/*
+ * Wait until the current transaction may change or lock a version of a row.
+ * This records nothing: the claim holds for as long as the page stays locked.
+ *
+ * On entry no page is locked.  The claim's page is pinned on return, and locked
+ * exclusively unless the result is TM_WouldBlock.
+ *
+ * TM_Ok			Nothing conflicts.  The version is the row's newest, except
+ *					that FOR KEY SHARE tolerates later ones with the same key.
+ * TM_Updated		A committed transaction has replaced the version,
+ * TM_Deleted		or has deleted the row.
+ * TM_SelfModified	This command has changed it, or one that it started.
+ * TM_Invisible		The version does not exist for this command.
+ * TM_WouldBlock	The claim would have to wait, and its policy is LockWaitSkip.
+ *
+ * The caller may unlock the page and claim again, and keeps its turn in the
+ * row's queue meanwhile.  It must call zheap_end_claim() in any case.
+ */
+TM_Result
+zheap_claim(ZClaim *claim)
+{
+	bool		newest = claim->version == ROW_VERSION_NEWEST;
+
+	for (;;)
+	{
+		const ZSuccessor *conflict;
+		ZBlocker	blocker;
+
+		examine(claim);
+
+		/*
+		 * The next change is our own.  That is an error in the caller if an
+		 * earlier command made it, or if the row is too new for this one.
+		 */
+		if (Exists(claim->first) && claim->first.status == ZXACT_OWN && !claim->after_move)
+			return newest || claim->first.type == ZUNDO_INSERT || claim->first.cid < claim->cid ?
+				TM_Invisible : TM_SelfModified;
+
+		/*
+		 * There is no such version.  Race: ON CONFLICT found the row without
+		 * a lock, and it may have been deleted or updated since.
+		 */
+		if (claim->row.state != ZROW_LIVE)
+			return newest ? TM_Deleted : TM_Invisible;
+		if (is_unexpected(claim))
+			return TM_Updated;
+
+		/* An update learns only from the old row whether it changes a key. */
+		if (claim->choose_mode != NULL)
+			claim->choose_mode(claim);
+		claim->choose_mode = NULL;
+
+		/* The oldest change that conflicts decides, once it has committed. */
+		conflict = claim->mode == LockTupleKeyShare ? &claim->first_exclusive : &claim->first;
+		if (Exists(*conflict) && conflict->status == ZXACT_COMMITTED)
+			return conflict->type == ZUNDO_DELETE && !(conflict->flags & ZUNDO_OTHER_PARTITION) ?
+				TM_Deleted : TM_Updated;
+
+		if (!find_blocker(claim, conflict, &blocker))
+			return TM_Ok;
+		if (!wait_for_blocker(claim, &blocker))
+			return TM_WouldBlock;
+	}
+}
+
+/*
+ * After TM_Updated, point the claim at the row's latest version that has
+ * committed or is our own, wherever that has moved to.  This waits for nobody,
+ * and keeps the claim's turn in its queue.
+ *
+ * No page is locked on entry.  On TM_Ok none is on return, and the caller claims
+ * again.  The other results are TM_Deleted, and TM_SelfModified if the version
+ * is too new for the claim's command; "tmfd" then says who made it.
+ */
+TM_Result
+zheap_advance_claim(ZClaim *claim, TM_FailureData *tmfd)
+{
+	const ZSuccessor *last = &claim->last_finished;
+	ZSuccessor	creator = {0};
+
+	for (;;)
+	{
+		examine(claim);
+		if (claim->row.state != ZROW_LIVE)
+			return TM_Deleted;
+		if (!Exists(*last))
+			break;
+		creator = *last;
+		if (last->type != ZUNDO_MOVE)
+		{
+			claim->version = last->change;
+			break;
+		}
+		zpage_close(&claim->page);
+		claim->tid = last->new_tid;
+		claim->version = last->new_version;
+	}
+
+	if (last->flags & ZUNDO_OTHER_PARTITION)
+		ereport(ERROR,
+				errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("tuple to be locked was already moved to another partition due to concurrent update"));
+	if (last->type == ZUNDO_DELETE)
+		return TM_Deleted;
+	if (Exists(creator) && creator.status == ZXACT_OWN && creator.cid >= claim->cid)
+	{
+		tmfd->xmax = creator.subxid;
+		tmfd->cmax = creator.cid;
+		return TM_SelfModified;
+	}
+	zpage_unlock(&claim->page);
+	return TM_Ok;
+}
+
+/*
+ * Record a claim that has just returned TM_Ok as a row lock.  The page stays
+ * locked, unless this returns false; the caller must then claim again.
+ */
+bool
+zheap_lock_claimed(ZClaim *claim)
+{
+	/* Whichever of our subtransactions holds it will outlast the current one. */
+	if (zlockers_own_mode(&claim->lockers) >= (int) claim->mode)
+		return true;
+
+	/*
+	 * Nothing rolls a lock back, so it needs the xid of its subtransaction.
+	 * Taking that no sooner spares one for each poll that finds all rows
+	 * locked.
+	 */
+	if (!TransactionIdIsValid(GetCurrentTransactionIdIfAny()))
+	{
+		zpage_unlock(&claim->page);
+		(void) GetCurrentTransactionId();
+		UndoBeginWriting();
+		return false;
+	}
+	zlockers_add(&claim->lockers, GetCurrentTransactionId(), claim->mode);
+	return zheap_set_lockers(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), &claim->lockers);
+}
+
+/* Tell the executor what has replaced the claim's version.  Needs no lock. */
+void
+zheap_describe_failure(const ZClaim *claim, TM_Result result, TM_FailureData *tmfd)
+{
+	tmfd->ctid = claim->first.type == ZUNDO_MOVE ? claim->first.new_tid : claim->tid;
+	if (claim->first.flags & ZUNDO_OTHER_PARTITION)
+		ItemPointerSetMovedPartitions(&tmfd->ctid);
+	tmfd->xmax = claim->first.subxid;
+	tmfd->cmax = result == TM_SelfModified ? claim->first.cid : InvalidCommandId;
+}
+
+/* Release the claim's page, locked or not, its turn in the queue, and its memory. */
+void
+zheap_end_claim(ZClaim *claim)
+{
+	zpage_close(&claim->page);
+	leave_queue(claim);
+	zlockers_free(&claim->lockers);
+	zheap_release_version(&claim->row);
+}

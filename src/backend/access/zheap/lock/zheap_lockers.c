@@ -1,0 +1,229 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_lockers.c
+ *	  Reading and writing the set of transactions that have locked a row.
+ *
+ * A transaction that holds a row by having changed it is not in the set.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/lock/zheap_lockers.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/zheap_write.h"
+#include "storage/procarray.h"
+#include "utils/injection_point.h"
+
+StaticAssertDecl((int) MultiXactStatusForKeyShare == (int) LockTupleKeyShare &&
+				 (int) MultiXactStatusForShare == (int) LockTupleShare &&
+				 (int) MultiXactStatusForNoKeyUpdate == (int) LockTupleNoKeyExclusive &&
+				 (int) MultiXactStatusForUpdate == (int) LockTupleExclusive,
+				 "lock modes and multixact statuses must correspond");
+
+void
+zlockers_free(ZLockers *lockers)
+{
+	if (lockers->members != NULL)
+		pfree(lockers->members);
+	*lockers = (ZLockers)
+	{
+		0
+	};
+}
+
+/* Replace "lockers" with those of a row on a locked page. */
+void
+zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers)
+{
+	const ZSlot *slot;
+	ZItem		item;
+	int			count;
+
+	zlockers_free(lockers);
+	if (!zpage_item(zp, offset, &item) || item.row == NULL || zrow_locker(item.row) == ZHEAP_NO_SLOT)
+		return;
+
+	slot = zpage_slot(zp, zrow_locker(item.row));
+	if (FullTransactionIdPrecedes(slot->xid, UndoHorizon()))
+		return;
+	if (!ZSlotIsMulti(slot))
+	{
+		if (TransactionIdIsInProgress(XidFromFullTransactionId(slot->xid)))
+			zlockers_add(lockers, XidFromFullTransactionId(slot->xid), zrow_lock_mode(item.row));
+		return;
+	}
+
+	count = GetMultiXactIdMembers(ZSlotLockId(slot), &lockers->members, false, true);
+	for (int i = 0; i < count; i++)
+	{
+		if (TransactionIdIsInProgress(lockers->members[i].xid))
+			lockers->members[lockers->count++] = lockers->members[i];
+	}
+	lockers->multi = lockers->count > 0;
+}
+
+/* Add a lock to the set.  Returns false if it had one as strong. */
+bool
+zlockers_add(ZLockers *lockers, TransactionId xid, LockTupleMode mode)
+{
+	int			i = 0;
+
+	while (i < lockers->count && lockers->members[i].xid != xid)
+		i++;
+	if (i < lockers->count && (int) lockers->members[i].status >= (int) mode)
+		return false;
+
+	if (i == lockers->count)
+	{
+		lockers->members = lockers->members == NULL ? palloc_object(MultiXactMember) :
+			repalloc_array(lockers->members, MultiXactMember, lockers->count + 1);
+		lockers->count++;
+	}
+	lockers->members[i] = (MultiXactMember)
+	{
+		xid, (MultiXactStatus) mode
+	};
+	return true;
+}
+
+/* Keep the other transactions' locks in the set, and take all else from "source". */
+void
+zlockers_restore_own(ZLockers *lockers, const ZLockers *source)
+{
+	int			kept = 0;
+
+	for (int i = 0; i < lockers->count; i++)
+	{
+		if (!TransactionIdIsCurrentTransactionId(lockers->members[i].xid))
+			lockers->members[kept++] = lockers->members[i];
+	}
+	lockers->count = kept;
+
+	for (int i = 0; i < source->count; i++)
+	{
+		if (TransactionIdIsCurrentTransactionId(source->members[i].xid))
+			zlockers_add(lockers, source->members[i].xid, (LockTupleMode) source->members[i].status);
+	}
+	lockers->multi = source->multi;
+}
+
+/* The strongest mode in which the current transaction is in the set, or -1. */
+int
+zlockers_own_mode(const ZLockers *lockers)
+{
+	int			mode = -1;
+
+	for (int i = 0; i < lockers->count; i++)
+	{
+		if (TransactionIdIsCurrentTransactionId(lockers->members[i].xid))
+			mode = Max(mode, (int) lockers->members[i].status);
+	}
+	return mode;
+}
+
+static inline bool
+is_single(const ZLockers *lockers)
+{
+	return lockers->count == 1 && !lockers->multi;
+}
+
+/* The slot contents that stand for a set of lockers. */
+static ZSlot
+slot_for_lockers(const ZLockers *lockers)
+{
+	FullTransactionId top = GetTopFullTransactionId();
+	TransactionId newest = lockers->members[0].xid;
+	bool		single = is_single(lockers);
+	ZSlot		slot;
+
+	if (single && newest == XidFromFullTransactionId(top))
+		return (ZSlot)
+	{
+		top, InvalidUndoPtr
+	};
+
+	for (int i = 1; i < lockers->count; i++)
+	{
+		if (TransactionIdFollows(lockers->members[i].xid, newest))
+			newest = lockers->members[i].xid;
+	}
+	slot.xid = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), newest);
+	slot.undo = ZSLOT_LOCK | (single ? newest :
+							  ZSLOT_MULTI | MultiXactIdCreateFromMembers(lockers->count,
+																		 lockers->members));
+	return slot;
+}
+
+/*
+ * Store a row's lockers, on a page that is locked exclusively.  If the page
+ * has no slot for them, make one, and return false with the page unlocked; the
+ * same if the row is gone.
+ */
+bool
+zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
+{
+	char		mode = is_single(lockers) ? (char) lockers->members[0].status : 0;
+	ZRecord		record = {XLOG_ZHEAP_LOCK,.head.offset = offset,.data = &mode,.data_length = 1};
+	ZSlot		wanted;
+	int			slot;
+	ZItem		item;
+
+	/* Even a lone locker may end up in someone else's multixact. */
+	MultiXactIdSetOldestMember();
+	wanted = slot_for_lockers(lockers);
+	UndoNoteWriter(wanted.xid);
+
+	INJECTION_POINT("zheap-before-lock-slot", NULL);
+	slot = zheap_reserve_slot(zp, wanted);
+	if (slot == ZHEAP_NO_SLOT)
+	{
+		zheap_add_tpd(zp);
+		return false;
+	}
+
+	/*
+	 * If a transaction that moved the row has just ended, a sweep removes one
+	 * half.
+	 */
+	if (!zpage_item(zp, offset, &item) || item.row == NULL)
+	{
+		zpage_unlock(zp);
+		return false;
+	}
+
+	record.head.slot = (int16) slot;
+	record.head.value = ZSlotIsEmpty(zpage_slot(zp, slot)) ? wanted : *zpage_slot(zp, slot);
+	zheap_write(zp, &record);
+	return true;
+}
+
+/*
+ * Give the version that we have made the locks of the old one, which replace
+ * our own.  Nothing can conflict with them meanwhile, because we are its writer.
+ */
+void
+zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried)
+{
+	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
+	ZLockers	lockers = {0};
+	ZPage		zp;
+
+	if (carried->count <= 0)
+		return;
+
+	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
+	do
+	{
+		zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
+		zheap_get_lockers(&zp, offset, &lockers);
+		zlockers_restore_own(&lockers, carried);
+		for (int i = 0; i < carried->count; i++)
+			zlockers_add(&lockers, carried->members[i].xid,
+						 (LockTupleMode) carried->members[i].status);
+	} while (!zheap_set_lockers(&zp, offset, &lockers));
+	zpage_close(&zp);
+	zlockers_free(&lockers);
+}

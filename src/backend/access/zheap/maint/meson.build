@@ -1,0 +1,9 @@
+backend_sources += files(
+  'zheap_cleaner.c',
+  'zheap_indexbuild.c',
+  'zheap_indexclean.c',
+  'zheap_prune.c',
+  'zheap_rewrite.c',
+  'zheap_truncate.c',
+  'zheap_vacuum.c',
+)

@@ -1,0 +1,362 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_indexbuild.c
+ *	  Feeding a table's rows to a new index.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/maint/zheap_indexbuild.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/amapi.h"
+#include "access/genam.h"
+#include "access/nbthint.h"
+#include "access/sysattr.h"
+#include "access/zheap_index.h"
+#include "catalog/index.h"
+#include "commands/progress.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "optimizer/optimizer.h"
+#include "pgstat.h"
+#include "storage/procarray.h"
+#include "utils/injection_point.h"
+#include "utils/snapmgr.h"
+#include "utils/tuplesort.h"
+
+typedef struct ZBuild
+{
+	Relation	rel;
+	Relation	index;
+	IndexInfo  *info;
+	EState	   *estate;
+	ExprState  *predicate;
+	TupleTableSlot *slot;
+	Datum		values[INDEX_MAX_KEYS];
+	bool		isnull[INDEX_MAX_KEYS];
+
+	IndexBuildCallback callback;
+	void	   *callback_state;
+	Bitmapset  *columns;		/* that the index depends on */
+	bool		all_versions;	/* does each version get an entry? */
+	bool		among_writers;	/* may an insert that we index be rolled back? */
+	ZKeys	   *keys;			/* if the entries are hints */
+	uint16		stale_columns;	/* and then the index's */
+	bool		has_dead;		/* has the page an entry for a deleted row? */
+	bool		has_stale;		/* or a row whose versions differ? */
+	double		live_rows;
+} ZBuild;
+
+static void
+begin_build(ZBuild *build, Relation rel, Relation index, IndexInfo *info)
+{
+	*build = (ZBuild)
+	{
+		rel, index, info, CreateExecutorState()
+	};
+	build->slot = table_slot_create(rel, NULL);
+	build->predicate = ExecPrepareQual(info->ii_Predicate, build->estate);
+	GetPerTupleExprContext(build->estate)->ecxt_scantuple = build->slot;
+
+	for (int i = 0; i < info->ii_NumIndexAttrs; i++)
+	{
+		if (info->ii_IndexAttrNumbers[i] != 0)
+			build->columns = bms_add_member(build->columns, info->ii_IndexAttrNumbers[i] -
+											FirstLowInvalidHeapAttributeNumber);
+	}
+	pull_varattnos((Node *) info->ii_Expressions, 1, &build->columns);
+	pull_varattnos((Node *) info->ii_Predicate, 1, &build->columns);
+}
+
+static void
+end_build(ZBuild *build)
+{
+	ExecDropSingleTupleTableSlot(build->slot);
+	FreeExecutorState(build->estate);
+	bms_free(build->columns);
+	if (build->keys != NULL)
+		zkeys_destroy(build->keys);
+
+	/* They were in the executor state's memory. */
+	build->info->ii_ExpressionsState = NIL;
+	build->info->ii_PredicateState = NULL;
+}
+
+/* Compute the entry for the row in the slot, if the index wants one. */
+static bool
+form_entry(ZBuild *build)
+{
+	ResetPerTupleExprContext(build->estate);
+	if (!ExecQual(build->predicate, GetPerTupleExprContext(build->estate)))
+		return false;
+	FormIndexDatum(build->info, build->slot, build->estate, build->values, build->isnull);
+	return true;
+}
+
+static void
+index_version(ZBuild *build, BlockNumber block, OffsetNumber offset,
+			  const ZVersion *version, bool alive)
+{
+	zslot_store(build->slot, build->rel, block, offset, version, false);
+
+	/* If a version's TOAST values are gone, nobody needs it any more. */
+	if ((!alive || build->among_writers) && build->columns != NULL &&
+		!zslot_flatten(build->slot, build->columns))
+		return;
+	if (form_entry(build))
+		build->callback(build->index, &build->slot->tts_tid, build->values, build->isnull,
+						alive, build->callback_state);
+}
+
+/* A row may have millions of versions, so keep only those that tell us more. */
+static bool
+step_matters(const ZHistory *history, const ZVersion *before, void *arg)
+{
+	const ZBuild *build = arg;
+	const ZVersion *last = zheap_last_contents(history);
+	const ZVersion *kept = history->steps != NIL ? &((ZStep *) llast(history->steps))->before : last;
+
+	if (last == NULL)
+		return true;
+	return before->state == ZROW_LIVE && (build->all_versions || kept == last) &&
+		zrows_differ(RelationGetDescr(build->rel), build->columns,
+					 kept->row, kept->length, before->row, before->length);
+}
+
+/* Give each older version an entry, if it has none yet.  They are all hints. */
+static void
+index_older_keys(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHistory *history,
+				 const ZVersion *last)
+{
+	IndexTuple *entries = palloc_array(IndexTuple, list_length(history->steps));
+	IndexTuple	newest = NULL;
+	IndexTuple	entry;
+	int			count = 0;
+
+	if (zkeys_entry(build->keys, last->row, last->length, ZKEYS_GUARDED, &entry) == ZKEY_FOUND)
+		newest = CopyIndexTuple(entry);
+
+	foreach_ptr(ZStep, step, history->steps)
+	{
+		ZKeyResult	result = zkeys_entry(build->keys, step->before.row, step->before.length, ZKEYS_GUARDED, &entry);
+
+		CHECK_FOR_INTERRUPTS();
+		build->has_stale |= &step->before != last;
+		if (result == ZKEY_UNFIT || (result == ZKEY_FOUND && IndexTupleSize(entry) > BTMaxItemSize))
+			build->info->ii_BrokenHotChain = true;
+		else if (result == ZKEY_FOUND && (newest == NULL || zkeys_compare(build->keys, entry, newest) != 0))
+		{
+			entries[count] = CopyIndexTuple(entry);
+			ItemPointerSet(&entries[count++]->t_tid, block, offset);
+		}
+	}
+
+	count = _bt_sort_entries(build->index, entries, count);
+	for (int i = 0; i < count; i++)
+	{
+		index_deform_tuple(entries[i], RelationGetDescr(build->index), build->values, build->isnull);
+		build->callback(build->index, &entries[i]->t_tid, build->values, build->isnull, false, build->callback_state);
+	}
+}
+
+/*
+ * A TID gets an entry for its last contents.  If an older version that is still
+ * needed would get another and cannot, snapshots that old must not use the index.
+ */
+static void
+index_history(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHistory *history,
+			  MemoryContext context)
+{
+	const ZVersion *last = zheap_last_contents(history);
+	bool		alive = history->newest.state == ZROW_LIVE;
+
+	if (last == NULL)
+		return;
+	build->live_rows += alive;
+	index_version(build, block, offset, last, alive);
+	build->has_dead |= !alive;
+
+	if (build->keys != NULL && history->steps != NIL)
+	{
+		MemoryContext caller_context = MemoryContextSwitchTo(context);
+
+		index_older_keys(build, block, offset, history, last);
+		MemoryContextSwitchTo(caller_context);
+		return;
+	}
+
+	foreach_ptr(ZStep, step, history->steps)
+	{
+		if (&step->before == last)
+			continue;
+		if (build->all_versions)
+			index_version(build, block, offset, &step->before, false);
+		else
+			build->info->ii_BrokenHotChain = true;
+	}
+}
+
+static void
+index_all_needed(ZBuild *build, ZPage *zp, TransactionId oldest_xmin, MemoryContext context)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(context);
+	ZHistory   *histories;
+	OffsetNumber max_offset;
+
+	zpage_lock(zp, BUFFER_LOCK_SHARE);
+	max_offset = zp->max_offset;
+	histories = palloc_array(ZHistory, max_offset);
+	zheap_read_histories(zp, FirstOffsetNumber, max_offset, oldest_xmin, step_matters, build, histories);
+	zpage_unlock(zp);
+	MemoryContextSwitchTo(caller_context);
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
+		index_history(build, zp->target.block, offset, &histories[offset - 1], context);
+
+	if ((build->has_dead || build->has_stale) && !build->index->rd_indam->amsummarizing)
+		zheap_add_debt(zp, build->has_stale ? build->stale_columns : 0);
+	build->has_dead = build->has_stale = false;
+	ExecClearTuple(build->slot);
+	MemoryContextReset(context);
+}
+
+static void
+index_visible(ZBuild *build, ZScanDesc scan)
+{
+	ZView	   *view = scan->view;
+
+	zview_load(view, &scan->page, scan->base.rs_snapshot);
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= view->max_offset; offset++)
+	{
+		ZVersion	version;
+
+		if (!zview_row(view, offset, &version))
+			continue;
+		build->live_rows += 1;
+		index_version(build, view->block, offset, &version, true);
+	}
+}
+
+/*
+ * A concurrent build indexes what its snapshot sees.  Any other build indexes
+ * every row that someone may need.  Only BRIN does that alongside writers, and
+ * it gets their versions both before and after.
+ */
+double
+zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool allow_sync,
+							 bool anyvisible, bool progress, BlockNumber start,
+							 BlockNumber count, IndexBuildCallback callback,
+							 void *callback_state, TableScanDesc base)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "zheap index build",
+												  ALLOCSET_DEFAULT_SIZES);
+	TransactionId oldest_xmin = GetOldestNonRemovableTransactionId(rel);
+	Snapshot	snapshot = NULL;
+	int64		blocks_done = 0;
+	ZScanDesc	scan;
+	ZBuild		build;
+
+	begin_build(&build, rel, index, info);
+	build.callback = callback;
+	build.callback_state = callback_state;
+	build.among_writers = anyvisible;
+
+	/* A summarizing index that is already in use cannot be kept from anyone. */
+	build.all_versions = index->rd_indam->amsummarizing &&
+		(anyvisible || ReindexIsProcessingIndex(RelationGetRelid(index)));
+	if (!info->ii_Concurrent && zheap_index_facts(rel, index)->hints)
+	{
+		build.stale_columns = zheap_index_facts(rel, index)->flags;
+		build.keys = zkeys_create(rel, index, CurrentMemoryContext);
+		build.all_versions = true;
+	}
+
+	/* A check of a valid index comes here too. */
+	if (!index->rd_indam->amsummarizing && !(info->ii_Concurrent && index->rd_index->indisvalid))
+		zheap_forget_debts(rel);
+
+	if (base == NULL)
+	{
+		if (info->ii_Concurrent)
+			snapshot = RegisterSnapshot(GetTransactionSnapshot());
+		base = table_beginscan_strat(rel, snapshot != NULL ? snapshot : SnapshotAny,
+									 0, NULL, true, allow_sync);
+	}
+	scan = (ZScanDesc) base;
+	if (!allow_sync)
+		zheap_limit_scan(scan, start, count);
+	if (progress)
+		pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_TOTAL, scan->nblocks);
+
+	while (zheap_next_page(scan, ForwardScanDirection))
+	{
+		ParallelBlockTableScanDesc shared = (ParallelBlockTableScanDesc) base->rs_parallel;
+
+		if (scan->view != NULL)
+			index_visible(&build, scan);
+		else
+			index_all_needed(&build, &scan->page, oldest_xmin, context);
+		INJECTION_POINT("zheap-build-page-read", NULL);
+
+		blocks_done = shared == NULL ? blocks_done + 1 :
+			(int64) Min(pg_atomic_read_u64(&shared->phs_nallocated), scan->nblocks);
+		if (progress)
+			pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_DONE, blocks_done);
+	}
+	if (progress)
+		pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_DONE, scan->nblocks);
+
+	/*
+	 * A rebuilt index, or a new summary, lacks what a standby's snapshot may
+	 * have found before.
+	 */
+	if (anyvisible || ReindexIsProcessingIndex(RelationGetRelid(index)))
+		UndoLogCleanup(rel, &rel->rd_locator, index->rd_indam->amsummarizing ? UNDO_CHANGE_OVERWRITE : UNDO_CHANGE_REMOVAL,
+					   FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin));
+
+	end_build(&build);
+	table_endscan(base);
+	UnregisterSnapshot(snapshot);
+	MemoryContextDelete(context);
+
+	return build.live_rows;
+}
+
+/* Merge the rows that the snapshot sees with the index's sorted TIDs. */
+void
+zheap_index_validate_scan(Relation rel, Relation index, IndexInfo *info, Snapshot snapshot,
+						  ValidateIndexState *state)
+{
+	TableScanDesc scan = table_beginscan_strat(rel, snapshot, 0, NULL, true, false);
+	int64		indexed = -1;
+	ZBuild		build;
+
+	begin_build(&build, rel, index, info);
+	pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_TOTAL, ((ZScanDesc) scan)->nblocks);
+
+	while (table_scan_getnextslot(scan, ForwardScanDirection, build.slot))
+	{
+		ItemPointerData tid = build.slot->tts_tid;
+		Datum		value;
+		bool		isnull;
+
+		state->htups += 1;
+		pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_DONE, ItemPointerGetBlockNumber(&tid));
+
+		while (indexed < itemptr_encode(&tid))
+			indexed = tuplesort_getdatum(state->tuplesort, true, false, &value, &isnull, NULL) ?
+				DatumGetInt64(value) : PG_INT64_MAX;
+
+		if (indexed != itemptr_encode(&tid) && form_entry(&build))
+		{
+			index_insert(index, build.values, build.isnull, &tid, rel,
+						 info->ii_Unique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, info);
+			state->tups_inserted += 1;
+		}
+	}
+
+	end_build(&build);
+	table_endscan(scan);
+}

@@ -1,0 +1,500 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_vacuum.c
+ *	  VACUUM: index entries, line pointers, TPD pages and the two maps.
+ *
+ * No page needs a cleanup lock, since nobody keeps a pointer into one, and
+ * none needs freezing.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/maint/zheap_vacuum.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/multixact.h"
+#include "access/table.h"
+#include "access/tidstore.h"
+#include "access/visibilitymap.h"
+#include "access/zheap.h"
+#include "access/zheap_index.h"
+#include "catalog/index.h"
+#include "commands/dbcommands.h"
+#include "commands/progress.h"
+#include "commands/vacuum.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/autovacuum.h"
+#include "utils/fmgroids.h"
+#include "utils/injection_point.h"
+#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
+
+/* Indexes are not read for the dead rows of less than this part of the pages. */
+#define FEW_PAGES_FRACTION	50
+
+typedef struct ZVacuum
+{
+	Relation	rel;
+	VacuumParams *params;
+	BufferAccessStrategy strategy;
+	bool		background;		/* is this the index cleaner? */
+	FullTransactionId removable;	/* no snapshot that matters misses older
+									 * xids */
+	BlockNumber nblocks;
+	BlockNumber next_block;		/* for the read stream */
+	Buffer		skip_map;
+
+	Relation   *indexes;
+	IndexBulkDeleteResult **index_stats;
+	int			nindexes;
+	TidStore   *dead;			/* NULL if no index pass is wanted */
+	VacDeadItemsInfo *dead_info;
+	ZOwingPage *owing;			/* the pages of "dead", and others with debts */
+	Size		nowing;
+	Size		max_owing;
+	ParallelVacuumState *parallel;	/* if workers help with the indexes */
+
+	BlockNumber scanned;
+	BlockNumber dead_pages;		/* that have needed an index pass */
+	BlockNumber in_use;			/* no block from here on is known to be needed */
+	int			index_passes;
+	double		live_rows;
+	double		removed_rows;
+	double		kept_rows;		/* dead, but still there */
+} ZVacuum;
+
+static int
+compare_offsets(const void *a, const void *b)
+{
+	return *(const OffsetNumber *) a - *(const OffsetNumber *) b;
+}
+
+static void
+add_owing_page(ZVacuum *vacuum, const ZPage *zp, const ZPageCensus *census)
+{
+	if (vacuum->nowing == vacuum->max_owing)
+	{
+		vacuum->max_owing *= 2;
+		vacuum->owing = repalloc_huge(vacuum->owing, vacuum->max_owing * sizeof(ZOwingPage));
+	}
+	vacuum->owing[vacuum->nowing++] = (ZOwingPage)
+	{
+		zp->target.block, ZPageDebts(zp->page), ZPageStaleColumns(zp->page), zp->opaque->change,
+			census->newest, census->all_visible, census->ndead > 0
+	};
+	vacuum->dead_pages += census->ndead > 0 || ZPageStaleColumns(zp->page) != 0;
+}
+
+static void
+scan_page(ZVacuum *vacuum, Buffer buffer)
+{
+	ZPageCensus census;
+	ZPage		zp;
+	bool		in_indexes;
+
+	zpage_attach(&zp, vacuum->rel, buffer);
+	zheap_lock_for_vacuum(&zp);
+	vacuum->scanned++;
+	zpage_init_if_new(&zp);
+	if (zp.opaque == NULL)
+		zheap_vacuum_tpd(&zp, vacuum->strategy);
+	if (zp.opaque == NULL)
+	{
+		vacuum->in_use = Max(vacuum->in_use, zp.target.block + 1);
+		zheap_finish_vacuuming(&zp);
+		return;
+	}
+
+	zheap_sweep(&zp, ZSWEEP_FOR_VACUUM);
+	zheap_take_census(&zp, vacuum->removable, &census);
+	vacuum->live_rows += census.live;
+	vacuum->kept_rows += census.recently_dead;
+	if (census.live + census.recently_dead > 0)
+		vacuum->in_use = Max(vacuum->in_use, zp.target.block + 1);
+
+	in_indexes = vacuum->nindexes > 0 && ZPageDebts(zp.page) > 0;
+	if (!in_indexes)
+		zheap_tidy_page(&zp, &census, census.dead, census.ndead, census.all_visible ? 0 : ZPageDebts(zp.page));
+	else
+		zheap_mark_dead(&zp, &census);
+	if (in_indexes && vacuum->dead != NULL)
+		add_owing_page(vacuum, &zp, &census);
+	zheap_finish_vacuuming(&zp);
+
+	if (in_indexes && vacuum->dead == NULL)
+		vacuum->kept_rows += census.ndead;
+	else
+		vacuum->removed_rows += census.ndead;
+
+	if (in_indexes && vacuum->dead != NULL && census.ndead > 0)
+	{
+		qsort(census.dead, census.ndead, sizeof(OffsetNumber), compare_offsets);
+		TidStoreSetBlockOffsets(vacuum->dead, zp.target.block, census.dead, census.ndead);
+		vacuum->dead_info->num_items += census.ndead;
+		pgstat_progress_update_param(PROGRESS_VACUUM_NUM_DEAD_ITEM_IDS, vacuum->dead_info->num_items);
+		pgstat_progress_update_param(PROGRESS_VACUUM_DEAD_TUPLE_BYTES,
+									 (int64) TidStoreMemoryUsage(vacuum->dead));
+	}
+}
+
+static IndexVacuumInfo
+describe_index(const ZVacuum *vacuum, int i, double rows, bool estimated)
+{
+	return (IndexVacuumInfo)
+	{
+		.index = vacuum->indexes[i],.heaprel = vacuum->rel,.estimated_count = estimated,
+			.message_level = DEBUG2,.num_heap_tuples = rows,.strategy = vacuum->strategy,
+	};
+}
+
+static void
+reset_dead_items(ZVacuum *vacuum)
+{
+	if (vacuum->parallel != NULL)
+	{
+		parallel_vacuum_reset_dead_items(vacuum->parallel);
+		vacuum->dead = parallel_vacuum_get_dead_items(vacuum->parallel, &vacuum->dead_info);
+		return;
+	}
+
+	if (vacuum->dead != NULL)
+		TidStoreDestroy(vacuum->dead);
+	vacuum->dead = TidStoreCreateLocal(vacuum->dead_info->max_bytes, true);
+	vacuum->dead_info->num_items = 0;
+}
+
+/* Get ready to clean the indexes, with parallel workers if they are of use. */
+static void
+begin_index_work(ZVacuum *vacuum)
+{
+	const VacuumParams *params = vacuum->params;
+
+	vacuum->max_owing = 64;
+	vacuum->owing = palloc_array(ZOwingPage, vacuum->max_owing);
+
+	if (params->nworkers >= 0 && vacuum->nindexes > 1 && !RelationUsesLocalBuffers(vacuum->rel))
+		vacuum->parallel = parallel_vacuum_init(vacuum->rel, vacuum->indexes, vacuum->nindexes,
+												params->nworkers,
+												(int) (vacuum->dead_info->max_bytes / 1024),
+												params->options & VACOPT_VERBOSE ? INFO : DEBUG2,
+												vacuum->strategy);
+	else if (params->nworkers > 0 && vacuum->nindexes > 1)
+		ereport(WARNING,
+				errmsg("disabling parallel option of vacuum on \"%s\" --- cannot vacuum temporary tables in parallel",
+					   RelationGetRelationName(vacuum->rel)));
+
+	if (vacuum->parallel != NULL)
+		vacuum->dead = parallel_vacuum_get_dead_items(vacuum->parallel, &vacuum->dead_info);
+	else
+		reset_dead_items(vacuum);
+}
+
+/* Remove the index entries of the dead items, and the stale ones. */
+static void
+clean_indexes(ZVacuum *vacuum)
+{
+	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_VACUUM_INDEX);
+	pgstat_progress_update_param(PROGRESS_VACUUM_INDEXES_TOTAL, vacuum->nindexes);
+	UndoLogRemoval(vacuum->rel, InvalidFullTransactionId);
+	for (int i = 0; i < vacuum->nindexes; i++)
+	{
+		IndexVacuumInfo info = describe_index(vacuum, i, vacuum->rel->rd_rel->reltuples, true);
+
+		/*
+		 * A bulk deletion waits for the pins of scans, which the cleaner
+		 * should not.
+		 */
+		if (zheap_clean_whole_index(vacuum->rel, vacuum->indexes[i], vacuum->removable,
+									vacuum->owing, vacuum->nowing, vacuum->background, vacuum->strategy) &&
+			vacuum->background)
+			continue;
+		if (vacuum->parallel != NULL)
+			continue;
+		vacuum->index_stats[i] = vac_bulkdel_one_index(&info, vacuum->index_stats[i],
+													   vacuum->dead, vacuum->dead_info);
+		pgstat_progress_update_param(PROGRESS_VACUUM_INDEXES_PROCESSED, i + 1);
+	}
+	if (vacuum->parallel != NULL)
+		parallel_vacuum_bulkdel_all_indexes(vacuum->parallel, (long) vacuum->rel->rd_rel->reltuples,
+											vacuum->index_passes);
+	pgstat_progress_update_param(PROGRESS_VACUUM_NUM_INDEX_VACUUMS, ++vacuum->index_passes);
+}
+
+static bool
+is_being_paid(const ZDebt *debt, void *arg)
+{
+	const ZVacuum *vacuum = arg;
+	const ZOwingPage *page = zheap_find_owing(vacuum->owing, vacuum->nowing, debt->block);
+
+	return page != NULL && page->settled && debt->change <= page->change;
+}
+
+static void
+settle_page(ZVacuum *vacuum, const ZOwingPage *page, const OffsetNumber *dead, int ndead)
+{
+	ZPageCensus census;
+	ZPage		zp;
+	int			debts;
+
+	zheap_cleanup_pause(vacuum->rel);
+	zpage_open(&zp, vacuum->rel, page->block, vacuum->strategy);
+	zheap_lock_for_vacuum(&zp);
+	zheap_take_census(&zp, vacuum->removable, &census);
+	census.newest = FullTransactionIdNewer(census.newest, page->newest);
+
+	debts = ZPageDebts(zp.page);
+	if (page->settled && (debts != ZDEBTS_COUNTLESS || zp.opaque->change == page->change))
+		debts -= page->debts;
+	if (page->settled)
+		zheap_void_receipts(vacuum->rel, vacuum->indexes, vacuum->nindexes, page->block);
+	zheap_tidy_page(&zp, &census, dead, ndead, debts);
+	zheap_finish_vacuuming(&zp);
+	pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_VACUUMED, page->block);
+}
+
+/*
+ * Clean the indexes, if asked to, and then free line pointers and write off
+ * debts.  Those of a delete that was rolled back need no index pass.
+ */
+static void
+settle_pages(ZVacuum *vacuum, bool with_indexes)
+{
+	TidStoreIter *iterator;
+
+	if (with_indexes)
+		clean_indexes(vacuum);
+	for (Size i = 0; i < vacuum->nowing && !with_indexes; i++)
+		vacuum->owing[i].settled &= !vacuum->owing[i].has_dead && vacuum->owing[i].stale_columns == 0;
+	zheap_cancel_debts(vacuum->rel->rd_locator, is_being_paid, vacuum);
+
+	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_VACUUM_HEAP);
+	iterator = TidStoreBeginIterate(vacuum->dead);
+	for (Size i = 0; i < vacuum->nowing; i++)
+	{
+		OffsetNumber dead[ZHEAP_MAX_ROWS];
+		int			ndead = 0;
+
+		if (with_indexes && vacuum->owing[i].has_dead)
+			ndead = TidStoreGetBlockOffsets(TidStoreIterateNext(iterator), dead, lengthof(dead));
+		if (ndead > 0 || vacuum->owing[i].settled)
+			settle_page(vacuum, &vacuum->owing[i], dead, ndead);
+	}
+	TidStoreEndIterate(iterator);
+	reset_dead_items(vacuum);
+	vacuum->nowing = 0;
+}
+
+static BlockNumber
+next_block_with_work(ReadStream *stream, void *arg, void *per_buffer_data)
+{
+	ZVacuum    *vacuum = arg;
+
+	while (vacuum->next_block < vacuum->nblocks)
+	{
+		BlockNumber block = vacuum->next_block++;
+
+		if ((vacuum->params->options & VACOPT_DISABLE_PAGE_SKIPPING) ||
+			!VM_ALL_VISIBLE(vacuum->rel, block, &vacuum->skip_map))
+			return block;
+	}
+	return InvalidBlockNumber;
+}
+
+static void
+scan_table(ZVacuum *vacuum)
+{
+	ReadStream *stream = read_stream_begin_relation(READ_STREAM_MAINTENANCE, vacuum->strategy,
+													vacuum->rel, MAIN_FORKNUM,
+													next_block_with_work, vacuum, 0);
+	Buffer		buffer;
+
+	pgstat_progress_update_param(PROGRESS_VACUUM_TOTAL_HEAP_BLKS, vacuum->nblocks);
+	pgstat_progress_update_param(PROGRESS_VACUUM_MAX_DEAD_TUPLE_BYTES,
+								 (int64) vacuum->dead_info->max_bytes);
+	while (BufferIsValid(buffer = read_stream_next_buffer(stream, NULL)))
+	{
+		pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_SCAN_HEAP);
+		pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_SCANNED, BufferGetBlockNumber(buffer));
+		scan_page(vacuum, buffer);
+
+		if (vacuum->nowing > 0 &&
+			TidStoreMemoryUsage(vacuum->dead) + vacuum->nowing * (sizeof(ZOwingPage) + sizeof(ZRowsMet)) >
+			vacuum->dead_info->max_bytes)
+			settle_pages(vacuum, true);
+		zheap_cleanup_pause(vacuum->rel);
+	}
+	read_stream_end(stream);
+	if (BufferIsValid(vacuum->skip_map))
+		ReleaseBuffer(vacuum->skip_map);
+
+	pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_SCANNED, vacuum->nblocks);
+	if (vacuum->dead_pages == 0 ||
+		(vacuum->index_passes == 0 && vacuum->params->index_cleanup == VACOPTVALUE_AUTO &&
+		 vacuum->dead_pages < vacuum->nblocks / FEW_PAGES_FRACTION))
+	{
+		vacuum->removed_rows -= (double) vacuum->dead_info->num_items;
+		vacuum->kept_rows += (double) vacuum->dead_info->num_items;
+		if (vacuum->nowing > 0)
+			settle_pages(vacuum, false);
+	}
+	else if (vacuum->nowing > 0)
+		settle_pages(vacuum, true);
+}
+
+static void
+clean_up_indexes(ZVacuum *vacuum, double rows)
+{
+	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_INDEX_CLEANUP);
+	if (vacuum->parallel != NULL)
+	{
+		parallel_vacuum_cleanup_all_indexes(vacuum->parallel, (long) rows, vacuum->index_passes,
+											vacuum->scanned < vacuum->nblocks);
+		parallel_vacuum_end(vacuum->parallel, vacuum->index_stats);
+	}
+	else
+		TidStoreDestroy(vacuum->dead);
+
+	for (int i = 0; i < vacuum->nindexes; i++)
+	{
+		IndexVacuumInfo info = describe_index(vacuum, i, rows, vacuum->scanned < vacuum->nblocks);
+		IndexBulkDeleteResult *stats = vacuum->parallel != NULL ? vacuum->index_stats[i] :
+			vac_cleanup_one_index(&info, vacuum->index_stats[i]);
+
+		if (stats != NULL && !stats->estimated_count)
+			vac_update_relstats(vacuum->indexes[i], stats->num_pages, stats->num_index_tuples,
+								0, 0, false, InvalidTransactionId, InvalidMultiXactId,
+								NULL, NULL, false);
+	}
+}
+
+static void
+report(const ZVacuum *vacuum, BlockNumber remaining, TimestampTz start)
+{
+	const VacuumParams *params = vacuum->params;
+	bool		verbose = (params->options & VACOPT_VERBOSE) != 0;
+
+	if (!verbose &&
+		!(AmAutoVacuumWorkerProcess() && params->log_min_duration >= 0 &&
+		  TimestampDifferenceExceeds(start, GetCurrentTimestamp(), params->log_min_duration)))
+		return;
+
+	ereport(verbose ? INFO : LOG,
+			errmsg("%s \"%s.%s.%s\": index scans: %d\n"
+				   "pages: %u removed, %u remain, %u scanned\n"
+				   "tuples: %.0f removed, %.0f remain, %.0f are dead but not yet removable",
+				   verbose ? _("finished vacuuming") : _("automatic vacuum of table"),
+				   get_database_name(MyDatabaseId),
+				   get_namespace_name(RelationGetNamespace(vacuum->rel)),
+				   RelationGetRelationName(vacuum->rel), vacuum->index_passes,
+				   vacuum->nblocks - remaining, remaining, vacuum->scanned,
+				   vacuum->removed_rows, vacuum->live_rows + vacuum->kept_rows, vacuum->kept_rows));
+}
+
+static void
+begin_vacuum(ZVacuum *vacuum, Relation rel, VacuumParams *params, BufferAccessStrategy strategy)
+{
+	bool		automatic = AmAutoVacuumWorkerProcess() || IsZheapCleaner();
+
+	*vacuum = (ZVacuum)
+	{
+		.rel = rel,.params = params,.strategy = strategy,.background = IsZheapCleaner(),
+			.removable = zheap_removable_before(rel),.dead_info = palloc0_object(VacDeadItemsInfo),
+	};
+	vacuum->nblocks = RelationGetNumberOfBlocks(rel);
+	vacuum->dead_info->max_bytes =
+		(Size) (automatic && autovacuum_work_mem != -1 ? autovacuum_work_mem : maintenance_work_mem) * 1024;
+
+	vac_open_indexes(rel, RowExclusiveLock, &vacuum->nindexes, &vacuum->indexes);
+	vacuum->index_stats = palloc0_array(IndexBulkDeleteResult *, vacuum->nindexes);
+	if (vacuum->nindexes > 0 && params->index_cleanup != VACOPTVALUE_DISABLED)
+		begin_index_work(vacuum);
+}
+
+/* The index cleaner's way out when its list does not have a table's debts. */
+void
+zheap_repay_lost_debts(Relation rel, BufferAccessStrategy strategy)
+{
+	VacuumParams params = {.options = VACOPT_VACUUM,.index_cleanup = VACOPTVALUE_ENABLED,.nworkers = -1};
+	ZVacuum		vacuum;
+
+	INJECTION_POINT("zheap-cleaner-reads-indexes", NULL);
+	begin_vacuum(&vacuum, rel, &params, strategy);
+	scan_table(&vacuum);
+	if (vacuum.dead != NULL)
+		TidStoreDestroy(vacuum.dead);
+	for (int i = 0; i < vacuum.nindexes; i++)
+	{
+		IndexVacuumInfo info = describe_index(&vacuum, i, rel->rd_rel->reltuples, true);
+
+		if (vacuum.index_stats[i] != NULL && !vacuum.indexes[i]->rd_indam->amsummarizing)
+			(void) vac_cleanup_one_index(&info, vacuum.index_stats[i]);
+	}
+	vac_close_indexes(vacuum.nindexes, vacuum.indexes, NoLock);
+	pgstat_update_heap_dead_tuples(rel, (int) Min(vacuum.removed_rows, INT_MAX));
+}
+
+/*
+ * Take away a relfrozenxid or relminmxid that the table has been given, as by a
+ * tool that takes every table for heap.  Nothing would advance them, so they would
+ * hold back the database's.  Their age brings autovacuum here, also in a database
+ * that takes no connections.  This needs no xid, since none may be left.
+ */
+static void
+clear_freeze_limits(Relation rel)
+{
+	Relation	catalog;
+	ScanKeyData key;
+	HeapTuple	tuple;
+	void	   *state;
+
+	if (!TransactionIdIsValid(rel->rd_rel->relfrozenxid) && !MultiXactIdIsValid(rel->rd_rel->relminmxid))
+		return;
+
+	catalog = table_open(RelationRelationId, RowExclusiveLock);
+	ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(RelationGetRelid(rel)));
+	systable_inplace_update_begin(catalog, ClassOidIndexId, true, NULL, 1, &key, &tuple, &state);
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "could not find tuple for relation %u", RelationGetRelid(rel));
+	((Form_pg_class) GETSTRUCT(tuple))->relfrozenxid = InvalidTransactionId;
+	((Form_pg_class) GETSTRUCT(tuple))->relminmxid = InvalidMultiXactId;
+	systable_inplace_update_finish(state, tuple);
+	heap_freetuple(tuple);
+	table_close(catalog, RowExclusiveLock);
+}
+
+void
+zheap_vacuum_rel(Relation rel, VacuumParams *params, BufferAccessStrategy strategy)
+{
+	TimestampTz start = GetCurrentTimestamp();
+	ZVacuum		vacuum;
+	BlockNumber remaining;
+	BlockNumber all_visible;
+	BlockNumber all_frozen;
+	double		rows;
+
+	pgstat_progress_start_command(PROGRESS_COMMAND_VACUUM, RelationGetRelid(rel));
+	clear_freeze_limits(rel);
+	begin_vacuum(&vacuum, rel, params, strategy);
+	remaining = vacuum.nblocks;
+	scan_table(&vacuum);
+	rows = vac_estimate_reltuples(rel, vacuum.nblocks, vacuum.scanned, vacuum.live_rows);
+	if (vacuum.dead != NULL)
+		clean_up_indexes(&vacuum, Max(rows, 0) + vacuum.kept_rows);
+	vac_close_indexes(vacuum.nindexes, vacuum.indexes, NoLock);
+
+	if (params->truncate != VACOPTVALUE_DISABLED)
+		remaining = zheap_truncate_tail(rel, vacuum.nblocks, vacuum.in_use, strategy);
+
+	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_FINAL_CLEANUP);
+	visibilitymap_count(rel, &all_visible, &all_frozen);
+	vac_update_relstats(rel, remaining, rows, Min(all_visible, remaining), Min(all_frozen, remaining),
+						vacuum.nindexes > 0, InvalidTransactionId, InvalidMultiXactId,
+						NULL, NULL, false);
+	pgstat_report_vacuum(RelationGetRelid(rel), false, (PgStat_Counter) Max(rows, 0),
+						 (PgStat_Counter) vacuum.kept_rows, start);
+	pgstat_progress_end_command();
+	report(&vacuum, remaining, start);
+}

@@ -1,0 +1,353 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_place.c
+ *	  Choosing the pages for new rows.
+ *
+ * A backend fills one page, then the next open one after it, and only when it has
+ * been round the table, new ones.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/modify/zheap_place.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/visibilitymap.h"
+#include "access/zheap_write.h"
+#include "miscadmin.h"
+#include "storage/freespace.h"
+#include "storage/proc.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+/* The fillfactor must not keep a row off a page that has this much room. */
+#define NEARLY_EMPTY	(ZHEAP_MAX_ROW_SIZE - 160)
+
+/*
+ * An open page is not ready if it waits for a commit or has no slot.  Such
+ * pages come in stretches, so each makes a search leap further.
+ */
+#define MAX_MISSES		8
+#define LEAP_FACTOR		4
+
+/* A run is this part of the table, which bounds the unused pages at its end. */
+#define RUN_FRACTION	128
+
+/* How far from its page a moved row looks for another, and at how many. */
+#define NEARBY_PAGES	32
+#define NEARBY_TRIES	2
+
+/*
+ * A transaction's first row asks for as much room as the last transaction used,
+ * or without one, for a few rows.  That wastes no more than these limits.
+ */
+#define MAX_SCRAP		(BLCKSZ / 8)
+#define GUESSED_ROWS	4
+#define MAX_GUESSED_SCRAP (BLCKSZ / 32)
+
+typedef struct ZSearch
+{
+	ZPlace	   *place;
+	Relation	rel;
+	const ZPlacement *placement;
+	Size		length;
+	Size		wanted;			/* the length and what must be left free */
+	bool		shared;			/* may others insert too? */
+	bool		missed;			/* did the last page refuse, but stay open? */
+} ZSearch;
+
+/* Try the page that has been pinned.  If it will not do, it is let go. */
+static bool
+try_pinned_page(ZSearch *search, bool arriving)
+{
+	ZPlace	   *place = search->place;
+	ZPage	   *zp = &place->page;
+	bool		frozen = (search->placement->options & TABLE_INSERT_FROZEN) != 0;
+
+	if (frozen)
+		visibilitymap_pin(search->rel, zp->target.block, &zp->map_buffer);
+	zpage_lock_for_change(zp);
+	zpage_init_if_new(zp);
+
+	place->offset = InvalidOffsetNumber;
+	place->slot = ZHEAP_NO_SLOT;
+
+	/*
+	 * Until a page has filled up, its rows stay in the order of their
+	 * insertion.
+	 */
+	if (zp->opaque != NULL && arriving && PageGetExactFreeSpace(zp->page) < BLCKSZ / 4)
+		zheap_reuse_line_pointers(zp);
+	if (zp->opaque != NULL)
+		place->offset = zheap_room_on_page(zp, search->length, search->wanted - search->length);
+
+	/* An insert never makes a page overflow its slots. */
+	if (OffsetNumberIsValid(place->offset) &&
+		(frozen || (place->slot = zheap_reserve_own_slot(zp)) != ZHEAP_NO_SLOT))
+		return true;
+
+	search->missed = OffsetNumberIsValid(place->offset) || zheap_may_get_room(zp);
+	zheap_set_space(zp, search->missed ? zheap_space_for_map(zp->page) : 0);
+	zpage_close(zp);
+	return false;
+}
+
+static bool
+try_page(ZSearch *search, BlockNumber block, bool arriving)
+{
+	CHECK_FOR_INTERRUPTS();
+	zpage_open(&search->place->page, search->rel, block, search->placement->strategy);
+	return try_pinned_page(search, arriving);
+}
+
+static inline BlockNumber
+next_open_page(const ZSearch *search, BlockNumber from)
+{
+	/*
+	 * The map rounds, so it cannot tell which pages fit the very largest
+	 * rows.
+	 */
+	return GetPageWithFreeSpaceFrom(search->rel, from, Min(search->wanted, NEARLY_EMPTY) + sizeof(ItemIdData));
+}
+
+static inline int
+run_length(BlockNumber nblocks)
+{
+	return (int) Max(Min(nblocks / RUN_FRACTION, ZHEAP_MAX_RUN), 1);
+}
+
+/* Try the open pages in a range that nobody else is filling. */
+static bool
+try_range(ZSearch *search, uint64 from, BlockNumber end, BlockNumber nblocks)
+{
+	uint64		leap = 1;
+
+	for (int misses = 0; from < end && misses < MAX_MISSES;)
+	{
+		BlockNumber block = next_open_page(search, from);
+
+		if (block >= end)
+			break;
+		from = search->shared ? zheap_skip_runs(search->rel, block) : block;
+		if (from != block)
+			continue;
+
+		if (try_page(search, block, true))
+		{
+			if (search->shared)
+				zheap_take_run(search->rel, block, (int) Min(run_length(nblocks), nblocks - block), false);
+			return true;
+		}
+
+		from += search->missed ? leap : 1;
+		if (search->missed)
+		{
+			leap *= LEAP_FACTOR;
+			misses++;
+		}
+	}
+	return false;
+}
+
+/* Add a run of pages, with room for "total" bytes, and try the first. */
+static bool
+try_new_pages(ZSearch *search, BlockNumber nblocks, Size total)
+{
+	Relation	rel = search->rel;
+	Buffer		buffers[ZHEAP_MAX_RUN];
+	uint32		count = search->placement->exact ? 1 :
+		Max(run_length(nblocks), Min(total / BLCKSZ, ZHEAP_MAX_RUN));
+	BlockNumber first;
+
+	CHECK_FOR_INTERRUPTS();
+	first = ExtendBufferedRelBy(BMR_REL(rel), MAIN_FORKNUM, search->placement->strategy, 0,
+								count, buffers, &count);
+	for (uint32 i = 1; i < count; i++)
+		ReleaseBuffer(buffers[i]);
+
+	if (search->shared)
+		zheap_take_run(rel, first, (int) count, true);
+	if (first + count > 1)
+		zheap_open_new_pages(rel, first, (int) count);
+
+	zpage_attach(&search->place->page, rel, buffers[0]);
+	return try_pinned_page(search, false);
+}
+
+/* A table of one page may have no map. */
+static bool
+try_only_page(ZSearch *search)
+{
+	if (!search->shared || zheap_keep_page(search->rel, 0))
+		return try_page(search, 0, true);
+
+	/* It is about to get a second, and this one must not be forgotten. */
+	zheap_open_new_pages(search->rel, 0, 1);
+	return false;
+}
+
+static void
+find_next_page(ZSearch *search, BlockNumber last, Size total)
+{
+	BlockNumber nblocks = RelationGetNumberOfBlocks(search->rel);
+	BlockNumber from = BlockNumberIsValid(last) ? last + 1 : 0;
+
+	if (nblocks == 1 && last != 0 ? try_only_page(search) : try_range(search, from, nblocks, nblocks))
+		return;
+	if (!(search->placement->options & TABLE_INSERT_SKIP_FSM) && BlockNumberIsValid(last) &&
+		try_range(search, 0, Min(last, nblocks), nblocks))
+		return;
+
+	/* Do not add to a file without having seen that it is zheap's. */
+	if (!BlockNumberIsValid(last) && nblocks > 1)
+	{
+		ZPage		page;
+
+		zpage_open(&page, search->rel, nblocks - 1, search->placement->strategy);
+		zpage_lock(&page, BUFFER_LOCK_SHARE);
+		zpage_close(&page);
+	}
+	while (!try_new_pages(search, nblocks, total))
+		continue;
+}
+
+/* The rows that leave one page go together, and look for a place only once. */
+static bool
+try_nearby(ZSearch *search, BlockNumber origin)
+{
+	ZInserter	last = *zheap_inserter(search->rel);
+	BlockNumber nblocks = RelationGetNumberOfBlocks(search->rel);
+	BlockNumber end = (BlockNumber) Min((uint64) origin + NEARBY_PAGES + 1, nblocks);
+	BlockNumber block = origin > NEARBY_PAGES ? origin - NEARBY_PAGES : 0;
+
+	if (last.moved_from == origin && last.moved_to < nblocks && try_page(search, last.moved_to, false))
+		return true;
+
+	for (int tries = 0; tries < NEARBY_TRIES && (block = next_open_page(search, block)) < end; block++)
+	{
+		if (block == origin)
+			continue;
+		if (try_page(search, block, true))
+			return true;
+		tries++;
+	}
+	return false;
+}
+
+/* Ask for enough room to keep the rows of a transaction together. */
+static void
+begin_transaction(ZSearch *search, Size total)
+{
+	ZInserter  *inserter = zheap_inserter(search->rel);
+	Size		expected = inserter->bytes > 0 ? inserter->bytes :
+		Min(search->length * GUESSED_ROWS, MAX_GUESSED_SCRAP);
+
+	expected = Min(Max(expected, total), MAX_SCRAP);
+	if (expected > search->length + sizeof(ItemIdData) && search->placement->origin == NULL &&
+		search->rel->rd_rel->relkind != RELKIND_TOASTVALUE)
+		search->wanted = Max(Min(search->wanted + expected - search->length, NEARLY_EMPTY), search->wanted);
+
+	inserter->lxid = MyProc->vxid.lxid;
+	inserter->bytes = 0;
+}
+
+/*
+ * Pin and lock a page with room for a row, and with a slot unless the row is to
+ * be frozen.  "total" is the size of all rows that are waiting.
+ */
+void
+zheap_find_place(ZPlace *place, Relation rel, const ZPlacement *placement, Size length, Size total)
+{
+	Size		spare = RelationGetTargetPageFreeSpace(rel, HEAP_DEFAULT_FILLFACTOR);
+	ZSearch		search = {
+		place, rel, placement, length, Max(Min(length + spare, NEARLY_EMPTY), length),
+		!RELATION_IS_LOCAL(rel),
+	};
+	BlockNumber origin = placement->origin != NULL ?
+		ItemPointerGetBlockNumber(placement->origin) : InvalidBlockNumber;
+	BlockNumber target = RelationGetTargetBlock(rel);
+
+	Assert(length <= ZHEAP_MAX_ROW_SIZE);
+
+	if (!BlockNumberIsValid(origin) || !try_nearby(&search, origin))
+	{
+		bool		usable = BlockNumberIsValid(target);
+
+		if (zheap_inserter(rel)->lxid != MyProc->vxid.lxid)
+		{
+			begin_transaction(&search, total);
+			if (usable && search.shared)
+				usable = zheap_keep_page(rel, target);
+		}
+
+		if (!usable || !try_page(&search, target, false))
+		{
+			if (usable && search.shared)
+				zheap_leave_page(rel, target);
+			find_next_page(&search, usable || target != 0 ? target : InvalidBlockNumber, total);
+			RelationSetTargetBlock(rel, place->page.target.block);
+		}
+	}
+
+	if (BlockNumberIsValid(origin))
+	{
+		zheap_inserter(rel)->moved_from = origin;
+		zheap_inserter(rel)->moved_to = place->page.target.block;
+	}
+}
+
+/* How many of the rows fit at consecutive offsets, given that the first does. */
+static int
+count_fitting(ZPlace *place, const ZNewRow *rows, int count, Size *bytes)
+{
+	ZPage	   *zp = &place->page;
+	Size		spare = RelationGetTargetPageFreeSpace(zp->rel, HEAP_DEFAULT_FILLFACTOR);
+	Size		available = count > 1 ? zheap_free_space(zp->page) : 0;
+	Size		needed = 0;
+	int			fitting;
+
+	*bytes = 0;
+	for (fitting = 0; fitting < count; fitting++)
+	{
+		int			offset = place->offset + fitting;
+
+		if (offset > ZHEAP_MAX_ROWS ||
+			(offset <= zp->max_offset && ItemIdIsUsed(PageGetItemId(zp->page, offset))))
+			break;
+		needed += rows[fitting].length + (offset > zp->max_offset ? sizeof(ItemIdData) : 0);
+		if (fitting > 0 && needed + spare > available)
+			break;
+		*bytes += rows[fitting].length + sizeof(ItemIdData);
+	}
+	return fitting;
+}
+
+/* Insert rows, in as few WAL records as the pages allow. */
+void
+zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placement,
+				 ZNewRow *rows, int count)
+{
+	Size		total = 0;
+
+	for (int i = 0; i < count; i++)
+		total += rows[i].length + sizeof(ItemIdData);
+
+	while (count > 0)
+	{
+		ZPlace		place;
+		Size		bytes;
+		int			fitting;
+
+		zheap_find_place(&place, rel, placement, Max(ZRowStoredLength(rows->length), placement->room), total);
+		fitting = count_fitting(&place, rows, count, &bytes);
+		zheap_put_rows(&place.page, place.slot, author, place.offset, rows, fitting);
+		zpage_close(&place.page);
+
+		if (placement->origin == NULL)
+			zheap_inserter(rel)->bytes += bytes;
+		total -= bytes;
+		rows += fitting;
+		count -= fitting;
+	}
+}

@@ -1,0 +1,163 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_space.c
+ *	  Making room on one page.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/modify/zheap_space.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/zheap_write.h"
+#include "storage/lmgr.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+/* Release what finished changes have left unused, and return the free bytes. */
+Size
+zheap_gather_space(ZPage *zp)
+{
+	Size		spare = zheap_spare_bytes(zp->page);
+
+	if (PageGetExactFreeSpace(zp->page) == spare || zheap_free_space(zp->page) == spare)
+		return spare;
+	zheap_sweep(zp, ZSWEEP_FOR_SPACE);
+	return zheap_free_space(zp->page);
+}
+
+static bool
+has_free(ZPage *zp, Size bytes)
+{
+	if (PageGetExactFreeSpace(zp->page) >= bytes)
+		return true;
+	if (zheap_spare_bytes(zp->page) < bytes)
+		return false;
+	return zheap_free_space(zp->page) >= bytes || zheap_gather_space(zp) >= bytes;
+}
+
+/*
+ * The list of indexes lacks one that our transaction has dropped, which an abort
+ * would bring back.  We then have the lock that the drop took.
+ */
+static inline bool
+has_indexes(const ZPage *zp)
+{
+	Relation	rel = zp->rel;
+
+	return rel->rd_rel->relhasindex &&
+		(!rel->rd_indexvalid || rel->rd_indexlist != NIL ||
+		 CheckRelationLockedByMe(rel, AccessExclusiveLock, false));
+}
+
+/* If no index can point to them, free the line pointers that nobody needs. */
+void
+zheap_reuse_line_pointers(ZPage *zp)
+{
+	OffsetNumber dead[ZHEAP_MAX_ROWS];
+	xl_zheap_vacuum xlrec = {0};
+	ZRecord		record = {
+		XLOG_ZHEAP_VACUUM,.head.slot = ZHEAP_NO_SLOT,
+		.extra = (const char *) &xlrec,.extra_length = sizeof(xlrec),.data = (const char *) dead,
+	};
+	GlobalVisState *vistest;
+
+	if (has_indexes(zp) || zp->max_offset == 0)
+		return;
+
+	vistest = GlobalVisTestFor(zp->rel);
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
+	{
+		if (ItemIdIsUsed(PageGetItemId(zp->page, offset)) &&
+			zheap_row_is_dead(zp, offset, vistest, &xlrec.conflict))
+			dead[xlrec.nunused++] = offset;
+	}
+
+	/* An index that is being built may yet get entries for the other rows. */
+	if (xlrec.nunused < zp->max_offset)
+	{
+		xlrec.debts = ZPageDebts(zp->page);
+		xlrec.stale_columns = ZPageStaleColumns(zp->page);
+	}
+	record.data_length = xlrec.nunused * sizeof(OffsetNumber);
+	if (xlrec.nunused > 0)
+		zheap_write(zp, &record);
+}
+
+/* Can a slot update the row in place to this length?  This may sweep the page. */
+bool
+zheap_can_grow(ZPage *zp, int slot, OffsetNumber offset, Size length)
+{
+	ItemId		id = PageGetItemId(zp->page, offset);
+	ZItem		item;
+
+	/* Undo could not restore an xmin that the page holds for its row. */
+	if (unlikely(length > ZHEAP_MAX_ROW_SIZE ||
+				 (zrow_info(zp->page + ItemIdGetOffset(id)) & ZROW_XMIN_IN_PAGE)))
+		return false;
+
+	if (length <= ItemIdGetLength(id) ||
+		PageGetExactFreeSpace(zp->page) + ItemIdGetLength(id) >= length)
+		return true;
+	if (!zpage_item(zp, offset, &item) || zheap_spare_bytes(zp->page) + item.length < length)
+		return false;
+
+	/* A sweep may cut the row's own slack, which then counts as free. */
+	for (bool swept = false;; swept = true)
+	{
+		Size		room = zheap_free_space(zp->page) + ItemIdGetLength(id);
+
+		if (room >= length ||
+			room + zheap_slack_of_writer(zp->page, zp->target.block, slot, offset) >= length)
+			return true;
+		if (swept)
+			return false;
+		zheap_sweep(zp, ZSWEEP_FOR_SPACE);
+	}
+}
+
+static OffsetNumber
+offset_with_room(ZPage *zp, Size bytes)
+{
+	OffsetNumber offset = zheap_free_offset(zp->page);
+
+	if (offset > zp->max_offset)
+		bytes += sizeof(ItemIdData);
+	return OffsetNumberIsValid(offset) && has_free(zp, bytes) ? offset : InvalidOffsetNumber;
+}
+
+/*
+ * Return the offset for a new row, if it fits and leaves "spare" bytes free.
+ * This may sweep the page.
+ */
+OffsetNumber
+zheap_room_on_page(ZPage *zp, Size length, Size spare)
+{
+	Size		bytes = ZRowStoredLength(length) + spare;
+	OffsetNumber offset = offset_with_room(zp, bytes);
+
+	if (OffsetNumberIsValid(offset) || has_indexes(zp))
+		return offset;
+	zheap_reuse_line_pointers(zp);
+	return offset_with_room(zp, bytes);
+}
+
+/* Should a page that has refused a row stay open, as it will get room by itself? */
+bool
+zheap_may_get_room(const ZPage *zp)
+{
+	ZItem		item;
+
+	if (zp->opaque == NULL || zheap_spare_bytes(zp->page) < zheap_reopening_space(zp->rel))
+		return false;
+	if (OffsetNumberIsValid(zheap_free_offset(zp->page)))
+		return true;
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset && !has_indexes(zp); offset++)
+	{
+		if (zpage_item(zp, offset, &item) && item.deleted)
+			return true;
+	}
+	return false;
+}

@@ -1,0 +1,364 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_update.c
+ *	  UPDATE and DELETE.
+ *
+ * An update that cannot be done under one page lock, because it toasts or
+ * moves the row to another page, holds a row lock in between.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/modify/zheap_update.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/zheap_index.h"
+#include "executor/execCtid.h"
+#include "pgstat.h"
+#include "storage/predicate.h"
+#include "utils/injection_point.h"
+#include "utils/rel.h"
+
+typedef struct ZUpdate
+{
+	ZClaim		claim;			/* must be first */
+	ZNewRow		row;
+	bool		placed;			/* has a move inserted it? */
+
+	Bitmapset  *key_columns;
+	Bitmapset  *indexed_columns;
+	Bitmapset  *summarized_columns;
+	Bitmapset  *pinned_columns;
+	Bitmapset  *foreign_columns;
+	uint16		stale_columns;	/* of the indexed ones that change */
+	bool		must_move;
+	bool		foreign_changed;
+	bool		summary_changed;
+
+	bool		held;			/* do we hold the row by a row lock? */
+	ZLockers	before;			/* the lockers until then; only our own
+								 * members */
+} ZUpdate;
+
+static void
+begin_change(ZClaim *claim, bool wait, const char *parallel_message)
+{
+	if (IsInParallelMode())
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+				errmsg_internal("%s", parallel_message));
+	UndoBeginWriting();
+	claim->policy = wait ? LockWaitBlock : LockWaitSkip;
+}
+
+/* Claim the row, and test its newest version against the crosscheck snapshot. */
+static TM_Result
+claim_for_change(ZClaim *claim, Snapshot crosscheck, const char *invisible_message)
+{
+	TM_Result	result = zheap_claim(claim);
+	ZVersion	seen;
+
+	if (result == TM_Invisible)
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg_internal("%s", invisible_message));
+	if (result == TM_WouldBlock)
+		return TM_BeingModified;
+	if (result != TM_Ok || crosscheck == InvalidSnapshot)
+		return result;
+
+	zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid),
+					   ZSightSnapshot(crosscheck), false, NULL, NULL, &seen);
+	return seen.version == claim->page.opaque->change ? TM_Ok : TM_Updated;
+}
+
+/* Note conflicts with serializable readers of the version that was claimed. */
+static void
+check_readers(ZClaim *claim)
+{
+	if (IsolationIsSerializable())
+		CheckForSerializableVersionConflictIn(claim->rel, &claim->tid, claim->page.target.block,
+											  zheap_recent_creator(&claim->page,
+																   ItemPointerGetOffsetNumber(&claim->tid)));
+}
+
+/* Returns ZHEAP_NO_SLOT, with the page unlocked, if we must claim again. */
+static int
+get_own_slot(ZClaim *claim)
+{
+	int			slot = zheap_reserve_own_slot(&claim->page);
+
+	if (slot == ZHEAP_NO_SLOT)
+		zheap_add_tpd(&claim->page);
+	return slot;
+}
+
+TM_Result
+zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version, CommandId cid,
+					 Snapshot snapshot, Snapshot crosscheck, bool wait, TM_FailureData *tmfd,
+					 bool changing_partition)
+{
+	ZClaim		claim = {
+		.rel = rel,.tid = *tid,.version = *version,.snapshot = snapshot,.cid = cid,
+		.mode = LockTupleExclusive,.operation = XLTW_Delete,
+		.contents = OidIsValid(rel->rd_rel->reltoastrelid) || zheap_is_decoded(rel),
+	};
+	ZAuthor		author = {cid, ZUNDO_EXCLUSIVE};
+	TM_Result	result;
+	int			slot = ZHEAP_NO_SLOT;
+
+	begin_change(&claim, wait, _("cannot delete tuples during a parallel operation"));
+	do
+	{
+		result = claim_for_change(&claim, crosscheck, _("attempted to delete invisible tuple"));
+	} while (result == TM_Ok && (slot = get_own_slot(&claim)) == ZHEAP_NO_SLOT);
+
+	if (result == TM_Ok)
+	{
+		if (changing_partition)
+			author.undo_flags |= ZUNDO_OTHER_PARTITION;
+		check_readers(&claim);
+		zheap_remove_row(&claim.page, slot, &author, ItemPointerGetOffsetNumber(tid), NULL);
+		zpage_unlock(&claim.page);
+
+		if (zheap_is_decoded(rel))
+			zheap_log_logical(rel, ZLOGICAL_DELETE, &claim.row, true, NULL);
+		if (claim.contents)
+			zheap_toast_delete(rel, &claim.row);
+		pgstat_count_heap_delete(rel);
+		*version = claim.version;
+	}
+	else
+		zheap_describe_failure(&claim, result, tmfd);
+
+	zheap_end_claim(&claim);
+	return result;
+}
+
+/* Compare the new row with the version that it replaces. */
+static void
+compare_rows(ZClaim *claim)
+{
+	ZUpdate    *update = (ZUpdate *) claim;
+	TupleDesc	desc = RelationGetDescr(claim->rel);
+	ZValues		old;
+	ZValues		new;
+
+	if (!zrow_may_differ(desc, update->indexed_columns, claim->row.row, claim->row.length,
+						 update->row.row, update->row.length) &&
+		!zrow_may_differ(desc, update->summarized_columns, claim->row.row, claim->row.length,
+						 update->row.row, update->row.length))
+		return;
+
+	zrow_get_values(claim->row.row, claim->row.length, desc, &old);
+	zrow_get_values(update->row.row, update->row.length, desc, &new);
+	update->stale_columns = zrow_changed_columns(desc, update->indexed_columns, &old, &new);
+	update->must_move |= zrow_columns_differ(desc, update->pinned_columns, &old, &new);
+	update->foreign_changed = zrow_columns_differ(desc, update->foreign_columns, &old, &new);
+	update->summary_changed = zrow_columns_differ(desc, update->summarized_columns, &old, &new);
+	if (update->stale_columns != 0 && zrow_columns_differ(desc, update->key_columns, &old, &new))
+		claim->mode = LockTupleExclusive;
+	zrow_free_values(&old);
+	zrow_free_values(&new);
+}
+
+/* Unlock the page, keeping the row.  Returns false if it could not be kept. */
+static bool
+hold_row(ZUpdate *update)
+{
+	ZClaim	   *claim = &update->claim;
+
+	if (!update->held)
+	{
+		zlockers_free(&update->before);
+		zlockers_restore_own(&update->before, &claim->lockers);
+	}
+	if (!zheap_lock_claimed(claim))
+		return false;
+	zpage_unlock(&claim->page);
+	INJECTION_POINT("zheap-update-row-held", NULL);
+	return update->held = true;
+}
+
+/*
+ * FOR UPDATE goes on excluding FOR KEY SHARE through a later update.  If heap
+ * would keep the two apart in a multixact, it forgets that at commit, except for
+ * those who come from the very version that was replaced.
+ */
+static uint8
+exclusion_flags(const ZClaim *claim)
+{
+	if (claim->mode == LockTupleExclusive)
+		return ZUNDO_EXCLUSIVE;
+	if (zlockers_own_mode(&claim->lockers) != LockTupleExclusive)
+		return 0;
+	if (claim->lockers.multi || claim->lockers.members[0].xid != GetCurrentTransactionIdIfAny())
+		return ZUNDO_EXCLUSIVE | ZUNDO_BESIDE_LOCK;
+	return ZUNDO_EXCLUSIVE;
+}
+
+/*
+ * Store the new version of a row that has been claimed.  Returns false, with
+ * the page unlocked, if the caller must claim it again and come back.
+ */
+static bool
+store_update(ZUpdate *update)
+{
+	ZClaim	   *claim = &update->claim;
+	ZPage	   *zp = &claim->page;
+	OffsetNumber offset = ItemPointerGetOffsetNumber(&claim->tid);
+	ZAuthor		author = {claim->cid,.stale_columns = update->stale_columns};
+	int			slot = get_own_slot(claim);
+
+	if (slot == ZHEAP_NO_SLOT)
+		return false;
+
+	if (!update->placed && (update->must_move || !zheap_can_grow(zp, slot, offset, update->row.length)))
+	{
+		OffsetNumber here = zheap_room_on_page(zp, update->row.length, 0);
+
+		if (!OffsetNumberIsValid(here))
+		{
+			if (hold_row(update))
+			{
+				ZPlacement	nearby = {.origin = &claim->tid};
+
+				zheap_place_rows(claim->rel, &author, &nearby, &update->row, 1);
+				update->placed = true;
+				INJECTION_POINT("zheap-move-inserted", NULL);
+			}
+			return false;
+		}
+		zheap_put_rows(zp, slot, &author, here, &update->row, 1);
+		update->placed = true;
+	}
+
+	author.undo_flags = exclusion_flags(claim);
+
+	/* The lock that only served this update does not pass to the new version. */
+	if (update->held)
+		zlockers_restore_own(&claim->lockers, &update->before);
+	if (update->held && claim->lockers.count == 0)
+		author.wal_flags |= XLZ_UNLOCK;
+
+	check_readers(claim);
+	if (update->placed)
+		zheap_remove_row(zp, slot, &author, offset, &update->row);
+	else
+		zheap_overwrite_row(zp, slot, &author, offset, &update->row);
+	if (!update->placed && update->stale_columns != 0)
+	{
+		zheap_announce_entries(zp, offset);
+		if (zheap_is_cleaned(claim->rel))
+			zheap_note_debt(zp, GetTopFullTransactionId(), offset, claim->row.row, claim->row.length, &update->row);
+	}
+	zpage_unlock(zp);
+
+	if (update->placed || update->held)
+		zheap_carry_lockers(claim->rel, &update->row.tid, &claim->lockers);
+	return true;
+}
+
+static TU_UpdateIndexes
+indexes_to_update(const ZUpdate *update)
+{
+	if (update->placed)
+		return TU_All;
+	if (update->stale_columns != 0)
+		return update->summary_changed ? TU_HintsAndSummarizing : TU_Hints;
+	return update->summary_changed ? TU_Summarizing : TU_None;
+}
+
+/* Like table_version_update().  With "move", the row gets a new TID in any case. */
+TM_Result
+zheap_update_row(Relation rel, ItemPointer tid, RowVersion *version, TupleTableSlot *slot,
+				 CommandId cid, Snapshot snapshot, Snapshot crosscheck, bool wait,
+				 TM_FailureData *tmfd, LockTupleMode *lockmode,
+				 TU_UpdateIndexes *update_indexes, bool move)
+{
+	ZUpdate		update = {
+		.claim = {
+			.rel = rel,.tid = *tid,.version = *version,.snapshot = snapshot,.cid = cid,
+			.mode = LockTupleNoKeyExclusive,.operation = XLTW_Update,.choose_mode = compare_rows,
+			.contents = true,
+		},
+		.must_move = move,
+		.key_columns = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_KEY),
+		.indexed_columns = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_HOT_BLOCKING),
+		.summarized_columns = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_SUMMARIZED),
+	};
+	ZClaim	   *claim = &update.claim;
+	bool		allocated;
+	char	   *original;
+	ZNewRow		untoasted;
+	TM_Result	result;
+
+	update.pinned_columns = zheap_pinned_columns(rel, &update.foreign_columns);
+	begin_change(claim, wait, _("cannot update tuples during a parallel operation"));
+	original = update.row.row = zslot_get_row(slot, rel, &update.row.length, &allocated);
+	untoasted = update.row;
+	for (;;)
+	{
+		result = claim_for_change(claim, crosscheck, _("attempted to update invisible tuple"));
+		if (result != TM_Ok)
+			break;
+
+		if (update.row.row == original && zheap_update_needs_toast(rel, &claim->row, &update.row))
+		{
+			if (hold_row(&update))
+				zheap_toast_row(rel, &update.row, &claim->row, 0);
+		}
+		else if (store_update(&update))
+			break;
+	}
+	if (result != TM_Ok && update.held)
+		elog(ERROR, "zheap row (%u,%u) changed while it was locked",
+			 ItemPointerGetBlockNumber(tid), ItemPointerGetOffsetNumber(tid));
+
+	*lockmode = claim->mode;
+	*update_indexes = TU_None;
+	if (result == TM_Ok)
+	{
+		*version = claim->version;
+		*update_indexes = indexes_to_update(&update);
+		zslot_set_location(slot, rel, &update.row);
+		if (zheap_is_decoded(rel))
+			zheap_log_logical(rel, ZLOGICAL_UPDATE, &claim->row,
+							  zheap_must_log_key(rel, &claim->row, &untoasted), &update.row);
+		if (update.placed)
+			pgstat_count_update_moved(rel, !update.must_move ? PGSTAT_MOVE_NO_ROOM :
+									  update.foreign_changed ? PGSTAT_MOVE_NON_BTREE : PGSTAT_MOVE_OTHER,
+									  ItemPointerGetBlockNumber(&update.row.tid) != claim->page.target.block);
+		else
+			pgstat_count_update_in_place(rel);
+	}
+	else
+		zheap_describe_failure(claim, result, tmfd);
+	zheap_end_claim(claim);
+	zlockers_free(&update.before);
+
+	if (update.row.row != original)
+		pfree(update.row.row);
+	if (allocated)
+		pfree(original);
+	bms_free(update.key_columns);
+	bms_free(update.indexed_columns);
+	bms_free(update.summarized_columns);
+	bms_free(update.pinned_columns);
+	bms_free(update.foreign_columns);
+
+	return result;
+}
+
+/* See table_version_update(). */
+TM_Result
+zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTableSlot *slot,
+					 CommandId cid, Snapshot snapshot, Snapshot crosscheck, bool wait,
+					 TM_FailureData *tmfd, LockTupleMode *lockmode,
+					 TU_UpdateIndexes *update_indexes)
+{
+	return zheap_update_row(rel, tid, version, slot, cid, snapshot, crosscheck, wait, tmfd,
+							lockmode, update_indexes, ExecUpdateNeedsNewTid(rel, cid));
+}

@@ -1,0 +1,272 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_buffer.c
+ *	  Pinning and locking a data page together with its TPD pages.
+ *
+ * The lock order is: one data page, its TPD pages, the visibility map, undo.
+ * Nobody holds two data pages.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/page/zheap_buffer.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/visibilitymap.h"
+#include "access/zheap_page.h"
+#include "storage/buf_hint.h"
+#include "utils/rel.h"
+
+/* Use a buffer that the caller has pinned. */
+void
+zpage_attach(ZPage *zp, Relation rel, Buffer buffer)
+{
+	zp->rel = rel;
+	zp->target.locator = rel->rd_locator;
+	zp->target.block = BufferGetBlockNumber(buffer);
+	zp->target.rmid = RM_ZHEAP_ID;
+	zp->target.relpersistence = rel->rd_rel->relpersistence;
+	zp->buffer = buffer;
+	zp->map_buffer = zp->tpd[0] = zp->tpd[1] = InvalidBuffer;
+	zp->locked = false;
+}
+
+static inline Buffer
+read_block(Relation rel, BlockNumber block, BufferAccessStrategy strategy)
+{
+	if (strategy != NULL)
+		return ReadBufferExtended(rel, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
+	return RecallOrReadBuffer(rel, block);
+}
+
+void
+zpage_open(ZPage *zp, Relation rel, BlockNumber block, BufferAccessStrategy strategy)
+{
+	zpage_attach(zp, rel, read_block(rel, block, strategy));
+}
+
+static RelPathStr
+file_path(const ZPage *zp)
+{
+	return relpathbackend(zp->target.locator,
+						  zp->target.relpersistence == RELPERSISTENCE_TEMP ?
+						  ProcNumberForTempRelations() : INVALID_PROC_NUMBER,
+						  MAIN_FORKNUM);
+}
+
+void
+zpage_report_damage(const ZPage *zp, const char *problem)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("block %u of zheap file \"%s\" is damaged",
+				   zp->target.block, file_path(zp).str),
+			errdetail_internal("%s", problem));
+}
+
+/* Check a page's frame, and return its kind, or 0 if it is new. */
+static int
+page_kind(const ZPage *zp, Page page)
+{
+	const ZPageTrailer *trailer = ZPageGetTrailer(page);
+	const PageHeaderData *header = (PageHeader) page;
+
+	if (PageIsNew(page))
+		return 0;
+
+	/* The last bytes of another engine's page can be anything. */
+	if (unlikely(header->pd_special > BLCKSZ - sizeof(ZPageTrailer) ||
+				 (trailer->kind != ZPAGE_DATA && trailer->kind != ZPAGE_TPD)))
+		zpage_report_damage(zp, _("It is not a zheap page."));
+	if (unlikely(!ZheapFormatIsKnown(trailer->version)))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("block %u of zheap file \"%s\" has format version %d, but this server supports versions up to %d",
+					   zp->target.block, file_path(zp).str,
+					   trailer->version, ZHEAP_FORMAT_VERSION),
+				errhint("Use the release that wrote it, or a later one."));
+	if (unlikely(trailer->kind == ZPAGE_DATA ?
+				 header->pd_special != ZHEAP_PAGE_END ||
+				 PageGetMaxOffsetNumber(page) > ZHEAP_MAX_ROWS :
+				 ZTpdSlotCount(page) > ZHEAP_TPD_SLOTS))
+		zpage_report_damage(zp, _("Its header is invalid."));
+	return trailer->kind;
+}
+
+/* Look at a page that has just been locked, and lock its TPD pages. */
+static void
+finish_locking(ZPage *zp, int mode)
+{
+	zp->locked = true;
+
+	/* A rollback has no relation, uses no snapshot, and must not fail. */
+	if (zp->rel != NULL)
+		UndoCheckSnapshot();
+
+	zp->page = BufferGetPage(zp->buffer);
+	zp->opaque = NULL;
+	zp->max_offset = InvalidOffsetNumber;
+	if (page_kind(zp, zp->page) != ZPAGE_DATA)
+		return;
+
+	zp->opaque = ZPageGetOpaque(zp->page);
+	zp->max_offset = PageGetMaxOffsetNumber(zp->page);
+	for (int i = 0; i < ZHEAP_MAX_TPDS && BlockNumberIsValid(zp->opaque->tpd[i]); i++)
+	{
+		BlockNumber block = zp->opaque->tpd[i];
+		Page		page;
+
+		if (block == zp->target.block || (i > 0 && block == zp->opaque->tpd[0]))
+			zpage_report_damage(zp, _("Its pointer to a TPD page is invalid."));
+		zp->tpd[i] = zp->rel != NULL ? read_block(zp->rel, block, NULL) :
+			UndoReadTarget(&zp->target, block);
+		LockBuffer(zp->tpd[i], mode);
+
+		page = BufferGetPage(zp->tpd[i]);
+		if (page_kind(zp, page) != ZPAGE_TPD || ZTpdGetOpaque(page)->owner != zp->target.block)
+			zpage_report_damage(zp, _("Its TPD page does not belong to it."));
+	}
+}
+
+void
+zpage_lock(ZPage *zp, int mode)
+{
+	LockBuffer(zp->buffer, mode);
+	finish_locking(zp, mode);
+}
+
+/* Lock exclusively, ready to clear the page's bit in the visibility map. */
+void
+zpage_lock_for_change(ZPage *zp)
+{
+	LockBuffer(zp->buffer, BUFFER_LOCK_EXCLUSIVE);
+	if (PageIsAllVisible(BufferGetPage(zp->buffer)) && !BufferIsValid(zp->map_buffer))
+	{
+		LockBuffer(zp->buffer, BUFFER_LOCK_UNLOCK);
+		visibilitymap_pin(zp->rel, zp->target.block, &zp->map_buffer);
+		LockBuffer(zp->buffer, BUFFER_LOCK_EXCLUSIVE);
+	}
+	finish_locking(zp, BUFFER_LOCK_EXCLUSIVE);
+}
+
+/*
+ * Make a data page of one that is new, and locked exclusively.  This needs no
+ * WAL: the first record for a page initializes it again.
+ */
+void
+zpage_init_if_new(ZPage *zp)
+{
+	if (!PageIsNew(zp->page))
+		return;
+	zheap_init_page(zp->page, 1);
+	zp->opaque = ZPageGetOpaque(zp->page);
+}
+
+/* Unlock the page, if it is locked. */
+void
+zpage_unlock(ZPage *zp)
+{
+	for (int i = 0; i < ZHEAP_MAX_TPDS && BufferIsValid(zp->tpd[i]); i++)
+	{
+		UnlockReleaseBuffer(zp->tpd[i]);
+		zp->tpd[i] = InvalidBuffer;
+	}
+	if (zp->locked)
+		LockBuffer(zp->buffer, BUFFER_LOCK_UNLOCK);
+	zp->locked = false;
+}
+
+void
+zpage_close(ZPage *zp)
+{
+	zpage_unlock(zp);
+	if (BufferIsValid(zp->buffer))
+		ReleaseBuffer(zp->buffer);
+	if (BufferIsValid(zp->map_buffer))
+		ReleaseBuffer(zp->map_buffer);
+	zp->buffer = zp->map_buffer = InvalidBuffer;
+}
+
+/* The number of slots in use or empty.  A TPD page may have room for more. */
+int
+zpage_slot_count(const ZPage *zp)
+{
+	for (int i = ZHEAP_MAX_TPDS - 1; i >= 0; i--)
+	{
+		if (BufferIsValid(zp->tpd[i]))
+			return ZTpdFirstSlot(i) + ZTpdSlotCount(BufferGetPage(zp->tpd[i]));
+	}
+	return ZHEAP_PAGE_SLOTS;
+}
+
+const ZSlot *
+zpage_tpd_slot(const ZPage *zp, int slot)
+{
+	int			index = slot >= ZTpdFirstSlot(1);
+
+	if (slot >= ZHEAP_MAX_SLOTS || !BufferIsValid(zp->tpd[index]))
+		zpage_report_damage(zp, _("A row names a slot that does not exist."));
+	return &ZTpdGetSlots(BufferGetPage(zp->tpd[index]))[slot - ZTpdFirstSlot(index)];
+}
+
+/*
+ * A snapshot sees the rows with this writer field as they are stored if the
+ * returned transaction had finished when it was taken, and, if the writer is a
+ * slot, has committed.  Invalid if every snapshot does.
+ */
+FullTransactionId
+zpage_visible_after(const ZPage *zp, int writer)
+{
+	switch (writer)
+	{
+		case ZWRITER_FROZEN:
+			return InvalidFullTransactionId;
+		case ZWRITER_YOUNG:
+			return zp->opaque->history.xid;
+		case ZWRITER_OLD:
+			return zp->opaque->old_retirer;
+		default:
+			return zpage_writer_xid(zp, writer);
+	}
+}
+
+/* Is the page's frozen_bound among the xids from "from" to just before "to"? */
+static inline bool
+frozen_bound_between(const ZPage *zp, TransactionId from, FullTransactionId to)
+{
+	TransactionId bound = zp->opaque->frozen_bound;
+
+	return TransactionIdIsNormal(bound) && bound - from < XidFromFullTransactionId(to) - from;
+}
+
+/*
+ * What frozen_bound must become if rows of this transaction, which is below the
+ * horizon or invalid, are frozen.  Returns an invalid xid if it is to stay.
+ */
+TransactionId
+zpage_frozen_bound(const ZPage *zp, FullTransactionId xid)
+{
+	ZItem		item;
+
+	/* A lone row's xmin is no older than its writer, and so serves as well. */
+	if (!FullTransactionIdIsValid(xid) ||
+		frozen_bound_between(zp, XidFromFullTransactionId(xid), UndoHorizon()) ||
+		(zpage_item(zp, FirstOffsetNumber, &item) && item.row != NULL && (zrow_info(item.row) & ZROW_XMIN_IN_PAGE)))
+		return InvalidTransactionId;
+	return XidFromFullTransactionId(xid);
+}
+
+/*
+ * Fail unless a locked page can serve a snapshot that was taken on a standby.
+ * frozen_bound is only 32 bits wide, so it counts only for a table that is
+ * known to have changed lately.
+ */
+void
+zpage_check_standby(const ZPage *zp, Snapshot snapshot)
+{
+	if (!UndoCheckStandbyFile(&zp->target.locator, snapshot->xmin) && zp->opaque != NULL &&
+		TransactionIdPrecedes(snapshot->xmin, XidFromFullTransactionId(UndoHorizon())) &&
+		frozen_bound_between(zp, snapshot->xmin, ReadNextFullTransactionId()))
+		UndoReportConflict();
+}

@@ -1,0 +1,196 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_page.c
+ *	  The layout of a data page: free space, allocation and compaction.
+ *
+ * The results depend only on the page, so replay gets the same ones.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/page/zheap_page.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/zheap_page.h"
+#include "nodes/tidbitmap.h"
+
+StaticAssertDecl(ZHEAP_MAX_ROWS <= TBM_MAX_TUPLES_PER_WIDE_PAGE,
+				 "bitmaps cannot hold all rows of a zheap page");
+
+void
+zheap_report_item(BlockNumber block, OffsetNumber offset)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("zheap row (%u,%u) is damaged", block, offset));
+}
+
+void
+zheap_init_page(Page page, uint64 change)
+{
+	ZPageOpaque *opaque = ZPageGetOpaque(page);
+
+	PageInit(page, BLCKSZ, sizeof(ZPageOpaque));
+	opaque->change = change;
+	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
+		opaque->tpd[i] = InvalidBlockNumber;
+	opaque->frozen_bound = FrozenTransactionId;
+	opaque->trailer.kind = ZPAGE_DATA;
+	opaque->trailer.version = ZHEAP_FORMAT_VERSION;
+}
+
+/* The bytes that would be free after compaction. */
+Size
+zheap_free_space(Page page)
+{
+	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
+	Size		used = ((PageHeader) page)->pd_lower;
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
+		used += ItemIdGetLength(PageGetItemId(page, offset));
+	return used < ZHEAP_PAGE_END ? ZHEAP_PAGE_END - used : 0;
+}
+
+/* The line pointer for a new row, or an invalid offset if none is left. */
+OffsetNumber
+zheap_free_offset(Page page)
+{
+	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
+
+	if (PageHasFreeLinePointers(page))
+	{
+		for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
+		{
+			if (!ItemIdIsUsed(PageGetItemId(page, offset)))
+				return offset;
+		}
+	}
+	return max_offset < ZHEAP_MAX_ROWS ? max_offset + 1 : InvalidOffsetNumber;
+}
+
+/* Is there nothing at all on the page, so that it could be dropped or reused? */
+bool
+zheap_page_is_bare(Page page)
+{
+	return PageIsNew(page) ||
+		(ZPageGetTrailer(page)->kind == ZPAGE_DATA && PageIsEmpty(page) && ZPageDebts(page) == 0 &&
+		 !BlockNumberIsValid(ZPageGetOpaque(page)->tpd[0]));
+}
+
+/* Close all gaps, with the rows in line pointer order. */
+static void
+compact(Page page)
+{
+	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
+	PageHeader	header = (PageHeader) page;
+	Size		upper = ZHEAP_PAGE_END;
+	PGAlignedBlock old;
+
+	memcpy(old.data + header->pd_upper, page + header->pd_upper,
+		   ZHEAP_PAGE_END - header->pd_upper);
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
+	{
+		ItemId		id = PageGetItemId(page, offset);
+
+		if (!ItemIdHasStorage(id))
+			continue;
+		if (ItemIdGetOffset(id) + ItemIdGetLength(id) > ZHEAP_PAGE_END ||
+			ItemIdGetLength(id) + header->pd_lower > upper)
+			zheap_report_item(InvalidBlockNumber, offset);
+		upper -= ItemIdGetLength(id);
+		memcpy(page + upper, old.data + ItemIdGetOffset(id), ItemIdGetLength(id));
+		id->lp_off = upper;
+	}
+	header->pd_upper = upper;
+}
+
+/*
+ * Return at least "length" bytes for the row at an offset, which may be one
+ * past the last.  If the row's allocation is too small, its contents are lost.
+ * The caller has checked zheap_free_space(), and calls zheap_finish_row().
+ */
+char *
+zheap_allocate_row(Page page, OffsetNumber offset, Size length)
+{
+	PageHeader	header = (PageHeader) page;
+	ItemId		id = PageGetItemId(page, offset);
+	Size		new_pointer = offset > PageGetMaxOffsetNumber(page) ? sizeof(ItemIdData) : 0;
+
+	if (new_pointer == 0)
+	{
+		if (ItemIdGetLength(id) >= length)
+			return page + ItemIdGetOffset(id);
+		ItemIdSetUnused(id);
+	}
+
+	if (PageGetExactFreeSpace(page) < length + new_pointer)
+		compact(page);
+	if (PageGetExactFreeSpace(page) < length + new_pointer)
+		elog(ERROR, "no room for a zheap row of %zu bytes", length);
+
+	header->pd_lower += new_pointer;
+	header->pd_upper -= length;
+	ItemIdSetNormal(id, header->pd_upper, length);
+	return page + header->pd_upper;
+}
+
+/* Set a row's state, and mark what its allocation has beyond "length". */
+void
+zheap_finish_row(Page page, OffsetNumber offset, Size length, uint32 state)
+{
+	ItemId		id = PageGetItemId(page, offset);
+	char	   *row = page + ItemIdGetOffset(id);
+	uint8	   *end = (uint8 *) row + ItemIdGetLength(id);
+	Size		slack = ItemIdGetLength(id) - length;
+
+	if (slack >= 0x80)
+	{
+		end[-1] = 0x80 | slack >> 8;
+		end[-2] = (uint8) slack;
+	}
+	else if (slack > 0)
+		end[-1] = slack;
+	zrow_set_state(row, slack > 0 ? state | ZROW_SLACK : state & ~ZROW_SLACK);
+}
+
+/* The slack of the rows that a slot has written, but for one. */
+Size
+zheap_slack_of_writer(Page page, BlockNumber block, int slot, OffsetNumber except)
+{
+	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
+	Size		slack = 0;
+	ZItem		item;
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
+	{
+		if (offset != except && zheap_get_item(page, block, offset, &item) && item.writer == slot)
+			slack += ItemIdGetLength(PageGetItemId(page, offset)) - item.length;
+	}
+	return slack;
+}
+
+/* Free up to "bytes" of that slack, and return how many. */
+Size
+zheap_cut_slack(Page page, BlockNumber block, int slot, OffsetNumber except, Size bytes)
+{
+	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
+	Size		done = 0;
+	ZItem		item;
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset && done < bytes; offset++)
+	{
+		ItemId		id = PageGetItemId(page, offset);
+		Size		cut;
+
+		if (offset == except || !zheap_get_item(page, block, offset, &item) ||
+			item.writer != slot || item.row == NULL)
+			continue;
+		cut = Min((Size) ItemIdGetLength(id) - item.length, bytes - done);
+		id->lp_len -= cut;
+		zheap_finish_row(page, offset, item.length, zrow_state(item.row));
+		done += cut;
+	}
+	return done;
+}

@@ -1,0 +1,249 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_rollback.c
+ *	  Taking a transaction's changes off one page.
+ *
+ * This needs no catalog, and no space: the allocations of an unfinished
+ * transaction's rows never add up to less than they once did.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/page/zheap_rollback.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/zheap.h"
+#include "access/zheap_page.h"
+#include "lib/stringinfo.h"
+#include "utils/injection_point.h"
+
+/* How many undo records one WAL record takes back, at most. */
+#define RECORDS_PER_STEP	4096
+
+/*
+ * The writer field for a restored row.  Raises *frozen if that freezes the row.
+ */
+static int
+restored_writer(const ZPage *zp, FullTransactionId xid, FullTransactionId *frozen)
+{
+	int			nslots = zpage_slot_count(zp);
+
+	if (ZXidIsFrozen(xid))
+		return ZWRITER_FROZEN;
+	if (ZXidIsRetired(xid))
+		return ZWRITER_YOUNG;
+
+	for (int i = 0; i < nslots; i++)
+	{
+		const ZSlot *slot = zpage_slot(zp, i);
+
+		if (ZSlotHasChanges(slot) && FullTransactionIdEquals(slot->xid, xid))
+			return i;
+	}
+
+	if (!FullTransactionIdPrecedes(xid, UndoHorizon()))
+		return ZWRITER_YOUNG;
+	*frozen = FullTransactionIdNewer(*frozen, xid);
+	return ZWRITER_FROZEN;
+}
+
+/* A row as it was inserted. */
+typedef struct ZRemovedRow
+{
+	OffsetNumber offset;
+	uint16		length;
+	char		row[FLEXIBLE_ARRAY_MEMBER];
+} ZRemovedRow;
+
+/* The rows that one step has rebuilt. */
+typedef struct ZRollbackStep
+{
+	int			count;
+	OffsetNumber offsets[ZHEAP_MAX_ROWS];
+	ZVersion	versions[ZHEAP_MAX_ROWS];
+	bool		chunks;			/* are they in a TOAST table? */
+	List	   *removed;		/* of ZRemovedRow, for the index cleaner */
+	int16		position[ZHEAP_MAX_ROWS + 1];	/* by offset; plus one */
+} ZRollbackStep;
+
+static void
+revert_row(ZPage *zp, ZRollbackStep *step, UndoReader *reader, const ZUndo *undo,
+		   OffsetNumber offset)
+{
+	ZVersion   *version;
+	ZItem		item;
+
+	if (!zpage_item(zp, offset, &item) || item.row == NULL)
+		UndoReportDamage(undo->source.undo, _("The record names a row that does not exist."));
+	if (step->position[offset] == 0)
+	{
+		step->offsets[step->count] = offset;
+		zversion_from_item(&step->versions[step->count], zp, &item);
+		step->position[offset] = (int16) ++step->count;
+	}
+
+	version = &step->versions[step->position[offset] - 1];
+	if (undo->header.type == ZUNDO_INSERT && (undo->header.flags & ZUNDO_INDEXED) && version->row != NULL)
+	{
+		ZRemovedRow *removed = palloc(offsetof(ZRemovedRow, row) + version->length);
+
+		removed->offset = offset;
+		removed->length = (uint16) version->length;
+		memcpy(removed->row, version->row, version->length);
+		step->removed = lappend(step->removed, removed);
+	}
+	if (!FullTransactionIdEquals(version->writer, undo->source.xid) ||
+		!zundo_revert(reader, undo, version, true) ||
+		(version->length > ItemIdGetLength(PageGetItemId(zp->page, offset)) &&
+		 !(ZPageGetTrailer(zp->page)->flags & ZPAGE_BORROWED)))
+		UndoReportDamage(undo->source.undo, _("The record does not fit the row."));
+}
+
+/* Applying the step must not be what finds out that undo is damaged. */
+static void
+check_room(const ZPage *zp, int slot, const ZRollbackStep *step)
+{
+	int64		room = (int64) zheap_slack_of_writer(zp->page, zp->target.block, slot, InvalidOffsetNumber);
+	ZItem		item;
+
+	for (int i = 0; i < step->count; i++)
+	{
+		if (zpage_item(zp, step->offsets[i], &item))
+			room += item.length;
+		room -= step->versions[i].state == ZROW_LIVE ? step->versions[i].length : ZROW_HEADER_SIZE;
+	}
+	if (room < 0)
+		UndoReportDamage(zpage_slot(zp, slot)->undo, _("The record does not fit the row."));
+}
+
+/*
+ * Report the rows that a step has removed.  Their first versions matter: any
+ * update that made an index entry has reported that itself.
+ *
+ * Once the transaction's locks are gone, a column that it added may have another
+ * type and an index, so the rows must not be read.
+ */
+static void
+note_debts(const ZPage *zp, FullTransactionId xid, List *rows)
+{
+	if (FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
+	{
+		foreach_ptr(ZRemovedRow, removed, rows)
+			zheap_note_debt(zp, xid, removed->offset, removed->row, removed->length, NULL);
+	}
+	else if (rows != NIL)
+	{
+		FullTransactionIdAdvance(&xid);
+		zheap_note_lost_debts(zp->target.locator, list_length(rows), xid);
+	}
+}
+
+static void
+roll_back_step(ZPage *zp, int slot, UndoPtr since)
+{
+	ZRecord		record = {XLOG_ZHEAP_ROLLBACK,.head = {*zpage_slot(zp, slot), (int16) slot}};
+	ZSlot	   *chain = &record.head.value;
+	FullTransactionId frozen = InvalidFullTransactionId;
+	TransactionId frozen_bound = InvalidTransactionId;
+	UndoReader	reader = {0};
+	ZRollbackStep step;
+	StringInfoData data;
+	FullTransactionId xid = chain->xid;
+
+	step.count = 0;
+	step.chunks = false;
+	step.removed = NIL;
+	memset(step.position, 0, sizeof(step.position));
+	for (int i = 0; i < RECORDS_PER_STEP && UndoPtrIsValid(chain->undo) && chain->undo >= since; i++)
+	{
+		ZUndo		undo;
+
+		if (!zundo_read(&reader, *chain, &undo))
+			UndoReportDamage(chain->undo, _("Records that a rollback needs are missing."));
+		for (uint32 row = 0; row < undo.count; row++)
+			revert_row(zp, &step, &reader, &undo, undo.header.offset + row);
+		chain->undo = undo.header.previous;
+		step.chunks |= (undo.header.flags & ZUNDO_CHUNK) != 0;
+	}
+	UndoReaderEnd(&reader);
+	if (ZPageGetTrailer(zp->page)->flags & ZPAGE_BORROWED)
+		check_room(zp, slot, &step);
+
+	initStringInfo(&data);
+	appendBinaryStringInfo(&data, &frozen_bound, sizeof(frozen_bound));
+	for (int i = 0; i < step.count; i++)
+	{
+		ZVersion   *version = &step.versions[i];
+		xl_zheap_restore restore = {step.offsets[i], restored_writer(zp, version->writer, &frozen)};
+
+		if (version->state == ZROW_LIVE)
+			restore.length = version->length - ZROW_STATE_SIZE;
+		else if (step.chunks && UndoPtrIsValid(since))
+			restore.length = ZRESTORE_RETRACT;	/* variables may point to it */
+		appendBinaryStringInfo(&data, &restore, sizeof(restore));
+		if (version->state == ZROW_LIVE)
+		{
+			appendBinaryStringInfo(&data, version->row + ZROW_STATE_SIZE, restore.length);
+			if (version->owned)
+				pfree(version->row);
+		}
+	}
+	frozen_bound = zpage_frozen_bound(zp, frozen);
+	memcpy(data.data, &frozen_bound, sizeof(frozen_bound));
+
+	/* After a savepoint the transaction lives on, and so do its row locks. */
+	if (!UndoPtrIsValid(chain->undo) && !UndoPtrIsValid(since))
+		chain->xid = InvalidFullTransactionId;
+
+	record.data = data.data;
+	record.data_length = data.len;
+	zheap_write(zp, &record);
+	note_debts(zp, xid, step.removed);
+	list_free_deep(step.removed);
+	pfree(data.data);
+	INJECTION_POINT("zheap-rollback-step-done", NULL);
+}
+
+/*
+ * Take back the changes in a slot's chain that are at or after "since", or if
+ * that is invalid, take back all and empty the slot.
+ */
+void
+zheap_rollback_slot(ZPage *zp, int slot, UndoPtr since)
+{
+	while (ZSlotHasChanges(zpage_slot(zp, slot)) && zpage_slot(zp, slot)->undo >= since)
+		roll_back_step(zp, slot, since);
+}
+
+/* The undo layer's way in. */
+void
+zheap_undo(const UndoTarget *target, FullTransactionId xid, UndoPtr since)
+{
+	ZPage		zp = {.target = *target,.buffer = UndoReadTarget(target, target->block)};
+	bool		found = false;
+
+	/* The file's number may have passed to a relation of another kind. */
+	LockBuffer(zp.buffer, BUFFER_LOCK_SHARE);
+	if (!zheap_is_data_page(BufferGetPage(zp.buffer)))
+	{
+		UnlockReleaseBuffer(zp.buffer);
+		return;
+	}
+	LockBuffer(zp.buffer, BUFFER_LOCK_UNLOCK);
+
+	zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
+	for (int i = 0; zp.opaque != NULL && i < zpage_slot_count(&zp); i++)
+	{
+		if (!FullTransactionIdEquals(zpage_slot(&zp, i)->xid, xid))
+			continue;
+		zheap_rollback_slot(&zp, i, since);
+		found = true;
+	}
+
+	/* A crash may have come between a rollback and the news of its space. */
+	if (!found && zp.opaque != NULL)
+		zheap_review_space(&zp, false);
+	zpage_close(&zp);
+}

@@ -1,0 +1,149 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_xlog.c
+ *	  Replay and masking of zheap's WAL records.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/page/zheap_xlog.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/bufmask.h"
+#include "access/xlogutils.h"
+#include "access/zheap_page.h"
+#include "catalog/pg_class.h"
+#include "storage/freespace.h"
+#include "utils/injection_point.h"
+
+static bool
+will_init(XLogReaderState *reader, uint8 block_id)
+{
+	return (XLogRecGetBlock(reader, block_id)->flags & BKPBLOCK_WILL_INIT) != 0;
+}
+
+/* Lock a block of the record.  Returns true if the record must be applied. */
+static bool
+lock_block(XLogReaderState *reader, uint8 block_id, Buffer *buffer)
+{
+	ReadBufferMode mode = block_id == ZBLOCK_MAP ? RBM_ZERO_ON_ERROR :
+		will_init(reader, block_id) ? RBM_ZERO_AND_LOCK : RBM_NORMAL;
+	XLogRedoAction action = XLogReadBufferForRedoExtended(reader, block_id, mode, false, buffer);
+
+	/* Later records may rebuild the page from here, whatever its LSN is. */
+	return action == BLK_NEEDS_REDO || (action == BLK_DONE && mode == RBM_ZERO_AND_LOCK);
+}
+
+static void
+finish_block(XLogReaderState *reader, Buffer buffer)
+{
+	PageSetLSN(BufferGetPage(buffer), reader->EndRecPtr);
+	MarkBufferDirty(buffer);
+}
+
+/* The data page stays locked throughout, so that readers see all or nothing. */
+static void
+redo_pages(XLogReaderState *reader, const ZRecord *record, BlockNumber block)
+{
+	Buffer		data;
+	Buffer		other;
+
+	if (lock_block(reader, ZBLOCK_DATA, &data))
+	{
+		if (will_init(reader, ZBLOCK_DATA))
+			zheap_init_page(BufferGetPage(data), 1);
+		zheap_apply_to_page(BufferGetPage(data), block, record);
+		finish_block(reader, data);
+	}
+
+	for (uint8 id = ZBLOCK_TPD; id <= ZBLOCK_MAP; id++)
+	{
+		if (!XLogRecHasBlockRef(reader, id))
+			continue;
+		if (lock_block(reader, id, &other))
+		{
+			if (id != ZBLOCK_MAP)
+				zheap_apply_to_tpd(BufferGetPage(other), id - ZBLOCK_TPD, record);
+			else
+			{
+				if (PageIsNew(BufferGetPage(other)))
+					PageInit(BufferGetPage(other), BLCKSZ, 0);
+				zheap_apply_to_map(other, block, record);
+			}
+			finish_block(reader, other);
+		}
+		if (BufferIsValid(other))
+			UnlockReleaseBuffer(other);
+	}
+
+	if (BufferIsValid(data))
+		UnlockReleaseBuffer(data);
+}
+
+/* An update has extra data if it leaves a stale index entry. */
+static UndoChangeKind
+kind_of_change(const ZRecord *record)
+{
+	if (record->type == XLOG_ZHEAP_UPDATE)
+		return record->extra_length > 0 ? UNDO_CHANGE_REMOVAL : UNDO_CHANGE_OVERWRITE;
+	return record->type == XLOG_ZHEAP_DELETE ? UNDO_CHANGE_REMOVAL : UNDO_CHANGE_ANY;
+}
+
+void
+zheap_redo(XLogReaderState *reader)
+{
+	xl_zheap_undo_only target;
+	ZRecord		record;
+
+	if ((XLogRecGetInfo(reader) & ~XLR_INFO_MASK) == XLOG_ZHEAP_LOGICAL)
+		return;
+	if ((XLogRecGetInfo(reader) & ~XLR_INFO_MASK) == XLOG_ZHEAP_SPACE)
+	{
+		zheap_redo_space((xl_zheap_space *) XLogRecGetData(reader));
+		return;
+	}
+
+	zheap_parse_record(reader, &record);
+	if (record.type == XLOG_ZHEAP_UNDO_ONLY)
+		memcpy(&target, record.extra, sizeof(target));
+	else
+		XLogRecGetBlockTag(reader, ZBLOCK_DATA, &target.locator, NULL, &target.block);
+
+	/* Sweeps need none of this: they leave their trace in frozen_bound. */
+	if (record.type == XLOG_ZHEAP_VACUUM && standbyState != STANDBY_DISABLED)
+	{
+		xl_zheap_vacuum vacuum;
+
+		memcpy(&vacuum, record.extra, sizeof(vacuum));
+		if (FullTransactionIdIsValid(vacuum.conflict))
+			FullTransactionIdAdvance(&vacuum.conflict);
+		UndoReplayCleanup(&target.locator, &target.locator, UNDO_CHANGE_REMOVAL, vacuum.conflict);
+	}
+
+	if (record.type == XLOG_ZHEAP_VACUUM)
+		pg_atomic_fetch_add_u64(zheap_clock(target.locator), 1);
+
+	/* Undo comes first, since the page will point to it. */
+	if (record.head.undo_length > 0)
+	{
+		UndoRecordHeader header = {record.head.value.xid, target.locator, RM_ZHEAP_ID,
+		record.head.undo_flags, record.head.undo_length, target.block};
+
+		UndoRedoAppend(reader, ZBLOCK_UNDO, record.head.value.undo, &header, record.undo);
+		INJECTION_POINT("zheap-redo-undo-appended", NULL);
+		if (standbyState != STANDBY_DISABLED)
+			UndoReplayChange(&target.locator, record.head.value.xid, kind_of_change(&record));
+	}
+
+	if (record.type != XLOG_ZHEAP_UNDO_ONLY)
+		redo_pages(reader, &record, target.block);
+}
+
+/* Replay reproduces data, TPD and undo pages exactly: they have no hints. */
+void
+zheap_mask(char *pagedata, BlockNumber blkno)
+{
+	mask_page_lsn_and_checksum(pagedata);
+	mask_unused_space(pagedata);
+}

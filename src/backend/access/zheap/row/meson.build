@@ -1,0 +1,3 @@
+backend_sources += files(
+  'zheap_row.c',
+)

@@ -1,0 +1,147 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_detoast.c
+ *	  Reading a value from a TOAST table.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/scan/zheap_detoast.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/genam.h"
+#include "access/relscan.h"
+#include "access/table.h"
+#include "access/toast_internals.h"
+#include "access/zheap_read.h"
+#include "utils/fmgroids.h"
+#include "utils/rel.h"
+
+enum
+{
+	COLUMN_VALUE = 1,
+	COLUMN_POSITION,
+	COLUMN_DATA,
+};
+
+/* Scan the chunks of a value that may overlap the bytes from "from" to "to". */
+void
+zchunks_begin(ZChunkScan *scan, Relation rel, Oid value, int32 from, int32 to)
+{
+	int			valid = toast_open_indexes(rel, AccessShareLock, &scan->indexes, &scan->nindexes);
+	ScanKeyData keys[3];
+	int			nkeys = 0;
+
+	ScanKeyInit(&keys[nkeys++], COLUMN_VALUE, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value));
+	if (from > 0)
+		ScanKeyInit(&keys[nkeys++], COLUMN_POSITION, BTGreaterStrategyNumber, F_INT4GT,
+					Int32GetDatum(from - (int32) ZCHUNK_MAX_SIZE));
+	if (to < PG_INT32_MAX)
+		ScanKeyInit(&keys[nkeys++], COLUMN_POSITION, BTLessStrategyNumber, F_INT4LT, Int32GetDatum(to));
+
+	scan->scan = systable_beginscan_ordered(rel, scan->indexes[valid], get_toast_snapshot(), nkeys, keys);
+}
+
+void
+zchunks_end(ZChunkScan *scan)
+{
+	systable_endscan_ordered(scan->scan);
+	toast_close_indexes(scan->indexes, scan->nindexes, AccessShareLock);
+}
+
+/* Call this before taking a value for damaged: replay may have removed it. */
+static void
+check_for_conflict(Relation rel)
+{
+	if (!UndoCheckRelation(rel))
+		UndoReportConflict();
+}
+
+/* Copy bytes of a value to "out".  Returns how far that got. */
+static int32
+read_bytes(Relation rel, Oid value, int32 size, int32 from, int32 to, char *out)
+{
+	int32		done = from;
+	ZChunkScan	scan;
+
+	zchunks_begin(&scan, rel, value, from, to < size ? to : PG_INT32_MAX);
+	while (index_getnext_slot(scan.scan->iscan, ForwardScanDirection, scan.scan->slot))
+	{
+		TupleTableSlot *slot = scan.scan->slot;
+		Pointer		chunk;
+		int64		start;
+		int64		end;
+
+		slot_getallattrs(slot);
+		chunk = DatumGetPointer(slot->tts_values[COLUMN_DATA - 1]);
+		start = DatumGetInt32(slot->tts_values[COLUMN_POSITION - 1]);
+		end = slot->tts_isnull[COLUMN_DATA - 1] || VARATT_IS_EXTENDED(chunk) ?
+			-1 : start + VARSIZE(chunk) - VARHDRSZ;
+
+		if (start > done)
+			break;
+		if (start < 0 || end <= start || end > size || (done > from && start != done))
+		{
+			check_for_conflict(rel);
+			ereport(ERROR,
+					errcode(ERRCODE_DATA_CORRUPTED),
+					errmsg("invalid chunk at byte %d of TOAST value %u in \"%s\"",
+						   (int32) start, value, RelationGetRelationName(rel)));
+		}
+
+		end = Min(end, to);
+		if (end <= done)
+			continue;
+		memcpy(out + (done - from), VARDATA(chunk) + (done - start), end - done);
+		done = (int32) end;
+	}
+	zchunks_end(&scan);
+
+	return done;
+}
+
+void
+zheap_fetch_toast_slice(Relation rel, Oid value, int32 size, int32 from, int32 length,
+						struct varlena *result)
+{
+	int32		done = read_bytes(rel, value, size, from, from + length, VARDATA(result));
+
+	if (done < from + length)
+	{
+		check_for_conflict(rel);
+		ereport(ERROR,
+				errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("missing chunk at byte %d of TOAST value %u in \"%s\"",
+					   done, value, RelationGetRelationName(rel)));
+	}
+}
+
+/* Return a value as it is stored out of line, or NULL if any of it is gone. */
+struct varlena *
+zheap_try_fetch_external(const struct varlena *pointer)
+{
+	varatt_external external;
+	struct varlena *result;
+	Relation	rel;
+	int32		size;
+
+	VARATT_EXTERNAL_GET_POINTER(external, pointer);
+	size = (int32) VARATT_EXTERNAL_GET_EXTSIZE(external);
+	result = palloc(VARHDRSZ + size);
+	if (VARATT_EXTERNAL_IS_COMPRESSED(external))
+		SET_VARSIZE_COMPRESSED(result, VARHDRSZ + size);
+	else
+		SET_VARSIZE(result, VARHDRSZ + size);
+
+	rel = table_open(external.va_toastrelid, AccessShareLock);
+	if (read_bytes(rel, external.va_valueid, size, 0, size, VARDATA(result)) < size)
+	{
+		pfree(result);
+		result = NULL;
+	}
+	table_close(rel, AccessShareLock);
+
+	return result;
+}

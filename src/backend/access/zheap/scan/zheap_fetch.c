@@ -1,0 +1,506 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_fetch.c
+ *	  Reading one row, under each kind of snapshot or by version.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/scan/zheap_fetch.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/zheap_read.h"
+#include "miscadmin.h"
+#include "storage/predicate.h"
+#include "storage/procarray.h"
+#include "utils/injection_point.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+/* A walk that reads more undo records than this goes to the page cache. */
+#define FETCH_BUDGET	64
+
+static bool
+stop_at_first(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	if (change->status == ZXACT_ABORTED)
+		return true;
+	if (walk->arg != NULL)
+		*(ZChange *) walk->arg = *change;
+	return false;
+}
+
+/* Leaves the oldest change that was undone in the ZChange at walk->arg. */
+static bool
+keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	*(ZChange *) walk->arg = *change;
+	return true;
+}
+
+#define ChangeWasFound(change) ((change)->undo.header.type != 0)
+
+/*
+ * Can the row's index entries go?  If so, and "deleter" is not NULL, raise it
+ * to a transaction that standbys must see as finished.
+ */
+bool
+zheap_row_is_dead(const ZPage *zp, OffsetNumber offset, GlobalVisState *vistest,
+				  FullTransactionId *deleter)
+{
+	FullTransactionId xid;
+	ZItem		item;
+
+	if (!zpage_item(zp, offset, &item))
+		return true;
+	if (!item.deleted || zheap_is_retracted_chunk(&item))
+		return false;
+
+	xid = zpage_visible_after(zp, item.writer);
+	if (FullTransactionIdPrecedes(xid, UndoHorizon()))
+		return true;
+	if (!GlobalVisTestIsRemovableFullXid(vistest, xid) ||
+		(ZWriterIsSlot(item.writer) && zheap_xact_status(xid) != ZXACT_COMMITTED))
+		return false;
+	if (deleter != NULL)
+		*deleter = FullTransactionIdNewer(*deleter, xid);
+	return true;
+}
+
+/* Could no crash revive a row that is dead? */
+static bool
+death_is_durable(const ZPage *zp, OffsetNumber offset)
+{
+	FullTransactionId xid;
+	ZItem		item;
+
+	if (!RelationIsPermanent(zp->rel) || !zpage_item(zp, offset, &item))
+		return true;
+
+	/* A retirer's commit may say nothing about the deleter's. */
+	xid = zpage_visible_after(zp, item.writer);
+	return FullTransactionIdPrecedes(xid, UndoHorizon()) ||
+		(ZWriterIsSlot(item.writer) && UndoCommitIsDurable(xid));
+}
+
+/*
+ * An index marks entries dead without WAL, and may drop them without asking us
+ * again, as hash does in a split.
+ */
+static bool
+may_kill_entries(const ZPage *zp, OffsetNumber offset)
+{
+	FullTransactionId cutoff = InvalidFullTransactionId;
+
+	if (!zheap_row_is_dead(zp, offset, GlobalVisTestFor(zp->rel), &cutoff) || !death_is_durable(zp, offset))
+		return false;
+	if (FullTransactionIdIsValid(cutoff))
+		FullTransactionIdAdvance(&cutoff);
+	UndoLogRemoval(zp->rel, cutoff);
+	return true;
+}
+
+static bool
+collect_skipped(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	List	  **writers = walk->arg;
+
+	if (zheap_conflicts_out(change))
+		*writers = lappend_xid(*writers, XidFromFullTransactionId(change->undo.author));
+	return true;
+}
+
+/*
+ * The page stays locked until the predicate lock is in place, so that a writer
+ * either finds that lock or has been seen by us.  As on heap, a reader depends
+ * only on whoever replaced the version that it got.
+ */
+static void
+find_serializable(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
+{
+	List	   *writers = NIL;
+
+	zheap_find_version(zp, offset, ZSightSnapshot(snapshot), true, collect_skipped, &writers, version);
+	if (version->state == ZROW_LIVE)
+	{
+		ItemPointerData tid;
+
+		/* After a rewrite, other transactions' versions bear our xid too. */
+		bool		own = FullTransactionIdEquals(version->writer, GetTopFullTransactionIdIfAny()) &&
+			zheap_sees_own_changes(InvalidCommandId);
+
+		ItemPointerSet(&tid, zp->target.block, offset);
+		PredicateLockTID(zp->rel, &tid, snapshot,
+						 own ? GetTopTransactionIdIfAny() : InvalidTransactionId);
+		if (writers != NIL)
+			CheckForSerializableConflictOut(zp->rel, llast_xid(writers), snapshot);
+	}
+	else
+	{
+		foreach_xid(xid, writers)
+			CheckForSerializableConflictOut(zp->rel, xid, snapshot);
+	}
+	list_free(writers);
+}
+
+/* This may unlock the page. */
+static void
+find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
+{
+	const ZVersion *cached = NULL;
+	ZWalk		walk;
+	ZItem		item;
+
+	zpage_check_snapshot(zp, snapshot);
+	if (zpage_item(zp, offset, &item) &&
+		(item.writer == ZWRITER_FROZEN || zheap_snapshot_sees_writer(zp, item.writer, snapshot)))
+	{
+		zversion_from_item(version, zp, &item);
+		return;
+	}
+
+	zwalk_begin(&walk, zp, ZSightSnapshot(snapshot), version, offset, offset);
+	zwalk_add_rows(&walk);
+	if (!version->open)
+		return;
+
+	if (!FullTransactionIdEquals(version->writer, walk.self))
+	{
+		cached = zview_cached_row(zp, offset, snapshot);
+		walk.budget = FETCH_BUDGET;
+	}
+	if (cached == NULL)
+	{
+		if (zwalk_run(&walk) == ZWALK_DONE)
+			return;
+		zheap_release_version(version);
+		cached = zview_cache_page(zp, offset, snapshot);
+	}
+	*version = *cached;
+	version->owned = false;
+}
+
+/* See what a unique check must see, and tell it whom to wait for. */
+static void
+find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
+{
+	ZChange		oldest = {0};
+	ZItem		item;
+
+	snapshot->xmin = snapshot->xmax = InvalidTransactionId;
+	snapshot->speculativeToken = 0;
+	snapshot->savepoint = InvalidSubTransactionId;
+
+	zheap_find_version(zp, offset, ZSightSettled(InvalidCommandId), true,
+					   keep_oldest, &oldest, version);
+	if (!ChangeWasFound(&oldest) || oldest.status != ZXACT_RUNNING)
+		return;
+	if (oldest.undo.header.type != ZUNDO_INSERT)
+	{
+		snapshot->xmax = oldest.undo.header.subxid;
+		snapshot->savepoint = oldest.undo.header.savepoint;
+		return;
+	}
+
+	/* Waiting for a retracted speculative insert could deadlock. */
+	if (!zpage_item(zp, offset, &item) || item.row == NULL ||
+		(item.deleted && (zrow_info(item.row) & ZROW_SPECULATIVE)))
+		return;
+	zversion_from_item(version, zp, &item);
+	version->state = ZROW_LIVE;
+	snapshot->xmin = oldest.undo.header.subxid;
+	snapshot->savepoint = oldest.undo.header.savepoint;
+	if (zrow_info(item.row) & ZROW_SPECULATIVE)
+		snapshot->speculativeToken = oldest.undo.token;
+}
+
+/* Find a version, or if the row is deleted by then, the last one that it had. */
+static void
+find_last(ZPage *zp, OffsetNumber offset, ZSight sight, ZVersion *version)
+{
+	zheap_find_version(zp, offset, sight, true, NULL, NULL, version);
+	if (version->state == ZROW_GONE)
+		zheap_find_version(zp, offset, ZSightAsOf(0), true, stop_at_first, NULL, version);
+}
+
+/*
+ * Whoever has a pointer to a TOAST value may read it, deleted or not.  As on
+ * heap, that lasts until it is removed, so look beyond the horizon too.
+ */
+static void
+find_chunk(ZPage *zp, OffsetNumber offset, ZVersion *version)
+{
+	ZWalk		walk;
+	ZItem		item;
+
+	zheap_find_version(zp, offset, ZSightNewest(), true, NULL, NULL, version);
+	if (version->state != ZROW_GONE || !zpage_item(zp, offset, &item) ||
+		(item.writer == ZWRITER_FROZEN && !zheap_is_retracted_chunk(&item)))
+		return;
+
+	if (item.row != NULL)
+	{
+		version->state = ZROW_LIVE;
+		return;
+	}
+
+	zwalk_begin(&walk, zp, ZSightAsOf(0), version, offset, offset);
+	walk.horizon = InvalidFullTransactionId;
+	walk.visitor = stop_at_first;
+	zwalk_add_rows(&walk);
+	(void) zwalk_run(&walk);
+}
+
+static bool
+store_and_unlock(ZPage *zp, OffsetNumber offset, ZVersion *version, TupleTableSlot *slot)
+{
+	if (version->state == ZROW_LIVE)
+		zslot_store(slot, zp->rel, zp->target.block, offset, version, true);
+	zheap_release_version(version);
+	zpage_unlock(zp);
+	return version->state == ZROW_LIVE;
+}
+
+static inline bool
+fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slot, bool *all_dead)
+{
+	ZVersion	version = {.state = ZROW_ABSENT};
+
+	if (!zp->locked)
+		zpage_lock(zp, BUFFER_LOCK_SHARE);
+	switch (snapshot->snapshot_type)
+	{
+		case SNAPSHOT_MVCC:
+			if (IsolationIsSerializable() &&
+				CheckForSerializableConflictOutNeeded(zp->rel, snapshot))
+				find_serializable(zp, offset, snapshot, &version);
+			else
+				find_in_snapshot(zp, offset, snapshot, &version);
+			break;
+		case SNAPSHOT_SELF:
+			zheap_find_version(zp, offset, ZSightSettled(InvalidCommandId), true,
+							   NULL, NULL, &version);
+			break;
+		case SNAPSHOT_DIRTY:
+			find_dirty(zp, offset, snapshot, &version);
+			break;
+		case SNAPSHOT_ANY:
+		case SNAPSHOT_TOAST:
+			/* An OID is taken for as long as a chunk with it can be read. */
+			if (zp->rel->rd_rel->relkind == RELKIND_TOASTVALUE)
+				find_chunk(zp, offset, &version);
+			else
+				find_last(zp, offset, ZSightNewest(), &version);
+			break;
+		case SNAPSHOT_NON_VACUUMABLE:
+			if (!zheap_row_is_dead(zp, offset, snapshot->vistest, NULL))
+				find_last(zp, offset, ZSightNewest(), &version);
+			break;
+		case SNAPSHOT_HISTORIC_MVCC:
+			ereport(ERROR,
+					errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("zheap table \"%s\" cannot be read during logical decoding",
+						   RelationGetRelationName(zp->rel)));
+	}
+
+	if (all_dead != NULL)
+		*all_dead = version.state != ZROW_LIVE && zp->locked && may_kill_entries(zp, offset);
+	return store_and_unlock(zp, offset, &version, slot);
+}
+
+/* Copy a row of a pinned page to a slot, if the snapshot sees it.  Unlocks the page. */
+bool
+zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slot,
+				bool *all_dead)
+{
+	while (fetch_row(zp, offset, snapshot, slot, all_dead))
+	{
+		/*
+		 * If a running inserter aborts, its TOAST values go at once.  A
+		 * unique check holds an index page's lock, and so cannot want them;
+		 * waiting for the TOAST table with that lock could deadlock.
+		 */
+		if (likely(snapshot->snapshot_type != SNAPSHOT_DIRTY) ||
+			!TransactionIdIsValid(snapshot->xmin) || !INTERRUPTS_CAN_BE_PROCESSED())
+			return true;
+		INJECTION_POINT("zheap-dirty-row-fetched", NULL);
+		if (zslot_flatten(slot, NULL) || TransactionIdIsInProgress(snapshot->xmin))
+			return true;
+	}
+	return false;
+}
+
+bool
+zheap_fetch_by_snapshot(Relation rel, ItemPointer tid, Snapshot snapshot, TupleTableSlot *slot)
+{
+	ZPage		zp;
+	bool		found;
+
+	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
+	found = zheap_fetch_row(&zp, ItemPointerGetOffsetNumberNoCheck(tid), snapshot, slot, NULL);
+	zpage_close(&zp);
+	return found;
+}
+
+/* The sight that yields a named version.  "cid" is the command that asks. */
+ZSight
+zheap_sight_of_version(RowVersion version, Snapshot snapshot, CommandId cid)
+{
+	if (version == ROW_VERSION_SCANNED && snapshot != NULL && IsMVCCSnapshot(snapshot))
+		return ZSightSnapshot(snapshot);
+	if (version == ROW_VERSION_SCANNED || version == ROW_VERSION_NEWEST)
+		return ZSightSettled(cid);
+	return ZSightAsOf(version);
+}
+
+bool
+zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion version, Snapshot snapshot,
+					TupleTableSlot *slot)
+{
+	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
+	ZSight		sight = zheap_sight_of_version(version, snapshot, InvalidCommandId);
+	ZVersion	row;
+	ZPage		zp;
+	bool		found;
+
+	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
+	zpage_lock(&zp, BUFFER_LOCK_SHARE);
+	if (sight.kind == ZSEE_SNAPSHOT)
+		find_in_snapshot(&zp, offset, snapshot, &row);
+	else
+		find_last(&zp, offset, sight, &row);
+	found = store_and_unlock(&zp, offset, &row, slot);
+	zpage_close(&zp);
+
+	zslot_want_header(slot);
+	return found;
+}
+
+/* Ends a walk at a change up to the number at walk->arg, and zeroes that. */
+static bool
+stop_below(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	uint64	   *limit = walk->arg;
+
+	if (change->status == ZXACT_ABORTED || change->undo.header.change > *limit)
+		return true;
+	*limit = 0;
+	return false;
+}
+
+/* A version has many names.  Do these two name different ones? */
+bool
+zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b)
+{
+	uint64		limit = Max(a, b);
+	ZVersion	version;
+
+	if (a == b)
+		return false;
+	zheap_find_version(zp, offset, ZSightAsOf(Min(a, b)), false, stop_below, &limit, &version);
+	return limit == 0;
+}
+
+/* Follow moves to the last place where the scan's snapshot sees the row. */
+void
+zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid)
+{
+	ItemPointerData next = *tid;
+	uint64		arrival = 0;
+
+	while (ItemPointerIsValid(&next))
+	{
+		OffsetNumber offset = ItemPointerGetOffsetNumber(&next);
+		ZChange		newest = {0};
+		ZVersion	version = {.state = ZROW_LIVE};
+		ZPage		zp;
+
+		zpage_open(&zp, scan->rs_rd, ItemPointerGetBlockNumber(&next), NULL);
+		zpage_lock(&zp, BUFFER_LOCK_SHARE);
+
+		/* The move may have been rolled back, and its line pointer reused. */
+		if (arrival != 0)
+			zheap_find_version(&zp, offset, ZSightAsOf(arrival), false, NULL, NULL, &version);
+		if (version.state == ZROW_LIVE)
+		{
+			zheap_find_version(&zp, offset,
+							   zheap_sight_of_version(ROW_VERSION_SCANNED, scan->rs_snapshot,
+													  InvalidCommandId),
+							   false, NULL, NULL, &version);
+			if (version.state == ZROW_LIVE)
+				*tid = next;
+			else if (version.state == ZROW_GONE)
+				zheap_find_version(&zp, offset, ZSightAsOf(0), false, stop_at_first,
+								   &newest, &version);
+		}
+		zpage_close(&zp);
+
+		if (newest.undo.header.type != ZUNDO_MOVE)
+			break;
+		next = newest.undo.new_tid;
+		arrival = newest.undo.new_version;
+	}
+}
+
+/*
+ * The top-level transaction that wrote a stored row, or an invalid xid if it is
+ * below the horizon or too far back in undo.
+ */
+TransactionId
+zheap_recent_creator(const ZPage *zp, OffsetNumber offset)
+{
+	ZChange		origin = {0};
+	ZVersion	row;
+	ZWalk		walk;
+
+	zwalk_begin(&walk, zp, ZSightAsOf(zp->opaque->change), &row, offset, offset);
+	walk.contents = false;
+	walk.origin = &origin;
+	walk.budget = FETCH_BUDGET;
+	zwalk_add_rows(&walk);
+	if (!FullTransactionIdIsNormal(row.writer) || !FullTransactionIdPrecedes(row.writer, walk.horizon))
+		(void) zwalk_run(&walk);
+
+	return FullTransactionIdPrecedes(origin.undo.author, walk.horizon) ?
+		InvalidTransactionId : XidFromFullTransactionId(origin.undo.author);
+}
+
+/* Work out a version's xmin, xmax and command id.  The README has the rules. */
+void
+zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemColumns *columns)
+{
+	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
+	ZChange		origin = {0};
+	ZChange		successor = {0};
+	ZVersion	row;
+	ZWalk		walk;
+	ZPage		zp;
+	ZItem		item;
+
+	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
+	zpage_lock(&zp, BUFFER_LOCK_SHARE);
+	zwalk_begin(&walk, &zp, ZSightAsOf(version), &row, offset, offset);
+	walk.origin = &origin;
+	walk.visitor = keep_oldest;
+	walk.arg = &successor;
+	zwalk_add_rows(&walk);
+	(void) zwalk_run(&walk);
+
+	columns->xmin = row.row != NULL ? zrow_xmin(row.row, row.length, zp.opaque->frozen_bound) : FrozenTransactionId;
+	zheap_release_version(&row);
+	UndoCheckSnapshot();
+
+	columns->cid = ChangeWasFound(&successor) ? successor.undo.header.cid : origin.undo.header.cid;
+	columns->xmax = successor.undo.header.subxid;
+	if (!ChangeWasFound(&successor) && zpage_item(&zp, offset, &item) && item.row != NULL &&
+		zrow_locker(item.row) != ZHEAP_NO_SLOT)
+	{
+		const ZSlot *locker = zpage_slot(&zp, zrow_locker(item.row));
+
+		columns->xmax = ZSlotIsLock(locker) ?
+			ZSlotLockId(locker) : XidFromFullTransactionId(locker->xid);
+	}
+	zpage_close(&zp);
+}

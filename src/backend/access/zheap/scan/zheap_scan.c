@@ -1,0 +1,568 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_scan.c
+ *	  Sequential, TID range, bitmap, sample and ANALYZE scans.
+ *
+ * A scan under an MVCC snapshot reads a page at a time into a view.  Bitmap
+ * scans, and scans under other snapshots, fetch each row when it is asked for.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/scan/zheap_scan.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/syncscan.h"
+#include "access/tsmapi.h"
+#include "access/xact.h"
+#include "access/zheap_plain.h"
+#include "miscadmin.h"
+#include "nodes/execnodes.h"
+#include "pgstat.h"
+#include "storage/buf_hint.h"
+#include "storage/predicate.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+/* A read stream costs more than it could save on so few pages. */
+#define MAX_UNSTREAMED_PAGES 4
+
+/* Two of the usual cache lines */
+#define PREFETCH_STEP	128
+
+/* The block after, or before, "requested"; invalid at the end of the scan. */
+static BlockNumber
+advance(ZScanDesc scan)
+{
+	int64		step = ScanDirectionIsBackward(scan->direction) ? -1 : 1;
+	int64		index = step > 0 ? 0 : (int64) scan->count - 1;
+
+	if (scan->nblocks == 0 || (scan->started && !BlockNumberIsValid(scan->requested)))
+		return InvalidBlockNumber;
+	if (scan->started)
+		index = ((int64) scan->requested + scan->nblocks - scan->start) % scan->nblocks + step;
+	else if (step < 0)
+		scan->base.rs_flags &= ~SO_ALLOW_SYNC;
+	scan->started = true;
+
+	if ((scan->base.rs_flags & SO_ALLOW_SYNC) && step > 0)
+		ss_report_location(scan->base.rs_rd, (scan->start + index) % scan->nblocks);
+	if (index < 0 || index >= scan->count)
+		return scan->requested = InvalidBlockNumber;
+	return scan->requested = (scan->start + index) % scan->nblocks;
+}
+
+static BlockNumber
+next_block(ReadStream *stream, void *arg, void *per_buffer_data)
+{
+	ZScanDesc	scan = arg;
+	ParallelBlockTableScanDesc shared = (ParallelBlockTableScanDesc) scan->base.rs_parallel;
+
+	if (shared == NULL)
+		return advance(scan);
+	if (!scan->started)
+		table_block_parallelscan_startblock_init(scan->base.rs_rd, &scan->parallel, shared);
+	scan->started = true;
+	return table_block_parallelscan_nextpage(scan->base.rs_rd, &scan->parallel, shared);
+}
+
+static BlockNumber
+next_bitmap_block(ReadStream *stream, void *arg, void *per_buffer_data)
+{
+	ZScanDesc	scan = arg;
+	TBMIterateResult *result = per_buffer_data;
+
+	/* Blocks added since the scan began matter only as read-write conflicts. */
+	while (tbm_iterate(&scan->base.st.rs_tbmiterator, result))
+	{
+		if (result->blockno < scan->nblocks || IsolationIsSerializable())
+			return result->blockno;
+		CHECK_FOR_INTERRUPTS();
+	}
+	return InvalidBlockNumber;
+}
+
+static void
+start_over(ZScanDesc scan, bool keep_start)
+{
+	Relation	rel = scan->base.rs_rd;
+	ParallelBlockTableScanDesc shared = (ParallelBlockTableScanDesc) scan->base.rs_parallel;
+	bool		large;
+
+	scan->nblocks = shared != NULL ? shared->phs_nblocks : RelationGetNumberOfBlocks(rel);
+	scan->count = scan->nblocks;
+	scan->started = false;
+	scan->direction = ForwardScanDirection;
+
+	/* The same test as table_block_parallelscan_initialize() makes. */
+	large = !RelationUsesLocalBuffers(rel) && scan->nblocks > NBuffers / 4;
+	if (!large || !synchronize_seqscans || shared != NULL)
+		scan->base.rs_flags &= ~SO_ALLOW_SYNC;
+	if (large && (scan->base.rs_flags & SO_ALLOW_STRAT) && scan->stream == NULL &&
+		scan->strategy == NULL)
+		scan->strategy = GetAccessStrategy(BAS_BULKREAD);
+
+	/* A cursor that is rewound must return its rows in the same order. */
+	if (!keep_start || scan->start >= scan->nblocks)
+		scan->start = scan->base.rs_flags & SO_ALLOW_SYNC ? ss_get_location(rel, scan->nblocks) : 0;
+
+	if (scan->base.rs_flags & SO_TYPE_SEQSCAN)
+		pgstat_count_heap_scan(rel);
+}
+
+TableScanDesc
+zheap_beginscan(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys,
+				ParallelTableScanDesc parallel, uint32 flags)
+{
+	ZScanDesc	scan = palloc0_object(ZScanDescData);
+
+
+	/* The table may have been cut short, or rewritten, to no page at all. */
+	if (!(flags & SO_TYPE_ANALYZE) && snapshot->snapshot_type == SNAPSHOT_MVCC)
+		(void) UndoCheckRelation(rel);
+
+	RelationIncrementReferenceCount(rel);
+	scan->base.rs_rd = rel;
+	scan->base.rs_snapshot = snapshot;
+	scan->base.rs_flags = flags;
+	scan->base.rs_parallel = parallel;
+	scan->base.rs_nkeys = nkeys;
+	if (nkeys > 0)
+		scan->base.rs_key = palloc_array(ScanKeyData, nkeys);
+	if (nkeys > 0 && keys != NULL)
+		memcpy(scan->base.rs_key, keys, nkeys * sizeof(ScanKeyData));
+
+	if (flags & (SO_TYPE_SEQSCAN | SO_TYPE_SAMPLESCAN))
+		PredicateLockRelation(rel, snapshot);
+	if ((flags & (SO_TYPE_SEQSCAN | SO_TYPE_SAMPLESCAN | SO_TYPE_TIDRANGESCAN)) &&
+		snapshot->snapshot_type == SNAPSHOT_MVCC)
+		scan->view = zview_create();
+	scan->noting = !(flags & SO_TYPE_ANALYZE) && zheap_snapshot_is_private(snapshot);
+	scan->simple = scan->view != NULL && nkeys == 0 && !scan->noting;
+	start_over(scan, false);
+
+	if (flags & SO_TYPE_BITMAPSCAN)
+		scan->stream = read_stream_begin_relation(READ_STREAM_USE_BATCHING,
+												  scan->strategy, rel, MAIN_FORKNUM,
+												  next_bitmap_block, scan,
+												  sizeof(TBMIterateResult));
+	return &scan->base;
+}
+
+static void
+leave_page(ZScanDesc scan)
+{
+	zpage_close(&scan->page);
+	scan->max_offset = InvalidOffsetNumber;
+	scan->position = scan->noffsets = 0;
+}
+
+void
+zheap_rescan(TableScanDesc base, ScanKey keys, bool set_params, bool allow_strat,
+			 bool allow_sync, bool allow_pagemode)
+{
+	ZScanDesc	scan = (ZScanDesc) base;
+
+	if (set_params)
+	{
+		base->rs_flags &= ~(SO_ALLOW_STRAT | SO_ALLOW_SYNC);
+		base->rs_flags |= (allow_strat ? SO_ALLOW_STRAT : 0) | (allow_sync ? SO_ALLOW_SYNC : 0);
+	}
+	if (base->rs_nkeys > 0 && keys != NULL)
+		memcpy(base->rs_key, keys, base->rs_nkeys * sizeof(ScanKeyData));
+
+	leave_page(scan);
+	if (scan->stream != NULL)
+		read_stream_reset(scan->stream);
+	start_over(scan, true);
+}
+
+void
+zheap_endscan(TableScanDesc base)
+{
+	ZScanDesc	scan = (ZScanDesc) base;
+
+	leave_page(scan);
+	zheap_forget_scan(scan);
+	if (scan->stream != NULL)
+		read_stream_end(scan->stream);
+	if (scan->strategy != NULL)
+		FreeAccessStrategy(scan->strategy);
+	if (scan->view != NULL)
+		zview_destroy(scan->view);
+	if (base->rs_key != NULL)
+		pfree(base->rs_key);
+	if (base->rs_flags & SO_TEMP_SNAPSHOT)
+		UnregisterSnapshot(base->rs_snapshot);
+	RelationDecrementReferenceCount(base->rs_rd);
+	pfree(scan);
+}
+
+/* Restrict a scan that has not started to those of some blocks that exist. */
+void
+zheap_limit_scan(ZScanDesc scan, BlockNumber start, BlockNumber count)
+{
+	scan->base.rs_flags &= ~SO_ALLOW_SYNC;
+	scan->start = start < scan->nblocks ? start : 0;
+	scan->count = start < scan->nblocks ? Min(count, scan->nblocks - start) : 0;
+}
+
+static bool
+pin_next_page(ZScanDesc scan)
+{
+	Relation	rel = scan->base.rs_rd;
+	BlockNumber block;
+	Buffer		buffer;
+
+	if (scan->stream == NULL && scan->count <= MAX_UNSTREAMED_PAGES && scan->base.rs_parallel == NULL)
+	{
+		block = advance(scan);
+		if (BlockNumberIsValid(block))
+			zpage_open(&scan->page, rel, block, scan->strategy);
+		return BlockNumberIsValid(block);
+	}
+
+	if (scan->stream == NULL)
+	{
+		MemoryContext caller_context = MemoryContextSwitchTo(GetMemoryChunkContext(scan));
+
+		scan->stream = read_stream_begin_relation(READ_STREAM_SEQUENTIAL | READ_STREAM_USE_BATCHING,
+												  scan->strategy, rel, MAIN_FORKNUM,
+												  next_block, scan, 0);
+		MemoryContextSwitchTo(caller_context);
+	}
+
+	buffer = read_stream_next_buffer(scan->stream, NULL);
+	if (BufferIsValid(buffer))
+		zpage_attach(&scan->page, rel, buffer);
+	else
+		read_stream_reset(scan->stream);
+	return BufferIsValid(buffer);
+}
+
+/* Pin the scan's next page as scan->page.  At the end, the scan starts anew. */
+bool
+zheap_next_page(ZScanDesc scan, ScanDirection direction)
+{
+	CHECK_FOR_INTERRUPTS();
+
+	if (unlikely(direction != scan->direction))
+	{
+		if (scan->stream != NULL)
+			read_stream_reset(scan->stream);
+		scan->requested = scan->page.target.block;
+		scan->direction = direction;
+	}
+
+	leave_page(scan);
+	if (pin_next_page(scan))
+		return true;
+	scan->started = false;
+	return false;
+}
+
+/*
+ * Copying a page mostly waits for memory.  So while the executor works on this
+ * page's rows, the next page is brought into the processor's cache bit by bit.
+ */
+static void
+look_ahead(ZScanDesc scan)
+{
+	const RelFileLocator *locator = &scan->page.target.locator;
+
+	if (BufferIsLocal(scan->page.buffer) || scan->stream == NULL)
+		return;
+	RememberBuffer(locator, scan->page.target.block, scan->page.buffer);
+	scan->ahead = GuessPageAddress(locator, scan->page.target.block + 1);
+	scan->ahead_end = scan->ahead != NULL ? scan->ahead + BLCKSZ : NULL;
+}
+
+static inline void
+prefetch_some(ZScanDesc scan)
+{
+	if (scan->ahead == scan->ahead_end)
+		return;
+	pg_prefetch(scan->ahead);
+	pg_prefetch(scan->ahead + PREFETCH_STEP / 2);
+	scan->ahead += PREFETCH_STEP;
+}
+
+/* Get ready for get_row() on the page that has been pinned. */
+static void
+enter_page(ZScanDesc scan)
+{
+	if (scan->view != NULL)
+	{
+		zview_load(scan->view, &scan->page, scan->base.rs_snapshot);
+		scan->max_offset = scan->view->max_offset;
+	}
+	else
+	{
+		zpage_lock(&scan->page, BUFFER_LOCK_SHARE);
+		scan->max_offset = scan->page.max_offset;
+		zpage_unlock(&scan->page);
+	}
+}
+
+static inline bool
+get_row(ZScanDesc scan, OffsetNumber offset, TupleTableSlot *slot)
+{
+	ZVersion	version;
+
+	if (scan->view == NULL)
+		return zheap_fetch_row(&scan->page, offset, scan->base.rs_snapshot, slot, NULL);
+
+	if (!zview_row(scan->view, offset, &version))
+		return false;
+	zslot_store(slot, scan->base.rs_rd, scan->view->block, offset, &version, false);
+	return true;
+}
+
+static bool
+matches_keys(TableScanDesc base, TupleTableSlot *slot)
+{
+	for (int i = 0; i < base->rs_nkeys; i++)
+	{
+		ScanKey		key = &base->rs_key[i];
+		bool		isnull;
+		Datum		value = slot_getattr(slot, key->sk_attno, &isnull);
+
+		if (isnull || (key->sk_flags & SK_ISNULL) ||
+			!DatumGetBool(FunctionCall2Coll(&key->sk_func, key->sk_collation,
+											value, key->sk_argument)))
+			return false;
+	}
+	return true;
+}
+
+static pg_noinline bool
+next_row(ZScanDesc scan, ScanDirection direction, TupleTableSlot *slot)
+{
+	int			step = ScanDirectionIsBackward(direction) ? -1 : 1;
+
+	for (;;)
+	{
+		for (scan->position += step;
+			 scan->position >= FirstOffsetNumber && scan->position <= scan->max_offset;
+			 scan->position += step)
+		{
+			if (!get_row(scan, scan->position, slot) || !matches_keys(&scan->base, slot))
+				continue;
+			if (scan->noting)
+				zheap_note_read(scan->base.rs_rd, &slot->tts_tid, slot->tts_version, scan);
+			return true;
+		}
+
+		ExecClearTuple(slot);
+		if (!zheap_next_page(scan, direction))
+			return false;
+		enter_page(scan);
+		look_ahead(scan);
+		scan->position = step > 0 ? 0 : scan->max_offset + 1;
+	}
+}
+
+bool
+zheap_getnextslot(TableScanDesc base, ScanDirection direction, TupleTableSlot *slot)
+{
+	ZScanDesc	scan = (ZScanDesc) base;
+	ZVersion	version;
+
+	prefetch_some(scan);
+
+	/* The usual case is worth having without a call. */
+	if (likely(ScanDirectionIsForward(direction) && scan->position < scan->max_offset &&
+			   scan->simple && slot->tts_ops == &TTSOpsZheapTuple) &&
+		zview_row(scan->view, scan->position + 1, &version))
+		zslot_point_at(slot, RelationGetRelid(base->rs_rd), scan->view->block, ++scan->position, &version);
+	else if (!next_row(scan, direction, slot))
+		return false;
+
+	pgstat_count_heap_getnext(base->rs_rd);
+	return true;
+}
+
+void
+zheap_set_tidrange(TableScanDesc base, ItemPointer mintid, ItemPointer maxtid)
+{
+	BlockNumber first = ItemPointerGetBlockNumberNoCheck(mintid);
+	BlockNumber last = Min(ItemPointerGetBlockNumberNoCheck(maxtid), MaxBlockNumber);
+
+	base->st.tidrange.rs_mintid = *mintid;
+	base->st.tidrange.rs_maxtid = *maxtid;
+	zheap_limit_scan((ZScanDesc) base, first, first <= last ? last - first + 1 : 0);
+}
+
+bool
+zheap_getnextslot_tidrange(TableScanDesc base, ScanDirection direction, TupleTableSlot *slot)
+{
+	while (next_row((ZScanDesc) base, direction, slot))
+	{
+		if (ItemPointerCompare(&slot->tts_tid, &base->st.tidrange.rs_mintid) >= 0 &&
+			ItemPointerCompare(&slot->tts_tid, &base->st.tidrange.rs_maxtid) <= 0)
+		{
+			pgstat_count_heap_getnext(base->rs_rd);
+			return true;
+		}
+	}
+	return false;
+}
+
+bool
+zheap_tid_valid(TableScanDesc base, ItemPointer tid)
+{
+	return ItemPointerIsValid(tid) && ItemPointerGetBlockNumber(tid) < ((ZScanDesc) base)->nblocks;
+}
+
+bool
+zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
+						uint64 *lossy_pages, uint64 *exact_pages)
+{
+	ZScanDesc	scan = (ZScanDesc) base;
+
+	for (;;)
+	{
+		void	   *per_buffer_data;
+		TBMIterateResult *result;
+		Buffer		buffer;
+
+		while (scan->position < scan->noffsets)
+		{
+			/* The executor looks at the clock after this. */
+			zpage_lock(&scan->page, BUFFER_LOCK_SHARE);
+			scan->stale_columns = scan->page.opaque != NULL ? ZPageStaleColumns(scan->page.page) : 0;
+			*recheck = scan->recheck;
+
+			/* Other callers cannot say when they read the index. */
+			if (unlikely(!(base->rs_flags & SO_CHECKS_HINTS)))
+				*recheck |= scan->stale_columns != 0 || pg_atomic_read_u64(zheap_clock(base->rs_rd->rd_locator)) != 0;
+			if (zheap_fetch_row(&scan->page, scan->offsets[scan->position++], base->rs_snapshot, slot, NULL))
+			{
+				pgstat_count_heap_fetch(base->rs_rd);
+				return true;
+			}
+		}
+
+		CHECK_FOR_INTERRUPTS();
+		leave_page(scan);
+		buffer = read_stream_next_buffer(scan->stream, &per_buffer_data);
+		if (!BufferIsValid(buffer))
+			return false;
+		zpage_attach(&scan->page, base->rs_rd, buffer);
+
+		result = per_buffer_data;
+		scan->recheck = result->recheck;
+		if (result->lossy)
+		{
+			enter_page(scan);
+			for (scan->noffsets = 0; scan->noffsets < scan->max_offset; scan->noffsets++)
+				scan->offsets[scan->noffsets] = scan->noffsets + 1;
+			(*lossy_pages)++;
+		}
+		else
+		{
+			scan->noffsets = tbm_extract_page_tuple(result, scan->offsets, lengthof(scan->offsets));
+			(*exact_pages)++;
+		}
+	}
+}
+
+bool
+zheap_sample_next_block(TableScanDesc base, SampleScanState *state)
+{
+	ZScanDesc	scan = (ZScanDesc) base;
+	BlockNumber block;
+
+	leave_page(scan);
+	if (scan->nblocks == 0)
+		return false;
+	block = state->tsmroutine->NextSampleBlock != NULL ?
+		state->tsmroutine->NextSampleBlock(state, scan->nblocks) : advance(scan);
+	if (!BlockNumberIsValid(block))
+	{
+		scan->started = false;
+		return false;
+	}
+
+	CHECK_FOR_INTERRUPTS();
+	zpage_open(&scan->page, base->rs_rd, block, scan->strategy);
+	enter_page(scan);
+	return true;
+}
+
+bool
+zheap_sample_next_tuple(TableScanDesc base, SampleScanState *state, TupleTableSlot *slot)
+{
+	ZScanDesc	scan = (ZScanDesc) base;
+
+	for (;;)
+	{
+		OffsetNumber offset = state->tsmroutine->NextSampleTuple(state, scan->page.target.block,
+																 scan->max_offset);
+
+		if (!OffsetNumberIsValid(offset))
+		{
+			ExecClearTuple(slot);
+			return false;
+		}
+		if (offset <= scan->max_offset && get_row(scan, offset, slot))
+		{
+			pgstat_count_heap_getnext(base->rs_rd);
+			return true;
+		}
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+bool
+zheap_analyze_next_block(TableScanDesc base, ReadStream *stream)
+{
+	ZScanDesc	scan = (ZScanDesc) base;
+	Buffer		buffer;
+
+	leave_page(scan);
+	buffer = read_stream_next_buffer(stream, NULL);
+	if (!BufferIsValid(buffer))
+		return false;
+	zpage_attach(&scan->page, base->rs_rd, buffer);
+	enter_page(scan);
+	return true;
+}
+
+/*
+ * Sample committed rows and our own.  Other transactions report their changes
+ * to the statistics when they end, so a line pointer that one of them is
+ * filling counts as neither live nor dead.
+ */
+bool
+zheap_analyze_next_tuple(TableScanDesc base, TransactionId oldest_xmin, double *liverows,
+						 double *deadrows, TupleTableSlot *slot)
+{
+	ZScanDesc	scan = (ZScanDesc) base;
+	ZPage	   *zp = &scan->page;
+
+	while (++scan->position <= scan->max_offset)
+	{
+		OffsetNumber offset = scan->position;
+		ZItem		item;
+
+		if (zheap_fetch_row(zp, offset, SnapshotSelf, slot, NULL))
+		{
+			*liverows += 1;
+			return true;
+		}
+
+		zpage_lock(zp, BUFFER_LOCK_SHARE);
+		if (!zpage_item(zp, offset, &item))
+			*deadrows += offset <= zp->max_offset && ItemIdIsDead(PageGetItemId(zp->page, offset));
+		else if (!ZWriterIsSlot(item.writer) ||
+				 zheap_xact_status(zpage_writer_xid(zp, item.writer)) != ZXACT_RUNNING)
+			*deadrows += 1;
+		zpage_unlock(zp);
+	}
+
+	leave_page(scan);
+	ExecClearTuple(slot);
+	return false;
+}

@@ -1,0 +1,478 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_tupleslot.c
+ *	  The executor's slots for zheap rows, and saving a version for later.
+ *
+ * A slot never points into a buffer.  It holds its own copy of a row, or
+ * points into a scan's copy of a page, or is virtual.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/scan/zheap_tupleslot.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "access/sysattr.h"
+#include "access/xact.h"
+#include "access/zheap_read.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+static void
+zslot_init(TupleTableSlot *base)
+{
+	((ZheapTupleTableSlot *) base)->deform.context = base->tts_mcxt;
+}
+
+static void
+zslot_release(TupleTableSlot *base)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+
+	if (slot->buffer != NULL)
+		pfree(slot->buffer);
+	if (slot->deform.scratch != NULL)
+		pfree(slot->deform.scratch);
+	slot->buffer = slot->deform.scratch = NULL;
+	slot->buffer_size = slot->deform.scratch_size = 0;
+}
+
+static void
+zslot_clear(TupleTableSlot *base)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+
+	if (unlikely(slot->buffer_size > BLCKSZ))
+		zslot_release(base);
+	slot->row = NULL;
+	slot->writer = InvalidFullTransactionId;
+	slot->want_header = slot->have_columns = false;
+	base->tts_nvalid = 0;
+	base->tts_flags = (base->tts_flags | TTS_FLAG_EMPTY) & ~TTS_FLAG_SUPERSEDED;
+	base->tts_version = ROW_VERSION_SCANNED;
+	ItemPointerSetInvalid(&base->tts_tid);
+}
+
+static void
+point_at(ZheapTupleTableSlot *slot, char *row, Size length)
+{
+	slot->row = row;
+	slot->length = length;
+	slot->deform.column = 0;
+	slot->base.tts_nvalid = 0;
+	slot->base.tts_flags &= ~TTS_FLAG_EMPTY;
+}
+
+/* Get the buffer ready for a row.  Nothing may point into it. */
+static char *
+claim_buffer(ZheapTupleTableSlot *slot, Size length)
+{
+	if (slot->buffer_size < length)
+	{
+		char	   *buffer = MemoryContextAlloc(slot->base.tts_mcxt, length);
+
+		if (slot->buffer != NULL)
+			pfree(slot->buffer);
+		slot->buffer = buffer;
+		slot->buffer_size = length;
+	}
+	return slot->buffer;
+}
+
+static void
+copy_row(ZheapTupleTableSlot *slot, const char *row, Size length)
+{
+	point_at(slot, memcpy(claim_buffer(slot, length), row, length), length);
+}
+
+/* Its xmin is invalid until zslot_get_row(), which then needs no copy. */
+static void
+form_row(ZheapTupleTableSlot *slot, const Datum *values, const bool *isnull)
+{
+	TupleDesc	desc = slot->base.tts_tupleDescriptor;
+	Size		length = zrow_compute_size(desc, values, isnull);
+
+	zrow_fill(claim_buffer(slot, length + sizeof(TransactionId)), desc, values, isnull);
+	zrow_append_xmin(slot->buffer, length, InvalidTransactionId);
+	point_at(slot, slot->buffer, length + sizeof(TransactionId));
+}
+
+static void
+zslot_getsomeattrs(TupleTableSlot *base, int natts)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+
+	Assert(slot->row != NULL);
+	zrow_deform(slot->row, slot->length, base->tts_tupleDescriptor, natts,
+				base->tts_values, base->tts_isnull, &slot->deform);
+	base->tts_nvalid = (AttrNumber) slot->deform.column;
+}
+
+static void
+require_location(const TupleTableSlot *base)
+{
+	if (!RowVersionIsExact(base->tts_version) || !ItemPointerIsValid(&base->tts_tid))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot retrieve a system column in this context"));
+}
+
+static const ZSystemColumns *
+get_columns(ZheapTupleTableSlot *slot)
+{
+	if (!slot->have_columns)
+	{
+		ItemPointerData tid = slot->base.tts_tid;
+		Relation	rel;
+
+		require_location(&slot->base);
+		ItemPointerSetOffsetNumber(&tid, ItemPointerGetOffsetNumber(&tid) & ~SUPERSEDED_OFFSET_BIT);
+		rel = relation_open(slot->base.tts_tableOid, NoLock);
+		zheap_system_columns(rel, &tid, slot->base.tts_version, &slot->columns);
+		relation_close(rel, NoLock);
+		slot->have_columns = true;
+	}
+	return &slot->columns;
+}
+
+/* The xmin of the slot's version, or an invalid xid if only the table can tell. */
+static inline TransactionId
+known_xmin(const ZheapTupleTableSlot *slot)
+{
+	return slot->row != NULL ? zrow_xmin(slot->row, slot->length, InvalidTransactionId) : InvalidTransactionId;
+}
+
+static Datum
+zslot_getsysattr(TupleTableSlot *base, int attnum, bool *isnull)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+
+	*isnull = false;
+	if (attnum == MinTransactionIdAttributeNumber)
+	{
+		TransactionId xmin = known_xmin(slot);
+
+		require_location(base);
+		return TransactionIdGetDatum(TransactionIdIsValid(xmin) ? xmin : get_columns(slot)->xmin);
+	}
+	if (attnum == MaxTransactionIdAttributeNumber)
+		return TransactionIdGetDatum(get_columns(slot)->xmax);
+	return CommandIdGetDatum(get_columns(slot)->cid);
+}
+
+static bool
+zslot_is_current_xact_tuple(TupleTableSlot *base)
+{
+	FullTransactionId writer = ((ZheapTupleTableSlot *) base)->writer;
+	Relation	rel;
+	bool		new_file;
+
+	require_location(base);
+	if (!ZXidIsFrozen(writer))
+		return FullTransactionIdIsValid(writer) &&
+			FullTransactionIdEquals(writer, GetTopFullTransactionIdIfAny());
+
+	/* It may come from our COPY FREEZE.  A false yes costs only a check. */
+	rel = relation_open(base->tts_tableOid, NoLock);
+	new_file = rel->rd_createSubid != InvalidSubTransactionId ||
+		rel->rd_firstRelfilelocatorSubid != InvalidSubTransactionId;
+	relation_close(rel, NoLock);
+	return new_file;
+}
+
+static void
+zslot_materialize(TupleTableSlot *base)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+
+	Assert(!TTS_EMPTY(base));
+	if (slot->row == NULL)
+		form_row(slot, base->tts_values, base->tts_isnull);
+	else if (slot->row != slot->buffer)
+		copy_row(slot, slot->row, slot->length);
+}
+
+static void
+zslot_copyslot(TupleTableSlot *base, TupleTableSlot *source_base)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+	ZheapTupleTableSlot *source = (ZheapTupleTableSlot *) source_base;
+
+	zslot_clear(base);
+
+	/* Only the source's descriptor has the values of added columns. */
+	if (source_base->tts_ops == base->tts_ops && source->row != NULL &&
+		(zrow_info(source->row) & ZROW_COLUMNS_MASK) == base->tts_tupleDescriptor->natts)
+		copy_row(slot, source->row, source->length);
+	else
+	{
+		slot_getallattrs(source_base);
+		form_row(slot, source_base->tts_values, source_base->tts_isnull);
+	}
+
+	if (source_base->tts_ops != base->tts_ops)
+		return;
+	base->tts_tid = source_base->tts_tid;
+	base->tts_tableOid = source_base->tts_tableOid;
+	base->tts_version = source_base->tts_version;
+	base->tts_flags |= source_base->tts_flags & TTS_FLAG_SUPERSEDED;
+	slot->writer = source->writer;
+	slot->want_header = source->want_header;
+	slot->have_columns = source->have_columns;
+	slot->columns = source->columns;
+}
+
+/*
+ * Trigger functions read system columns from the tuple's header.  All but xmin
+ * cost too much to work out for every row that a scan returns.
+ */
+static HeapTuple
+zslot_copy_heap_tuple(TupleTableSlot *base)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+	ZSystemColumns columns = {known_xmin(slot)};
+	HeapTuple	tuple;
+
+	slot_getallattrs(base);
+	tuple = heap_form_tuple(base->tts_tupleDescriptor, base->tts_values, base->tts_isnull);
+	if (!RowVersionIsExact(base->tts_version))
+		return tuple;
+
+	if (slot->want_header || slot->have_columns)
+		columns = *get_columns(slot);
+	tuple->t_self = tuple->t_data->t_ctid = base->tts_tid;
+	tuple->t_tableOid = base->tts_tableOid;
+	HeapTupleHeaderSetXmin(tuple->t_data, columns.xmin);
+	HeapTupleHeaderSetXmax(tuple->t_data, columns.xmax);
+	HeapTupleHeaderSetCmin(tuple->t_data, columns.cid);
+	return tuple;
+}
+
+static MinimalTuple
+zslot_copy_minimal_tuple(TupleTableSlot *base, Size extra)
+{
+	slot_getallattrs(base);
+	return heap_form_minimal_tuple(base->tts_tupleDescriptor, base->tts_values,
+								   base->tts_isnull, extra);
+}
+
+const TupleTableSlotOps TTSOpsZheapTuple = {
+	.base_slot_size = sizeof(ZheapTupleTableSlot),
+	.init = zslot_init,
+	.release = zslot_release,
+	.clear = zslot_clear,
+	.getsomeattrs = zslot_getsomeattrs,
+	.getsysattr = zslot_getsysattr,
+	.is_current_xact_tuple = zslot_is_current_xact_tuple,
+	.materialize = zslot_materialize,
+	.copyslot = zslot_copyslot,
+	.copy_heap_tuple = zslot_copy_heap_tuple,
+	.copy_minimal_tuple = zslot_copy_minimal_tuple,
+};
+
+/* Without "copy", the row must stay where it is until the slot is cleared. */
+void
+zslot_store(TupleTableSlot *base, Relation rel, BlockNumber block, OffsetNumber offset,
+			const ZVersion *version, bool copy)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+
+	if (unlikely(base->tts_ops != &TTSOpsZheapTuple))
+		elog(ERROR, "cannot store a zheap row in a slot of another type");
+
+	if (unlikely(slot->buffer_size > BLCKSZ))
+		zslot_release(base);
+	zslot_point_at(base, RelationGetRelid(rel), block, offset, version);
+	if (copy)
+		copy_row(slot, version->row, version->length);
+}
+
+/*
+ * Bring the out-of-line values of some columns, or of all, into a slot that
+ * holds a stored row.  Returns false if one is gone.
+ */
+bool
+zslot_flatten(TupleTableSlot *base, const Bitmapset *columns)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+	TupleDesc	desc = base->tts_tupleDescriptor;
+	bool		all = columns == NULL || bms_is_member(-FirstLowInvalidHeapAttributeNumber, columns);
+	bool		complete = true;
+	MemoryContext caller_context;
+	MemoryContext context;
+	ZValues		values;
+	Size		length;
+	char	   *row;
+
+	if (!(zrow_info(slot->row) & ZROW_HAS_EXTERNAL))
+		return true;
+
+	context = AllocSetContextCreate(CurrentMemoryContext, "zheap flattened row", ALLOCSET_DEFAULT_SIZES);
+	caller_context = MemoryContextSwitchTo(context);
+
+	zrow_get_values(slot->row, slot->length, desc, &values);
+	for (int i = 0; i < desc->natts && complete; i++)
+	{
+		struct varlena *value = (struct varlena *) DatumGetPointer(values.values[i]);
+
+		if (values.isnull[i] || TupleDescCompactAttr(desc, i)->attlen != -1 ||
+			TupleDescCompactAttr(desc, i)->attisdropped || !VARATT_IS_EXTERNAL_ONDISK(value) ||
+			!(all || bms_is_member(i + 1 - FirstLowInvalidHeapAttributeNumber, columns)))
+			continue;
+		value = zheap_try_fetch_external(value);
+		values.values[i] = PointerGetDatum(value);
+		complete = value != NULL;
+	}
+
+	if (complete)
+	{
+		row = zrow_form_with_xmin(desc, values.values, values.isnull, known_xmin(slot), &length);
+		copy_row(slot, row, length);
+	}
+
+	MemoryContextSwitchTo(caller_context);
+	MemoryContextDelete(context);
+	return complete;
+}
+
+/* The row in the slot may be passed to a trigger. */
+void
+zslot_want_header(TupleTableSlot *base)
+{
+	if (base->tts_ops == &TTSOpsZheapTuple)
+		((ZheapTupleTableSlot *) base)->want_header = true;
+}
+
+/* Tell a slot of any type where its row has been stored. */
+void
+zslot_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row)
+{
+	base->tts_tid = row->tid;
+	base->tts_tableOid = RelationGetRelid(rel);
+	base->tts_version = row->version;
+	if (base->tts_ops == &TTSOpsZheapTuple)
+	{
+		ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+
+		slot->writer = GetTopFullTransactionIdIfAny();
+		slot->want_header = slot->have_columns = false;
+	}
+}
+
+/* The xmin of a row that we write now.  It is a savepoint's only with exact_xmin. */
+static inline TransactionId
+writing_xmin(Relation rel)
+{
+	if (rel->rd_options != NULL && ((StdRdOptions *) rel->rd_options)->exact_xmin)
+		return GetCurrentTransactionId();
+	return GetTopTransactionId();
+}
+
+/*
+ * Return the contents of a slot of any type as a row that the current
+ * transaction is to store in a table.  One of our slots shows its xmin from now
+ * on.  This takes an xid, so call UndoBeginWriting() first.
+ */
+char *
+zslot_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+	TupleDesc	desc = base->tts_tupleDescriptor;
+	TransactionId xmin = writing_xmin(rel);
+	char	   *row;
+
+	if (base->tts_ops == &TTSOpsZheapTuple)
+	{
+		zslot_materialize(base);
+		if ((zrow_info(slot->row) & (ZROW_COLUMNS_MASK | ZROW_SPECULATIVE | ZROW_HAS_XMIN)) ==
+			(desc->natts | ZROW_HAS_XMIN))
+		{
+			zrow_append_xmin(slot->row, slot->length - sizeof(xmin), xmin);
+			*length = slot->length;
+			*should_free = false;
+			return slot->row;
+		}
+	}
+
+	slot_getallattrs(base);
+	row = zrow_form_with_xmin(desc, base->tts_values, base->tts_isnull, xmin, length);
+	if (base->tts_ops == &TTSOpsZheapTuple)
+		copy_row(slot, row, *length);
+	*should_free = true;
+	return row;
+}
+
+/*
+ * Keep a copy of a version for a trigger event, so that it can be had in
+ * constant time however often the row changes.  The copy goes to unlogged
+ * undo, where it stays until the transaction is over; its address is the token.
+ */
+uint64
+zheap_save_version(Relation rel, ItemPointer tid, RowVersion version)
+{
+	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
+	PGAlignedBlock record;
+	ZUndoImage *image = (ZUndoImage *) record.data;
+	ZSystemColumns columns;
+	UndoAppend	append;
+	ZVersion	row;
+	ZPage		zp;
+
+	zheap_system_columns(rel, tid, version, &columns);
+
+	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
+	zpage_lock(&zp, BUFFER_LOCK_SHARE);
+	zheap_find_version(&zp, offset, ZSightAsOf(version), true, NULL, NULL, &row);
+	if (row.state != ZROW_LIVE)
+		elog(ERROR, "zheap row (%u,%u) has no version " UINT64_FORMAT,
+			 zp.target.block, offset, version);
+	*image = (ZUndoImage)
+	{
+		ZUNDO_IMAGE, 0, *tid, version, row.writer,
+			columns.xmin, columns.xmax, columns.cid, 0
+	};
+	memcpy(image + 1, row.row, row.length);
+	zheap_release_version(&row);
+	zpage_close(&zp);
+
+	UndoPrepareAppend(&append, RM_ZHEAP_ID, RELPERSISTENCE_UNLOGGED, rel->rd_locator,
+					  zp.target.block, UNDO_NO_ROLLBACK, sizeof(ZUndoImage) + row.length);
+	START_CRIT_SECTION();
+	UndoWrite(&append, image);
+	END_CRIT_SECTION();
+	UndoFinishAppend(&append, InvalidXLogRecPtr);
+
+	return append.address;
+}
+
+void
+zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *base)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+	PGAlignedBlock record;
+	const ZUndoImage *image = (ZUndoImage *) record.data;
+	UndoReader	reader = {0};
+	int			length = UndoRead(&reader, token, GetTopFullTransactionId(), record.data, BLCKSZ);
+	ZVersion	row;
+
+	UndoReaderEnd(&reader);
+	if (length < (int) sizeof(ZUndoImage) + ZROW_HEADER_SIZE || image->type != ZUNDO_IMAGE)
+		UndoReportDamage(token, _("It is not a saved zheap row."));
+
+	row = (ZVersion)
+	{
+		record.data + sizeof(ZUndoImage), image->writer, image->version,
+			length - sizeof(ZUndoImage)
+	};
+	zslot_store(base, rel, ItemPointerGetBlockNumber(&image->tid),
+				ItemPointerGetOffsetNumber(&image->tid), &row, true);
+	slot->columns = (ZSystemColumns)
+	{
+		image->xmin, image->xmax, image->cid
+	};
+	slot->have_columns = true;
+}

@@ -1,0 +1,13 @@
+# src/backend/access/zheap/version/Makefile
+
+subdir = src/backend/access/zheap/version
+top_builddir = ../../../../..
+include $(top_builddir)/src/Makefile.global
+
+OBJS = \
+	zheap_implied.o \
+	zheap_versionlist.o \
+	zheap_view.o \
+	zheap_walk.o
+
+include $(top_srcdir)/src/backend/common.mk

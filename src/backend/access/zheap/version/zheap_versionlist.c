@@ -1,0 +1,137 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_versionlist.c
+ *	  All versions of a page's rows that anyone may still need.
+ *
+ * Index builds and table rewrites must serve older snapshots than their own.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/version/zheap_versionlist.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/zheap_read.h"
+
+typedef struct ZHistoryState
+{
+	ZHistory   *histories;
+	ZStepFilter filter;
+	void	   *arg;
+} ZHistoryState;
+
+static void
+copy_version(ZVersion *to, const ZVersion *from)
+{
+	*to = *from;
+	to->owned = false;
+	zversion_own_row(to);
+}
+
+static bool
+add_step(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	const ZHistoryState *state = walk->arg;
+	ZHistory   *history = &state->histories[offset - walk->first];
+	const ZUndoHeader *header = &change->undo.header;
+	ZStep	   *step;
+
+	if (change->status == ZXACT_ABORTED)
+		copy_version(&history->newest, before);
+	else if (header->type == ZUNDO_DELETE && (header->flags & ZUNDO_SPECULATIVE))
+		history->newest.state = ZROW_ABSENT;	/* nobody ever saw it */
+	else if (history->newest.state != ZROW_ABSENT &&
+			 (state->filter == NULL || state->filter(history, before, state->arg)))
+	{
+		step = palloc_object(ZStep);
+		step->change = *change;
+		copy_version(&step->before, before);
+		history->steps = lappend(history->steps, step);
+	}
+	return true;
+}
+
+/*
+ * Fill histories[0] and on, for the given rows of a locked page.  All memory
+ * comes from the current context, and does not depend on the lock.
+ */
+void
+zheap_read_histories(const ZPage *zp, OffsetNumber first, OffsetNumber last,
+					 TransactionId oldest_xmin, ZStepFilter filter, void *arg,
+					 ZHistory *histories)
+{
+	ZHistoryState state = {histories, filter, arg};
+	ZSight		sight = {ZSEE_OLDEST};
+	ZVersion   *rows = palloc_array(ZVersion, last - first + 1);
+	ZWalk		walk;
+
+	sight.cutoff = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin);
+	zwalk_begin(&walk, zp, sight, rows, first, last);
+	walk.visitor = add_step;
+	walk.arg = &state;
+	zwalk_add_rows(&walk);
+	for (int i = 0; i <= last - first; i++)
+	{
+		copy_version(&histories[i].newest, &rows[i]);
+		histories[i].steps = NIL;
+	}
+	(void) zwalk_run(&walk);
+}
+
+/* What the row holds, or held when it was deleted; NULL if nobody needs it. */
+const ZVersion *
+zheap_last_contents(const ZHistory *history)
+{
+	const ZVersion *last;
+
+	if (history->newest.state == ZROW_LIVE)
+		return &history->newest;
+	if (history->newest.state != ZROW_GONE || history->steps == NIL)
+		return NULL;
+
+	last = &((ZStep *) linitial(history->steps))->before;
+	if (last->state != ZROW_LIVE)
+		UndoReportDamage(((ZStep *) linitial(history->steps))->change.undo.source.undo,
+						 _("The record does not fit the row."));
+	return last;
+}
+
+static bool
+note_writer(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	((FullTransactionId *) walk->arg)[offset - 1] = change->undo.author;
+	zwalk_drop_row(walk, offset);
+	return true;
+}
+
+/*
+ * For a retired row, zpage_visible_after() is only a bound, which can rise at
+ * any time, even on an all-visible page.  "writers" has one of its results, or an
+ * invalid xid, for each row of a locked page.  Replace the bounds with the rows'
+ * writers; one below the cutoff gives an invalid xid.
+ */
+void
+zheap_name_retired_writers(const ZPage *zp, FullTransactionId cutoff, FullTransactionId *writers)
+{
+	ZSight		sight = {ZSEE_OLDEST,.cutoff = cutoff};
+	ZVersion   *rows = palloc_array(ZVersion, zp->max_offset);
+	ZWalk		walk;
+	ZItem		item;
+
+	zwalk_begin(&walk, zp, sight, rows, FirstOffsetNumber, zp->max_offset);
+	walk.contents = false;
+	walk.visitor = note_writer;
+	walk.arg = writers;
+	zwalk_add_rows(&walk);
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
+	{
+		if (FullTransactionIdIsValid(writers[offset - 1]) &&
+			zpage_item(zp, offset, &item) && !ZWriterIsSlot(item.writer))
+			writers[offset - 1] = InvalidFullTransactionId;
+		else
+			zwalk_drop_row(&walk, offset);
+	}
+	(void) zwalk_run(&walk);
+	pfree(rows);
+}
