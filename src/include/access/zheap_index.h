@@ -155,12 +155,14 @@ typedef bool (*ZDebtTest) (const ZDebt *debt, void *arg);
 
 extern Size ZheapDebtsShmemSize(void);
 extern void ZheapDebtsShmemInit(void);
+extern void zheap_list_debt(Relation rel, RelFileLocator locator, FullTransactionId xid, const ZDebt *debt,
+							const char *row, const char *successor);
 extern void zheap_note_index_page(Relation rel, Relation index, BlockNumber block, FullTransactionId safexid);
 extern Size zheap_take_debts(RelFileLocator locator, ZDebtKind kind, FullTransactionId cutoff,
 							 char *buffer, Size size, FullTransactionId *newest);
 extern void zheap_cancel_debts(RelFileLocator locator, ZDebtTest test, void *arg);
 extern void zheap_forget_debts(Relation rel);
-extern void zheap_give_receipts(IndexHints *hints, const BlockNumber *blocks, int count);
+extern void zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int count);
 extern int	zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted);
 extern void zheap_void_receipts(Relation rel, Relation *indexes, int nindexes, BlockNumber block);
 extern void zheap_set_cleaner(ProcNumber number);

@@ -345,7 +345,7 @@ extern void zheap_redo_space(const xl_zheap_space *xlrec);
 extern Size ZheapEntriesShmemSize(void);
 extern void ZheapEntriesShmemInit(void);
 extern pg_atomic_uint64 *zheap_clock(RelFileLocator locator);
-extern void zheap_announce_entries(const ZPage *zp, OffsetNumber offset);
+extern void zheap_announce_entries(Relation rel, ItemPointer tid, uint64 change);
 extern void zheap_entry_placed(Relation index, Relation rel, ItemPointer tid);
 extern bool zheap_entry_is_to_come(Relation index, Relation rel, ItemPointer tid,
 								   FullTransactionId writer, uint64 change);

@@ -154,6 +154,7 @@ UndoBeginWriting(void)
 
 	(void) AnnounceSavepoint();
 	UndoChooseTablespaces();
+	UndoPrepareForAbort();
 
 	if (unlikely(!(UndoShared->control.flags & UNDO_XIDS_STORED)))
 	{

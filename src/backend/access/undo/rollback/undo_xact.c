@@ -141,7 +141,6 @@ UndoXactPrepareRecord(const UndoRecordHeader *header, UndoPersistence persistenc
 
 	if (!FullTransactionIdIsValid(xact.request.xid))
 	{
-		UndoPrepareForAbort();
 		xact.request.xid = header->xid;
 		show_usage(MyProcNumber, header->xid, 0);
 	}

@@ -697,6 +697,12 @@ hints_placed(IndexHints *base, ItemPointer tid)
 	zheap_entry_placed(base->index, base->table, tid);
 }
 
+static void
+hints_retired(IndexHints *base, const BlockNumber *blocks, int count)
+{
+	zheap_give_receipts(base->table, base->index, blocks, count);
+}
+
 const IndexHintRoutine zheap_hint_routine = {
 	.clock = hints_clock,
 	.begin = hints_begin,
@@ -712,5 +718,5 @@ const IndexHintRoutine zheap_hint_routine = {
 	.resolve = hints_resolve,
 	.inserting = hints_inserting,
 	.placed = hints_placed,
-	.retired = zheap_give_receipts,
+	.retired = hints_retired,
 };

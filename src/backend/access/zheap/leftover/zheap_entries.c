@@ -82,18 +82,18 @@ zheap_clock(RelFileLocator locator)
 	return &shared->clocks[murmurhash32(locator.relNumber) % CLOCKS];
 }
 
-/* The page's last change, which is still locked, needs new index entries. */
+/* Our update of this row, whose page is still locked, needs new index entries. */
 void
-zheap_announce_entries(const ZPage *zp, OffsetNumber offset)
+zheap_announce_entries(Relation rel, ItemPointer tid, uint64 change)
 {
 	ZAnnouncement *mine = &shared->backends[MyProcNumber].announcement;
 	FullTransactionId xid = GetTopFullTransactionId();
 
 	SpinLockAcquire(&mine->mutex);
 	mine->xid = xid;
-	mine->file = zp->target.locator.relNumber;
-	ItemPointerSet(&mine->tid, zp->target.block, offset);
-	mine->change = zp->opaque->change;
+	mine->file = rel->rd_locator.relNumber;
+	mine->tid = *tid;
+	mine->change = change;
 	mine->done = InvalidOid;
 	SpinLockRelease(&mine->mutex);
 }

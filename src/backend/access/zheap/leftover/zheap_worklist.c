@@ -274,47 +274,46 @@ zheap_note_lost_debts(RelFileLocator locator, int64 count, FullTransactionId rip
 
 /* Count a transaction's debts of one table, and take care of those beyond the limit. */
 static bool
-is_one_of_many(const ZPage *zp, FullTransactionId xid)
+is_one_of_many(Relation rel, RelFileLocator locator, FullTransactionId xid)
 {
 	static FullTransactionId last_xid;
 	static RelFileNumber last_file;
 	static uint64 count;
 	static uint64 limit;
 
-	if (!FullTransactionIdEquals(last_xid, xid) || last_file != zp->target.locator.relNumber)
+	if (!FullTransactionIdEquals(last_xid, xid) || last_file != locator.relNumber)
 	{
 		last_xid = xid;
-		last_file = zp->target.locator.relNumber;
+		last_file = locator.relNumber;
 		count = 0;
 		limit = FEW_DEBTS;
 	}
-	if (count == FEW_DEBTS && zp->rel != NULL)
-		limit = Max(limit, RelationGetNumberOfBlocks(zp->rel) / 2);
+	if (count == FEW_DEBTS && rel != NULL)
+		limit = Max(limit, RelationGetNumberOfBlocks(rel) / 2);
 	if (count++ < limit)
 		return false;
 	if ((count - limit) % LOST_AT_A_TIME == 1)
-		zheap_note_lost_debts(zp->target.locator, LOST_AT_A_TIME, after(xid));
+		zheap_note_lost_debts(locator, LOST_AT_A_TIME, after(xid));
 	return true;
 }
 
-/* List the debt that the last change to a page, which is still locked, has counted. */
+/*
+ * List a debt of this transaction that a page, which is still locked, has just
+ * counted.  "rel" is NULL in a rollback.  "successor" is NULL unless the change is
+ * an update.
+ */
 void
-zheap_note_debt(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
-				const char *row, Size length, const ZNewRow *successor)
+zheap_list_debt(Relation rel, RelFileLocator locator, FullTransactionId xid, const ZDebt *debt,
+				const char *row, const char *successor)
 {
-	ZDebt		debt = {
-		zp->opaque->change, IsSubTransaction() ? InvalidFullTransactionId : xid,
-		zp->target.block, offset, {length, successor != NULL ? successor->length : 0},
-		!ItemIdIsNormal(PageGetItemId(zp->page, offset))
-	};
 	FullTransactionId ripe = after(xid);
 	ZTableDebts *table;
 
-	if (is_one_of_many(zp, xid))
+	if (is_one_of_many(rel, locator, xid))
 		return;
 
-	table = lock_table(zp->target.locator, ripe);
-	if (table != NULL && append(table, ZDEBT_ROW, ripe, &debt, row, successor != NULL ? successor->row : NULL))
+	table = lock_table(locator, ripe);
+	if (table != NULL && append(table, ZDEBT_ROW, ripe, debt, row, successor))
 	{
 		table->agenda.listed++;
 		table->agenda.changed = FullTransactionIdNewer(table->agenda.changed, ripe);
@@ -424,18 +423,18 @@ find_receipts(const ZTableDebts *table, Relation index, BlockNumber block, bool 
 	return bucket;
 }
 
-/* Give a receipt for each of these table blocks; see IndexHintRoutine.retired. */
+/* Give a receipt for each of these table blocks, to which entries have been removed. */
 void
-zheap_give_receipts(IndexHints *hints, const BlockNumber *blocks, int count)
+zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int count)
 {
 	ZTableDebts *table;
 
-	if (!zheap_is_cleaned(hints->table))
+	if (!zheap_is_cleaned(rel))
 		return;
-	table = lock_known_table(hints->table->rd_locator);
+	table = lock_known_table(rel->rd_locator);
 	for (int i = 0; i < count && table != NULL; i++)
 	{
-		ZReceipts  *receipts = find_receipts(table, hints->index, blocks[i], true);
+		ZReceipts  *receipts = find_receipts(table, index, blocks[i], true);
 
 		receipts->count += receipts->count < INT_MAX;
 	}

@@ -250,7 +250,7 @@ store_update(ZUpdate *update)
 		zheap_overwrite_row(zp, slot, &author, offset, &update->row);
 	if (!update->placed && update->stale_columns != 0)
 	{
-		zheap_announce_entries(zp, offset);
+		zheap_announce_entries(claim->rel, &claim->tid, update->row.version);
 		if (zheap_is_cleaned(claim->rel))
 			zheap_note_debt(zp, GetTopFullTransactionId(), offset, claim->row.row, claim->row.length, &update->row);
 	}

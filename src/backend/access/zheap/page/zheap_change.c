@@ -15,7 +15,7 @@
 
 #include "access/xact.h"
 #include "access/xloginsert.h"
-#include "access/zheap_page.h"
+#include "access/zheap_index.h"
 #include "catalog/storage.h"
 #include "miscadmin.h"
 #include "utils/injection_point.h"
@@ -382,6 +382,20 @@ zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
 	else
 		splice_row(zp, slot, author, offset, &old, row);
 	set_location(zp, offset, row);
+}
+
+/* List the debt that the last change to a page, which is still locked, has counted. */
+void
+zheap_note_debt(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
+				const char *row, Size length, const ZNewRow *successor)
+{
+	ZDebt		debt = {
+		zp->opaque->change, IsSubTransaction() ? InvalidFullTransactionId : xid,
+		zp->target.block, offset, {length, successor != NULL ? successor->length : 0},
+		!ItemIdIsNormal(PageGetItemId(zp->page, offset))
+	};
+
+	zheap_list_debt(zp->rel, zp->target.locator, xid, &debt, row, successor != NULL ? successor->row : NULL);
 }
 
 /* Delete a row, or mark it as replaced by one that has been inserted. */
