@@ -36,25 +36,24 @@ extern PGDLLIMPORT int max_undo_size;	/* in megabytes */
 extern PGDLLIMPORT int undo_limit_action;
 extern PGDLLIMPORT int transaction_undo_limit;	/* in kilobytes */
 
-/* undo_append.c */
+/* undo_control.c */
+extern FullTransactionId UndoHorizon(void);
+extern void UndoNoteWriter(FullTransactionId xid);
 
-/* Room for one record, in a buffer that is pinned and locked. */
-typedef struct UndoAppend
-{
-	UndoRecordHeader header;
-	UndoPtr		address;
-	Buffer		buffer;
-} UndoAppend;
+/* undo_inventory.c */
+extern void CheckPointUndo(void);
 
-extern void UndoPrepareAppend(UndoAppend *append, RmgrId rmid,
-							  char relpersistence, RelFileLocator locator,
-							  BlockNumber block, uint8 flags, Size length);
-extern void UndoWrite(UndoAppend *append, const void *body);
-extern void UndoRegisterBuffer(UndoAppend *append, uint8 block_id);
-extern void UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn);
-extern void UndoRedoAppend(XLogReaderState *record, uint8 block_id,
-						   UndoPtr address, const UndoRecordHeader *header,
-						   const void *body);
+/* undo_segment.c */
+extern RelFileLocator UndoSegmentLocator(UndoSegment segment);
+extern UndoSegment *UndoListSegments(int *count);
+extern void UndoResetUnlogged(void);
+
+/* undo_tablespace.c */
+extern void UndoChooseTablespaces(void);
+extern bool UndoVacateTablespace(const char *name);
+
+/* undo_pool.c */
+extern bool UndoSegmentIsOpen(UndoSegment segment);
 
 /* undo_read.c */
 
@@ -78,55 +77,25 @@ extern void UndoReaderEnd(UndoReader *reader);
 extern void UndoScanSegment(UndoPtr start, UndoScanCallback callback, void *arg);
 pg_noreturn extern void UndoReportDamage(UndoPtr address, const char *problem);
 
-/* undo_segment.c */
-extern RelFileLocator UndoSegmentLocator(UndoSegment segment);
-extern UndoSegment *UndoListSegments(int *count);
-extern bool UndoSegmentIsOpen(UndoSegment segment);
-extern void UndoResetUnlogged(void);
+/* undo_append.c */
 
-/* undo_tablespace.c */
-extern void UndoChooseTablespaces(void);
-extern bool UndoVacateTablespace(const char *name);
-
-/* undo_horizon.c */
-extern FullTransactionId UndoHorizon(void);
-extern void UndoNoteWriter(FullTransactionId xid);
-extern bool UndoFinishedXidCommitted(FullTransactionId xid);
-extern bool UndoCommitIsDurable(FullTransactionId xid);
-extern TransactionId UndoLimitClogTruncation(TransactionId cutoff);
-extern void UndoBeginWriting(void);
-
-/* undo_standby.c */
-extern void UndoBeginReading(const RelFileLocator *locator);
-extern FullTransactionId UndoReadingHorizon(void);
-extern bool UndoCheckStandbyFile(const RelFileLocator *locator, TransactionId xmin);
-extern bool UndoCheckRelation(Relation rel);
-pg_noreturn extern void UndoReportConflict(void);
-extern void UndoLogCleanup(Relation rel, const RelFileLocator *locator, UndoChangeKind kind, FullTransactionId cutoff);
-extern void UndoLogRemoval(Relation rel, FullTransactionId cutoff);
-extern void UndoReplayChange(const RelFileLocator *locator, FullTransactionId xid, UndoChangeKind kind);
-extern void UndoReplayCleanup(const RelFileLocator *locator, const RelFileLocator *source,
-							  UndoChangeKind kind, FullTransactionId cutoff);
-
-/* undo_giveup.c */
-
-/* The last horizon that may have passed a snapshot, or 0. */
-extern PGDLLIMPORT pg_atomic_uint64 *UndoForcedHorizon;
-
-extern void UndoCheckOldSnapshot(void);
-
-/*
- * Raise "snapshot too old" if this process has been given up.  A client calls
- * this AFTER it has read anything that depends on the horizon, and before it
- * relies on that: a page, an index, the horizon itself, or "gone".
- */
-static inline void
-UndoCheckSnapshot(void)
+/* Room for one record, in a buffer that is pinned and locked. */
+typedef struct UndoAppend
 {
-	pg_read_barrier();
-	if (unlikely(pg_atomic_read_u64(UndoForcedHorizon) != 0))
-		UndoCheckOldSnapshot();
-}
+	UndoRecordHeader header;
+	UndoPtr		address;
+	Buffer		buffer;
+} UndoAppend;
+
+extern void UndoPrepareAppend(UndoAppend *append, RmgrId rmid,
+							  char relpersistence, RelFileLocator locator,
+							  BlockNumber block, uint8 flags, Size length);
+extern void UndoWrite(UndoAppend *append, const void *body);
+extern void UndoRegisterBuffer(UndoAppend *append, uint8 block_id);
+extern void UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn);
+extern void UndoRedoAppend(XLogReaderState *record, uint8 block_id,
+						   UndoPtr address, const UndoRecordHeader *header,
+						   const void *body);
 
 /* undo_rollback.c */
 
@@ -152,8 +121,6 @@ typedef void (*UndoCrashFunction) (const UndoRecordHeader *header, const char *b
 
 extern bool UndoWasInterrupted(FullTransactionId xid, TransactionId subxid);
 extern Buffer UndoReadTarget(const UndoTarget *target, BlockNumber block);
-
-/* undo_removal.c */
 extern void UndoBeginFileRemoval(void);
 extern void UndoEndFileRemoval(void);
 
@@ -171,15 +138,52 @@ extern void undo_twophase_recover(TransactionId xid, uint16 info,
 extern void undo_twophase_preabort(TransactionId xid, uint16 info,
 								   void *recdata, uint32 len);
 
-/* undo_control.c */
+/* undo_giveup.c */
+
+/* The last horizon that may have passed a snapshot, or 0. */
+extern PGDLLIMPORT pg_atomic_uint64 *UndoForcedHorizon;
+
+extern void UndoCheckOldSnapshot(void);
+
+/*
+ * Raise "snapshot too old" if this process has been given up.  A client calls
+ * this AFTER it has read anything that depends on the horizon, and before it
+ * relies on that: a page, an index, the horizon itself, or "gone".
+ */
+static inline void
+UndoCheckSnapshot(void)
+{
+	pg_read_barrier();
+	if (unlikely(pg_atomic_read_u64(UndoForcedHorizon) != 0))
+		UndoCheckOldSnapshot();
+}
+
+/* undo_horizon.c */
+extern bool UndoFinishedXidCommitted(FullTransactionId xid);
+extern bool UndoCommitIsDurable(FullTransactionId xid);
+extern TransactionId UndoLimitClogTruncation(TransactionId cutoff);
+
+/* undo_limit.c */
+extern void UndoBeginWriting(void);
+
+/* undo_standby.c */
+extern void UndoBeginReading(const RelFileLocator *locator);
+extern FullTransactionId UndoReadingHorizon(void);
+extern bool UndoCheckStandbyFile(const RelFileLocator *locator, TransactionId xmin);
+extern bool UndoCheckRelation(Relation rel);
+pg_noreturn extern void UndoReportConflict(void);
+extern void UndoLogCleanup(Relation rel, const RelFileLocator *locator, UndoChangeKind kind, FullTransactionId cutoff);
+extern void UndoLogRemoval(Relation rel, FullTransactionId cutoff);
+extern void UndoReplayChange(const RelFileLocator *locator, FullTransactionId xid, UndoChangeKind kind);
+extern void UndoReplayCleanup(const RelFileLocator *locator, const RelFileLocator *source,
+							  UndoChangeKind kind, FullTransactionId cutoff);
+
+/* undo_recovery.c */
 extern Size UndoShmemSize(void);
 extern void UndoShmemInit(void);
 extern void BootStrapUndo(void);
 extern void StartupUndo(void);
 extern void UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared);
-
-/* undo_inventory.c */
-extern void CheckPointUndo(void);
 
 /* undo_worker.c */
 extern void UndoRegisterWorkers(void);

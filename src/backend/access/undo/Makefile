@@ -7,9 +7,8 @@ include $(top_builddir)/src/Makefile.global
 SUBDIRS = horizon rollback storage
 
 OBJS = \
-	undo_funcs.o \
-	undo_stats.o \
-	undo_worker.o \
-	undo_xlog.o
+	undo_recovery.o \
+	undo_views.o \
+	undo_worker.o
 
 include $(top_srcdir)/src/backend/common.mk

@@ -1,8 +1,7 @@
 backend_sources += files(
-  'undo_funcs.c',
-  'undo_stats.c',
+  'undo_recovery.c',
+  'undo_views.c',
   'undo_worker.c',
-  'undo_xlog.c',
 )
 
 subdir('horizon')

@@ -12,7 +12,7 @@
  */
 #include "postgres.h"
 
-#include "access/undo_internal.h"
+#include "access/undo_horizon.h"
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -115,16 +115,6 @@ UndoDiscardWorkerMain(Datum arg)
 		ConditionVariableBroadcast(&UndoShared->discard_progress);
 		wait_for_next_round(WAIT_EVENT_UNDO_DISCARD_MAIN);
 	}
-}
-
-/* If it has just exited, this wakes another process, which does no harm. */
-void
-UndoWakeDiscardWorker(void)
-{
-	ProcNumber	discarder = UndoShared->discarder;
-
-	if (discarder != INVALID_PROC_NUMBER)
-		SetLatch(&GetPGProcByNumber(discarder)->procLatch);
 }
 
 static void

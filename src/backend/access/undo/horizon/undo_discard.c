@@ -16,7 +16,7 @@
  */
 #include "postgres.h"
 
-#include "access/undo_internal.h"
+#include "access/undo_horizon.h"
 #include "access/xact.h"
 #include "common/int.h"
 #include "miscadmin.h"

@@ -12,11 +12,9 @@
  */
 #include "postgres.h"
 
-#include "access/undo_internal.h"
+#include "access/undo_horizon.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
-
-pg_atomic_uint64 *UndoForcedHorizon;
 
 /*
  * How far the horizon could rise if there were no snapshots.  The order is

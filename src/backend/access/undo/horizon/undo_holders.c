@@ -13,7 +13,7 @@
  */
 #include "postgres.h"
 
-#include "access/undo_internal.h"
+#include "access/undo_horizon.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "replication/slot.h"

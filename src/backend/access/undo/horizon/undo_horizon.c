@@ -10,29 +10,11 @@
  */
 #include "postgres.h"
 
-#include "access/undo_internal.h"
+#include "access/undo_horizon.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "storage/procarray.h"
-
-/*
- * Every transaction below the horizon is either committed and visible to all,
- * or completely rolled back.
- */
-FullTransactionId
-UndoHorizon(void)
-{
-	return FullTransactionIdFromU64(pg_atomic_read_u64(&UndoShared->horizon));
-}
-
-/* A client is about to store this xid, so the horizon must come to pass it. */
-void
-UndoNoteWriter(FullTransactionId xid)
-{
-	pg_atomic_monotonic_advance_u64(&UndoShared->newest_writer,
-									U64FromFullTransactionId(xid));
-}
 
 /*
  * Did a transaction commit, given that it is no longer running?  The caller
@@ -138,37 +120,4 @@ UndoLimitClogTruncation(TransactionId cutoff)
 	horizon = UndoHorizon();
 	return FullTransactionIdPrecedes(horizon, wanted) ?
 		XidFromFullTransactionId(horizon) : cutoff;
-}
-
-/*
- * A client that stores xids calls this before it locks a page to change it.
- * What is done here may have to wait for a lock.  It also enforces the limits,
- * so it must not be long between calls.
- */
-void
-UndoBeginWriting(void)
-{
-	/* A writer can wait for more undo to go while it has no xid. */
-	if (unlikely(max_undo_size >= 0 || transaction_undo_limit >= 0))
-		UndoCheckLimits();
-
-	(void) AnnounceSavepoint();
-	UndoChooseTablespaces();
-	UndoPrepareForAbort();
-
-	if (unlikely(!(UndoShared->control.flags & UNDO_XIDS_STORED)))
-	{
-		UndoControlData control;
-		XLogRecPtr	lsn;
-
-		LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
-		control = UndoShared->control;
-		control.flags |= UNDO_XIDS_STORED;
-		UndoWriteControl(XLOG_UNDO_CONTROL, &control, &lsn);
-		UndoShared->control = control;
-		LWLockRelease(UndoControlLock);
-	}
-
-	if (pg_atomic_read_u64(&UndoShared->newest_writer) < GetTopFullTransactionId().value)
-		UndoNoteWriter(GetTopFullTransactionId());
 }

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * undo_limit.c
- *	  The writer's side of max_undo_size and transaction_undo_limit.
+ *	  Admitting a writer, within max_undo_size and transaction_undo_limit.
  *
  * Both are tested in UndoBeginWriting(), where no page is locked, and never in
  * an append.  So a writer can wait and be warned, and rollback meets no limit.
@@ -13,7 +13,7 @@
  */
 #include "postgres.h"
 
-#include "access/undo_internal.h"
+#include "access/undo_horizon.h"
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/proc.h"
@@ -23,15 +23,11 @@
 #define WARNING_PERCENT		80
 /* The warning is repeated whenever undo has grown by this part of the limit. */
 #define REPEAT_PERCENT		5
-/* Discard gets an extra round whenever it has grown by this part. */
-#define WAKE_PERCENT		5
-
 /* Rounds that drop nothing, after which a writer stops waiting. */
 #define DISCARD_ROUNDS		3
 /* How long to wait for a discard worker that shows no sign of life. */
 #define DISCARD_TIMEOUT_MS	30000
 
-int			max_undo_size = -1;
 int			undo_limit_action = UNDO_LIMIT_FAIL_WRITER;
 int			transaction_undo_limit = -1;
 
@@ -44,27 +40,10 @@ check_max_undo_size(int *newval, void **extra, GucSource source)
 	return false;
 }
 
-/* A number of files, rounded up. */
-static uint32
-part_of_limit(int percent)
-{
-	return (uint32) (((int64) max_undo_size * percent + 99) / 100);
-}
-
 static bool
 at_limit(void)
 {
 	return pg_atomic_read_u32(&UndoShared->closed_files) >= (uint32) max_undo_size;
-}
-
-/* A writer has closed a segment.  A fast one must not reach the limit between two rounds. */
-void
-UndoCountClosedFile(void)
-{
-	uint32		files = pg_atomic_add_fetch_u32(&UndoShared->closed_files, 1);
-
-	if (max_undo_size > 0 && files % part_of_limit(WAKE_PERCENT) == 0)
-		UndoWakeDiscardWorker();
 }
 
 /* Segments have been dropped, or counted afresh. */
@@ -73,7 +52,7 @@ UndoCorrectClosedFiles(int change)
 {
 	uint32		files = pg_atomic_add_fetch_u32(&UndoShared->closed_files, change);
 
-	if (max_undo_size < 0 || files < part_of_limit(WARNING_PERCENT))
+	if (max_undo_size < 0 || files < UndoPartOfLimit(WARNING_PERCENT))
 		pg_atomic_write_u32(&UndoShared->warned_files, 0);
 	if (change < 0)
 		ConditionVariableBroadcast(&UndoShared->discard_progress);
@@ -131,12 +110,12 @@ check_cluster(void)
 	uint32		files = pg_atomic_read_u32(&UndoShared->closed_files);
 	uint32		warned;
 
-	if (files < part_of_limit(WARNING_PERCENT))
+	if (files < UndoPartOfLimit(WARNING_PERCENT))
 		return;
 
 	/* One writer does this for all. */
 	warned = pg_atomic_read_u32(&UndoShared->warned_files);
-	if ((warned == 0 || files >= warned + part_of_limit(REPEAT_PERCENT)) &&
+	if ((warned == 0 || files >= warned + UndoPartOfLimit(REPEAT_PERCENT)) &&
 		pg_atomic_compare_exchange_u32(&UndoShared->warned_files, &warned, files))
 		ereport(WARNING,
 				errcode(ERRCODE_WARNING),
@@ -153,7 +132,7 @@ check_transaction(void)
 {
 	static FullTransactionId warned;
 	uint64		limit = (uint64) transaction_undo_limit * 1024;
-	uint64		written = UndoXactWritten();
+	uint64		written = UndoXact.written;
 
 	if (written >= limit)
 		ereport(ERROR,
@@ -176,8 +155,8 @@ check_transaction(void)
 	}
 }
 
-void
-UndoCheckLimits(void)
+static void
+check_limits(void)
 {
 	/* These have no discard worker. */
 	if (!IsUnderPostmaster || IsBinaryUpgrade)
@@ -187,4 +166,37 @@ UndoCheckLimits(void)
 		check_transaction();
 	if (max_undo_size >= 0)
 		check_cluster();
+}
+
+/*
+ * A client that stores xids calls this before it locks a page to change it.
+ * What is done here may have to wait for a lock.  It also enforces the limits,
+ * so it must not be long between calls.
+ */
+void
+UndoBeginWriting(void)
+{
+	/* A writer can wait for more undo to go while it has no xid. */
+	if (unlikely(max_undo_size >= 0 || transaction_undo_limit >= 0))
+		check_limits();
+
+	(void) AnnounceSavepoint();
+	UndoChooseTablespaces();
+	UndoPrepareForAbort();
+
+	if (unlikely(!(UndoShared->control.flags & UNDO_XIDS_STORED)))
+	{
+		UndoControlData control;
+		XLogRecPtr	lsn;
+
+		LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
+		control = UndoShared->control;
+		control.flags |= UNDO_XIDS_STORED;
+		UndoWriteControl(XLOG_UNDO_CONTROL, &control, &lsn);
+		UndoShared->control = control;
+		LWLockRelease(UndoControlLock);
+	}
+
+	if (pg_atomic_read_u64(&UndoShared->newest_writer) < GetTopFullTransactionId().value)
+		UndoNoteWriter(GetTopFullTransactionId());
 }

@@ -15,7 +15,7 @@
  */
 #include "postgres.h"
 
-#include "access/undo_internal.h"
+#include "access/undo_horizon.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xloginsert.h"

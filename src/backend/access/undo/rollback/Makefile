@@ -7,9 +7,7 @@ include $(top_builddir)/src/Makefile.global
 OBJS = \
 	undo_clients.o \
 	undo_queue.o \
-	undo_removal.o \
 	undo_rollback.o \
-	undo_search.o \
 	undo_xact.o
 
 include $(top_srcdir)/src/backend/common.mk

@@ -12,7 +12,7 @@
  */
 #include "postgres.h"
 
-#include "access/undo_internal.h"
+#include "access/undo_rollback.h"
 #include "access/zheap.h"
 #include "catalog/storage_undo.h"
 

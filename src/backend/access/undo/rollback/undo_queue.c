@@ -15,13 +15,14 @@
  */
 #include "postgres.h"
 
-#include "access/undo_internal.h"
+#include "access/undo_rollback.h"
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
+#include "utils/hsearch.h"
 #include "utils/injection_point.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -172,11 +173,103 @@ UndoOldestUnfinished(void)
 		InvalidFullTransactionId : FullTransactionIdFromU64(oldest);
 }
 
+typedef struct UndoSearchState
+{
+	Snapshot	snapshot;		/* taken before the search */
+	HTAB	   *aborted;		/* of UndoRequest */
+	FullTransactionId xid;		/* of the run of records being read */
+	UndoRequest *request;		/* its entry, if it aborted */
+} UndoSearchState;
+
+static bool
+had_aborted(FullTransactionId xid, Snapshot snapshot)
+{
+	TransactionId short_xid = XidFromFullTransactionId(xid);
+	bool		aborted = false;
+
+	/* A snapshot leaves out its own transaction. */
+	if (FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
+		return false;
+
+	LWLockAcquire(XactTruncationLock, LW_SHARED);
+	if (!FullTransactionIdPrecedes(xid, UndoHorizon()))
+		aborted = !XidInMVCCSnapshot(short_xid, snapshot) && !TransactionIdDidCommit(short_xid);
+	LWLockRelease(XactTruncationLock);
+
+	return aborted;
+}
+
+static bool
+search_record(UndoPtr address, const UndoRecordHeader *header, const char *body,
+			  void *arg)
+{
+	UndoSearchState *state = arg;
+	bool		found;
+
+	if (!FullTransactionIdEquals(header->xid, state->xid))
+	{
+		state->xid = header->xid;
+		state->request = hash_search(state->aborted, &header->xid,
+									 had_aborted(header->xid, state->snapshot) ? HASH_ENTER : HASH_FIND,
+									 &found);
+		if (state->request == NULL)
+			return true;
+		if (!found)
+			*state->request = (UndoRequest)
+		{
+			.xid = header->xid
+		};
+		state->request->last_run[UndoSegmentPersistence(UndoPtrSegment(address))] = address;
+	}
+	if (state->request != NULL)
+	{
+		state->request->bytes += header->size;
+		state->request->last[UndoSegmentPersistence(UndoPtrSegment(address))] = address;
+	}
+	return true;
+}
+
+/*
+ * Return a list of requests for the transactions that had aborted when the
+ * snapshot was taken, and that the horizon has not passed.  One that aborts meanwhile
+ * is left out, since we may have seen only a part of its undo.
+ */
+static List *
+find_aborted(Snapshot snapshot)
+{
+	HASHCTL		info = {.keysize = sizeof(FullTransactionId),
+	.entrysize = sizeof(UndoRequest),.hcxt = CurrentMemoryContext};
+	UndoSearchState state;
+	HASH_SEQ_STATUS status;
+	UndoRequest *request;
+	List	   *requests = NIL;
+	int			count;
+	UndoSegment *segments;
+
+	UndoInventoryCheck();
+
+	state.snapshot = snapshot;
+	segments = UndoListSegments(&count);
+
+	state.aborted = hash_create("Aborted transactions", 64, &info,
+								HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	for (int i = 0; i < count; i++)
+	{
+		state.xid = InvalidFullTransactionId;
+		UndoScanSegment(UndoMakePtr(segments[i], 0, 0), search_record, &state);
+	}
+
+	hash_seq_init(&status, state.aborted);
+	while ((request = hash_seq_search(&status)) != NULL)
+		requests = lappend(requests, request);
+	return requests;
+}
+
 static void
 run_search(void *snapshot)
 {
 	INJECTION_POINT("undo-before-search", NULL);
-	foreach_ptr(UndoRequest, request, UndoFindAborted(snapshot))
+	foreach_ptr(UndoRequest, request, find_aborted(snapshot))
 	{
 		if (!UndoEnqueue(request))
 			UndoRollbackRequest(request, NULL, false, NULL);
@@ -336,7 +429,7 @@ UndoFinishRollbacks(Oid dbOid, const RelFileLocator *locator)
 	{
 		Snapshot	snapshot = RegisterSnapshot(GetLatestSnapshot());
 
-		requests = UndoFindAborted(snapshot);
+		requests = find_aborted(snapshot);
 		UnregisterSnapshot(snapshot);
 	}
 

@@ -14,7 +14,7 @@
 #include "postgres.h"
 
 #include "access/clog.h"
-#include "access/undo_internal.h"
+#include "access/undo_rollback.h"
 #include "access/xlog.h"
 #include "access/xloginsert.h"
 #include "catalog/pg_class.h"
@@ -22,7 +22,9 @@
 #include "miscadmin.h"
 #include "storage/aio_subsys.h"
 #include "storage/bufmgr.h"
+#include "storage/latch.h"
 #include "storage/procarray.h"
+#include "storage/procsignal.h"
 #include "utils/ascii.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
@@ -55,6 +57,66 @@ typedef struct UndoRollback
 	BlockNumber file_blocks;
 	uint64		file_removals;
 } UndoRollback;
+
+static int	file_removal_depth = 0;
+
+/*
+ * Workers hold no relation locks, so whoever drops or truncates a file keeps
+ * them away from before its WAL record until the file is gone.  This waits
+ * for no more than the pages that are being rolled back just now.
+ */
+void
+UndoBeginFileRemoval(void)
+{
+	if (file_removal_depth++ > 0)
+		return;
+	pg_atomic_fetch_add_u32(&UndoShared->file_removers, 1);
+	LWLockAcquire(UndoFileLock, LW_EXCLUSIVE);
+	LWLockRelease(UndoFileLock);
+}
+
+void
+UndoEndFileRemoval(void)
+{
+	Assert(file_removal_depth > 0);
+	if (--file_removal_depth > 0)
+		return;
+	pg_atomic_fetch_add_u64(&UndoShared->file_removals, 1);
+	pg_atomic_fetch_sub_u32(&UndoShared->file_removers, 1);
+}
+
+/* The end of a transaction ends any removal. */
+void
+UndoCancelFileRemoval(void)
+{
+	while (file_removal_depth > 0)
+		UndoEndFileRemoval();
+}
+
+/* Take UndoFileLock in shared mode, at a time when no file is being removed. */
+static void
+lock_out_removers(void)
+{
+	for (;;)
+	{
+		LWLockAcquire(UndoFileLock, LW_SHARED);
+		if (pg_atomic_read_membarrier_u32(&UndoShared->file_removers) == 0)
+			return;
+		LWLockRelease(UndoFileLock);
+
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 10, WAIT_EVENT_UNDO_FILE_REMOVAL);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+
+		/*
+		 * ROLLBACK PREPARED holds off interrupts, but DROP DATABASE does not
+		 * open the gate until every process has closed its files.
+		 */
+		if (ProcSignalBarrierPending)
+			ProcessProcSignalBarrier();
+	}
+}
 
 static SMgrRelation
 open_target(const UndoTarget *target)
@@ -146,7 +208,7 @@ roll_back_batch(UndoRollback *rollback)
 		if (!rollback->locked)
 		{
 			INJECTION_POINT("undo-worker-before-page", NULL);
-			UndoLockOutRemovers();
+			lock_out_removers();
 		}
 		if (target_exists(rollback, target))
 			UndoClientRollback(target->rmid) (target, rollback->xid, rollback->since);
@@ -218,7 +280,7 @@ clean_up_after_crash(UndoRollback *rollback, const UndoRecordHeader *header, con
 
 	UndoCheckTablespace(header->locator.spcOid, true);
 	if (!rollback->locked)
-		UndoLockOutRemovers();
+		lock_out_removers();
 	UndoClientAfterCrash(header->rmid) (header, body);
 	if (!rollback->locked)
 		LWLockRelease(UndoFileLock);

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * undo_xact.c
- *	  The current transaction's undo, and what happens to it at each end.
+ *	  What happens to a transaction's undo at each kind of end.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/rollback/undo_xact.c
@@ -12,66 +12,16 @@
 
 #include "access/twophase.h"
 #include "access/twophase_rmgr.h"
-#include "access/undo_internal.h"
+#include "access/undo_rollback.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "utils/injection_point.h"
-#include "utils/memutils.h"
 
 int			rollback_overflow_size = 32 * 1024;
 
-/* The records of one persistence that have not been rolled back. */
-typedef struct UndoStream
-{
-	UndoExtent *extents;
-	int			count;
-	int			capacity;
-	bool		sealed;			/* must the next record start an extent? */
-} UndoStream;
-
-/* The state of things before a subtransaction's first record. */
-typedef struct UndoSavepoint
-{
-	SubTransactionId subid;
-	uint64		bytes;
-	int			count[UNDO_PERSISTENCES];
-} UndoSavepoint;
-
-static struct
-{
-	UndoRequest request;		/* the xid is invalid if there is no undo */
-	bool		temporary;		/* is some of it for local buffers? */
-	uint64		written;		/* all bytes, even if rolled back since */
-	UndoStream	streams[UNDO_PERSISTENCES];
-	UndoSavepoint *savepoints;	/* by ascending subid */
-	int			nsavepoints;
-	int			max_savepoints;
-}			xact;
-
 /* The transaction whose abort we have published, if any. */
 static UndoRequest aborted;
-
-UndoPtr
-UndoXactLastRun(UndoPersistence persistence)
-{
-	return xact.request.last_run[persistence];
-}
-
-uint64
-UndoXactWritten(void)
-{
-	return xact.written;
-}
-
-/* Show how much undo the transaction of a PGPROC has written. */
-static void
-show_usage(ProcNumber number, FullTransactionId xid, uint64 written)
-{
-	pg_atomic_write_u64(&UndoUsageOf(number)->written, written);
-	pg_write_barrier();
-	pg_atomic_write_u64(&UndoUsageOf(number)->xid, U64FromFullTransactionId(xid));
-}
 
 static void
 show_rollback(uint64 total, bool to_savepoint)
@@ -83,103 +33,6 @@ show_rollback(uint64 total, bool to_savepoint)
 	usage->to_savepoint = to_savepoint;
 }
 
-static void *
-grow_array(void *array, int *capacity, Size element)
-{
-	int			wanted = Max(*capacity * 2, 4);
-
-	array = array == NULL ?
-		MemoryContextAlloc(TopTransactionContext, wanted * element) :
-		repalloc_huge(array, wanted * element);
-	*capacity = wanted;
-	return array;
-}
-
-/*
- * Subtransaction ids only rise, so an open subtransaction owns every entry
- * with its own id or a higher one, and nothing needs doing when one commits.
- * Entries of those that have ended only cost memory, so drop them.
- */
-static void
-note_savepoint(SubTransactionId subid)
-{
-	UndoSavepoint *savepoint;
-
-	for (; xact.nsavepoints > 0; xact.nsavepoints--)
-	{
-		savepoint = &xact.savepoints[xact.nsavepoints - 1];
-		if (savepoint->subid == subid)
-			return;
-		if (savepoint->subid < subid)
-			break;
-		if (xact.nsavepoints == 1 || savepoint[-1].subid < subid)
-		{
-			/* The first write under us was by a child, so it marks our start. */
-			savepoint->subid = subid;
-			return;
-		}
-	}
-
-	if (xact.nsavepoints == xact.max_savepoints)
-		xact.savepoints = grow_array(xact.savepoints, &xact.max_savepoints,
-									 sizeof(UndoSavepoint));
-	savepoint = &xact.savepoints[xact.nsavepoints++];
-	savepoint->subid = subid;
-	savepoint->bytes = xact.request.bytes;
-	for (int i = 0; i < UNDO_PERSISTENCES; i++)
-	{
-		savepoint->count[i] = xact.streams[i].count;
-		xact.streams[i].sealed = true;
-	}
-}
-
-/* Do all that could fail in UndoXactRecordWritten(). */
-void
-UndoXactPrepareRecord(const UndoRecordHeader *header, UndoPersistence persistence)
-{
-	UndoStream *stream = &xact.streams[persistence];
-
-	if (!FullTransactionIdIsValid(xact.request.xid))
-	{
-		xact.request.xid = header->xid;
-		show_usage(MyProcNumber, header->xid, 0);
-	}
-	note_savepoint(GetCurrentSubTransactionId());
-	if (stream->count == stream->capacity)
-		stream->extents = grow_array(stream->extents, &stream->capacity,
-									 sizeof(UndoExtent));
-}
-
-void
-UndoXactRecordWritten(UndoPtr address, const UndoRecordHeader *header)
-{
-	UndoSegment segment = UndoPtrSegment(address);
-	UndoPersistence persistence = UndoSegmentPersistence(segment);
-	UndoStream *stream = &xact.streams[persistence];
-
-	if (UndoPtrSegment(xact.request.last_run[persistence]) != segment)
-	{
-		xact.request.last_run[persistence] = address;
-		stream->sealed = true;
-	}
-	xact.request.last[persistence] = address;
-	xact.written += header->size;
-	pg_atomic_write_u64(&UndoUsageOf(MyProcNumber)->written, xact.written);
-	if (header->flags & (UNDO_NO_ROLLBACK | UNDO_IF_CRASHED))
-		return;
-
-	if (stream->sealed)
-		stream->extents[stream->count++].start = address;
-	stream->extents[stream->count - 1].last = address;
-	stream->sealed = false;
-
-	if (!(header->flags & UNDO_NEW_FILE))
-	{
-		xact.request.bytes += header->size;
-		xact.temporary |= (header->flags & UNDO_TEMPORARY) != 0;
-	}
-}
-
 /* Roll back everything, or back to the given savepoint. */
 static void
 roll_back_own(void *arg)
@@ -189,11 +42,11 @@ roll_back_own(void *arg)
 	INJECTION_POINT("undo-before-own-rollback", NULL);
 	for (int i = 0; i < UNDO_PERSISTENCES; i++)
 	{
-		UndoStream *stream = &xact.streams[i];
+		UndoStream *stream = &UndoXact.streams[i];
 		int			keep = savepoint != NULL ? savepoint->count[i] : 0;
 
 		if (stream->count > keep)
-			UndoRollbackExtents(xact.request.xid, stream->extents + keep,
+			UndoRollbackExtents(UndoXact.request.xid, stream->extents + keep,
 								stream->count - keep, savepoint != NULL,
 								&UndoUsageOf(MyProcNumber)->rollback_done);
 		stream->count = keep;
@@ -212,36 +65,36 @@ AtSubAbort_Undo(void)
 	UndoSavepoint *savepoint = NULL;
 	bool		done;
 
-	while (xact.nsavepoints > 0 && xact.savepoints[xact.nsavepoints - 1].subid >= subid)
-		savepoint = &xact.savepoints[--xact.nsavepoints];
+	while (UndoXact.nsavepoints > 0 && UndoXact.savepoints[UndoXact.nsavepoints - 1].subid >= subid)
+		savepoint = &UndoXact.savepoints[--UndoXact.nsavepoints];
 	if (savepoint == NULL)
 		return;
 
-	show_rollback(xact.request.bytes - savepoint->bytes, true);
+	show_rollback(UndoXact.request.bytes - savepoint->bytes, true);
 	done = UndoAttempt(roll_back_own, savepoint, NULL);
 	show_rollback(0, false);
 	if (!done)
 	{
 		/* Files of this subtransaction will be gone before the next attempt. */
-		xact.nsavepoints = 0;
+		UndoXact.nsavepoints = 0;
 		ereport(FATAL,
 				errcode(ERRCODE_TRANSACTION_ROLLBACK),
 				errmsg("terminating connection because a savepoint could not be rolled back"),
 				errdetail("The whole transaction is aborted."),
 				errhint("The server log has the cause."));
 	}
-	xact.request.bytes = savepoint->bytes;
+	UndoXact.request.bytes = savepoint->bytes;
 }
 
 /* Hold the horizon back.  Call this before leaving the procarray. */
 void
 UndoAnnounceAbort(void)
 {
-	if (xact.request.bytes == 0)
+	if (UndoXact.request.bytes == 0)
 		return;
-	show_rollback(xact.request.bytes, false);
-	UndoPublishAbort(xact.request.xid);
-	aborted = xact.request;
+	show_rollback(UndoXact.request.bytes, false);
+	UndoPublishAbort(UndoXact.request.xid);
+	aborted = UndoXact.request;
 }
 
 /* Its undo may name tables that a savepoint has unlocked. */
@@ -258,8 +111,8 @@ roll_back_prepared(void *arg)
 void
 UndoRollbackAborted(void)
 {
-	bool		own = FullTransactionIdEquals(aborted.xid, xact.request.xid);
-	bool		temporary = own && xact.temporary;
+	bool		own = FullTransactionIdEquals(aborted.xid, UndoXact.request.xid);
+	bool		temporary = own && UndoXact.temporary;
 	bool		settled = false;
 
 	if (!FullTransactionIdIsValid(aborted.xid))
@@ -277,7 +130,7 @@ UndoRollbackAborted(void)
 	UndoWithdrawAbort();
 	aborted.xid = InvalidFullTransactionId;
 	if (own)
-		memset(&xact, 0, sizeof(xact));
+		memset(&UndoXact, 0, sizeof(UndoXact));
 
 	/* Nobody else can mend our temporary tables, so they have to go. */
 	if (!settled && temporary)
@@ -292,18 +145,18 @@ void
 AtEOXact_Undo(void)
 {
 	UndoCancelFileRemoval();
-	if (FullTransactionIdIsValid(xact.request.xid))
-		memset(&xact, 0, sizeof(xact));
+	if (FullTransactionIdIsValid(UndoXact.request.xid))
+		memset(&UndoXact, 0, sizeof(UndoXact));
 }
 
 void
 AtPrepare_Undo(void)
 {
-	if (xact.request.bytes > 0)
-		RegisterTwoPhaseRecord(TWOPHASE_RM_UNDO_ID, 0, &xact.request, sizeof(UndoRequest));
-	if (xact.written > 0)
-		show_usage(TwoPhaseGetDummyProcNumber(XidFromFullTransactionId(xact.request.xid), false),
-				   xact.request.xid, xact.written);
+	if (UndoXact.request.bytes > 0)
+		RegisterTwoPhaseRecord(TWOPHASE_RM_UNDO_ID, 0, &UndoXact.request, sizeof(UndoRequest));
+	if (UndoXact.written > 0)
+		UndoShowUsage(TwoPhaseGetDummyProcNumber(XidFromFullTransactionId(UndoXact.request.xid), false),
+				   UndoXact.request.xid, UndoXact.written);
 }
 
 /* After a restart, we know only of the undo that a rollback would need. */
@@ -314,7 +167,7 @@ undo_twophase_recover(TransactionId xid, uint16 info, void *recdata, uint32 len)
 
 	Assert(len == sizeof(UndoRequest));
 	memcpy(&request, recdata, sizeof(UndoRequest));
-	show_usage(TwoPhaseGetDummyProcNumber(xid, false), request.xid, request.bytes);
+	UndoShowUsage(TwoPhaseGetDummyProcNumber(xid, false), request.xid, request.bytes);
 }
 
 /* The equivalent of UndoAnnounceAbort(), for ROLLBACK PREPARED. */

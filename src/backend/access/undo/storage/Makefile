@@ -9,6 +9,7 @@ OBJS = \
 	undo_control.o \
 	undo_growth.o \
 	undo_inventory.o \
+	undo_pool.o \
 	undo_read.o \
 	undo_segment.o \
 	undo_tablespace.o

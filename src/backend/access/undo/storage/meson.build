@@ -3,6 +3,7 @@ backend_sources += files(
   'undo_control.c',
   'undo_growth.c',
   'undo_inventory.c',
+  'undo_pool.c',
   'undo_read.c',
   'undo_segment.c',
   'undo_tablespace.c',

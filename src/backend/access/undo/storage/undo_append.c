@@ -24,7 +24,7 @@
  */
 #include "postgres.h"
 
-#include "access/undo_internal.h"
+#include "access/undo_storage.h"
 #include "access/xact.h"
 #include "access/xloginsert.h"
 #include "access/xlogutils.h"
@@ -32,7 +32,10 @@
 #include "miscadmin.h"
 #include "storage/buf_hint.h"
 #include "storage/bufmgr.h"
+#include "utils/memutils.h"
 #include "utils/resowner.h"
+
+UndoXactState UndoXact;
 
 #define StartsPage(address) (UndoPtrPageOffset(address) == SizeOfPageHeaderData)
 
@@ -86,6 +89,112 @@ keep_pinned(Buffer buffer, UndoPtr page, UndoPersistence persistence)
 
 	pinned[persistence] = buffer;
 	pinned_page[persistence] = page;
+}
+
+/* Show how much undo the transaction of a PGPROC has written. */
+void
+UndoShowUsage(ProcNumber number, FullTransactionId xid, uint64 written)
+{
+	pg_atomic_write_u64(&UndoUsageOf(number)->written, written);
+	pg_write_barrier();
+	pg_atomic_write_u64(&UndoUsageOf(number)->xid, U64FromFullTransactionId(xid));
+}
+
+static void *
+grow_array(void *array, int *capacity, Size element)
+{
+	int			wanted = Max(*capacity * 2, 4);
+
+	array = array == NULL ?
+		MemoryContextAlloc(TopTransactionContext, wanted * element) :
+		repalloc_huge(array, wanted * element);
+	*capacity = wanted;
+	return array;
+}
+
+/*
+ * Subtransaction ids only rise, so an open subtransaction owns every entry
+ * with its own id or a higher one, and nothing needs doing when one commits.
+ * Entries of those that have ended only cost memory, so drop them.
+ */
+static void
+note_savepoint(SubTransactionId subid)
+{
+	UndoSavepoint *savepoint;
+
+	for (; UndoXact.nsavepoints > 0; UndoXact.nsavepoints--)
+	{
+		savepoint = &UndoXact.savepoints[UndoXact.nsavepoints - 1];
+		if (savepoint->subid == subid)
+			return;
+		if (savepoint->subid < subid)
+			break;
+		if (UndoXact.nsavepoints == 1 || savepoint[-1].subid < subid)
+		{
+			/* The first write under us was by a child, so it marks our start. */
+			savepoint->subid = subid;
+			return;
+		}
+	}
+
+	if (UndoXact.nsavepoints == UndoXact.max_savepoints)
+		UndoXact.savepoints = grow_array(UndoXact.savepoints, &UndoXact.max_savepoints,
+									 sizeof(UndoSavepoint));
+	savepoint = &UndoXact.savepoints[UndoXact.nsavepoints++];
+	savepoint->subid = subid;
+	savepoint->bytes = UndoXact.request.bytes;
+	for (int i = 0; i < UNDO_PERSISTENCES; i++)
+	{
+		savepoint->count[i] = UndoXact.streams[i].count;
+		UndoXact.streams[i].sealed = true;
+	}
+}
+
+/* Do all that could fail in track_record(). */
+static void
+prepare_to_track(const UndoRecordHeader *header, UndoPersistence persistence)
+{
+	UndoStream *stream = &UndoXact.streams[persistence];
+
+	if (!FullTransactionIdIsValid(UndoXact.request.xid))
+	{
+		UndoXact.request.xid = header->xid;
+		UndoShowUsage(MyProcNumber, header->xid, 0);
+	}
+	note_savepoint(GetCurrentSubTransactionId());
+	if (stream->count == stream->capacity)
+		stream->extents = grow_array(stream->extents, &stream->capacity,
+									 sizeof(UndoExtent));
+}
+
+static void
+track_record(UndoPtr address, const UndoRecordHeader *header)
+{
+	UndoSegment segment = UndoPtrSegment(address);
+	UndoPersistence persistence = UndoSegmentPersistence(segment);
+	UndoStream *stream = &UndoXact.streams[persistence];
+
+	if (UndoPtrSegment(UndoXact.request.last_run[persistence]) != segment)
+	{
+		UndoXact.request.last_run[persistence] = address;
+		stream->sealed = true;
+	}
+	UndoXact.request.last[persistence] = address;
+	UndoXact.written += header->size;
+	pg_atomic_write_u64(&UndoUsageOf(MyProcNumber)->written, UndoXact.written);
+	if (header->flags & (UNDO_NO_ROLLBACK | UNDO_IF_CRASHED))
+		return;
+
+	if (stream->sealed)
+		stream->extents[stream->count++].start = address;
+	stream->extents[stream->count - 1].last = address;
+	stream->sealed = false;
+
+	if (!(header->flags & UNDO_NEW_FILE))
+	{
+		UndoXact.request.bytes += header->size;
+		UndoXact.temporary |= (header->flags & UNDO_TEMPORARY) != 0;
+	}
 }
 
 static void
@@ -148,7 +257,7 @@ lock_room(UndoAppend *append)
 	UndoPtr		page = append->address - UndoPtrPageOffset(append->address);
 
 	/* Whatever can fail must fail before the client's critical section. */
-	UndoXactPrepareRecord(&append->header, persistence);
+	prepare_to_track(&append->header, persistence);
 
 	if (StartsPage(append->address))
 	{
@@ -222,7 +331,7 @@ UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
 	UndoPersistence persistence =
 		relpersistence == RELPERSISTENCE_PERMANENT ? UNDO_LOGGED : UNDO_UNLOGGED;
 	UndoOpenSegment *open = UndoOwnSegment(persistence);
-	UndoPtr		previous = UndoXactLastRun(persistence);
+	UndoPtr		previous = UndoXact.request.last_run[persistence];
 
 	if (length > UNDO_MAX_BODY)
 		elog(ERROR, "undo record of %zu bytes is too long", length);
@@ -263,7 +372,7 @@ UndoWrite(UndoAppend *append, const void *body)
 	append->header.size = ((PageHeader) BufferGetPage(append->buffer))->pd_lower -
 		UndoPtrPageOffset(append->address);
 	UndoOwnSegment(persistence)->used = append->address % UNDO_SEGMENT_SIZE + append->header.size;
-	UndoXactRecordWritten(append->address, &append->header);
+	track_record(append->address, &append->header);
 }
 
 void

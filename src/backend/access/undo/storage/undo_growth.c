@@ -16,7 +16,7 @@
 
 #include <sys/stat.h>
 
-#include "access/undo_internal.h"
+#include "access/undo_storage.h"
 #include "common/int.h"
 #include "miscadmin.h"
 #include "utils/injection_point.h"

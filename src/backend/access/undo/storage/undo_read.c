@@ -10,7 +10,7 @@
  */
 #include "postgres.h"
 
-#include "access/undo_internal.h"
+#include "access/undo_storage.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "storage/buf_hint.h"

@@ -18,9 +18,7 @@
  */
 #include "postgres.h"
 
-#include <sys/stat.h>
-
-#include "access/undo_internal.h"
+#include "access/undo_storage.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/pg_tablespace_d.h"
@@ -163,33 +161,6 @@ UndoChooseTablespaces(void)
 	choice_valid = complete;
 }
 
-/*
- * Before taking a missing file for one that was removed, make sure that its
- * tablespace is not merely unmounted.
- */
-void
-UndoCheckTablespace(Oid tablespace, bool dropped_ok)
-{
-	char		path[MAXPGPATH];
-	struct stat status;
-
-	if (tablespace == DEFAULTTABLESPACE_OID || tablespace == GLOBALTABLESPACE_OID)
-		return;
-
-	/* A drop removes the directory before the link, so a retry may be due. */
-	snprintf(path, sizeof(path), "%s/%u", PG_TBLSPC_DIR, tablespace);
-	if (dropped_ok && lstat(path, &status) != 0 && errno == ENOENT)
-		return;
-
-	snprintf(path, sizeof(path), "%s/%u/%s", PG_TBLSPC_DIR, tablespace, TABLESPACE_VERSION_DIRECTORY);
-	if (stat(path, &status) != 0)
-		ereport(ERROR,
-				errcode_for_file_access(),
-				errmsg("could not access tablespace directory \"%s\": %m", path),
-				errdetail("It may hold undo, or changes that must be rolled back."),
-				errhint("Mount the tablespace."));
-}
-
 /* Is the segment where this session wants its undo? */
 bool
 UndoSegmentSuits(UndoSegment segment)
@@ -228,11 +199,46 @@ UndoNextTablespace(uint64 sequence)
 	return 0;
 }
 
+/*
+ * Close the open segments in a tablespace.  An owner may notice this late, but
+ * then its transaction had an xid before, which is all that discard relies on.
+ */
+static void
+revoke_segments(int tablespace)
+{
+	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+	for (int i = 0; i < MaxBackends * UNDO_PERSISTENCES; i++)
+	{
+		UndoOpenSegment *open = &UndoShared->backends[i / UNDO_PERSISTENCES].pool[i % UNDO_PERSISTENCES];
+
+		open->revoked |= UndoSegmentTablespace(open->segment) == tablespace;
+	}
+	LWLockRelease(UndoSegmentLock);
+	pg_atomic_fetch_add_u32(&UndoShared->closings, 1);
+}
+
+/* Might a segment's file be about to appear in the tablespace? */
+static bool
+segments_in_making(int tablespace)
+{
+	bool		found = false;
+
+	LWLockAcquire(UndoSegmentLock, LW_SHARED);
+	for (int i = 0; i < MaxBackends * UNDO_PERSISTENCES; i++)
+	{
+		const UndoOpenSegment *open = &UndoShared->backends[i / UNDO_PERSISTENCES].pool[i % UNDO_PERSISTENCES];
+
+		found |= open->making && UndoSegmentTablespace(open->segment) == tablespace;
+	}
+	LWLockRelease(UndoSegmentLock);
+	return found;
+}
+
 static bool
 has_segments(int number)
 {
 	int			count;
-	bool		found = UndoSegmentsInMaking(number);	/* must come first */
+	bool		found = segments_in_making(number);	/* must come first */
 	UndoSegment *segments = UndoListSegments(&count);
 
 	for (int i = 0; i < count; i++)
@@ -279,7 +285,7 @@ UndoVacateTablespace(const char *name)
 
 	for (int polls = 0; number >= 0; polls++)
 	{
-		UndoRevokeSegments(number);
+		revoke_segments(number);
 		if (!has_segments(number))
 		{
 			LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);

@@ -1,21 +1,22 @@
 /*-------------------------------------------------------------------------
  *
- * undo_stats.c
- *	  The functions behind pg_stat_undo and pg_stat_undo_holders.
+ * undo_views.c
+ *	  The SQL functions that show undo, its holders and its rollbacks.
  *
  * IDENTIFICATION
- *	  src/backend/access/undo/undo_stats.c
+ *	  src/backend/access/undo/undo_views.c
  *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/undo_internal.h"
+#include "access/undo_horizon.h"
 #include "access/xlog.h"
 #include "catalog/pg_authid_d.h"
 #include "funcapi.h"
 #include "miscadmin.h"
+#include "storage/proc.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
@@ -162,5 +163,107 @@ pg_stat_get_undo_holders(PG_FUNCTION_ARGS)
 	UndoMeasure(&sizes);
 	foreach_ptr(UndoHolder, holder, UndoListHolders())
 		emit_holder((ReturnSetInfo *) fcinfo->resultinfo, holder, &sizes);
+	PG_RETURN_VOID();
+}
+
+enum
+{
+	ROLLBACK_XID,
+	ROLLBACK_PID,
+	ROLLBACK_PHASE,
+	ROLLBACK_BYTES_TOTAL,
+	ROLLBACK_BYTES_DONE,
+	ROLLBACK_FAILURES,
+	ROLLBACK_RETRY_AT,
+	ROLLBACK_LAST_ERROR,
+	ROLLBACK_COLUMNS
+};
+
+static void
+emit_rollback(ReturnSetInfo *result, const UndoQueueEntry *entry, const char *phase)
+{
+	bool		running = entry->worker != INVALID_PROC_NUMBER;
+	bool		privileged = has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS);
+	bool		sized = entry->request.bytes > 0 &&
+		(privileged || (running && has_privs_of_role(GetUserId(), GetPGProcByNumber(entry->worker)->roleId)));
+	Datum		values[ROLLBACK_COLUMNS] = {
+		[ROLLBACK_XID] = FullTransactionIdGetDatum(entry->request.xid),
+		[ROLLBACK_PID] = Int32GetDatum(running ? GetPGProcByNumber(entry->worker)->pid : 0),
+		[ROLLBACK_PHASE] = CStringGetTextDatum(phase),
+		[ROLLBACK_BYTES_TOTAL] = UInt64GetDatum(entry->request.bytes),
+		[ROLLBACK_BYTES_DONE] = UInt64GetDatum(Min(entry->bytes_done, entry->request.bytes)),
+		[ROLLBACK_FAILURES] = Int32GetDatum(entry->failures),
+		[ROLLBACK_RETRY_AT] = TimestampTzGetDatum(entry->retry_at),
+		[ROLLBACK_LAST_ERROR] = CStringGetTextDatum(entry->error),
+	};
+	bool		nulls[ROLLBACK_COLUMNS] = {
+		[ROLLBACK_XID] = !FullTransactionIdIsValid(entry->request.xid),
+		[ROLLBACK_PID] = !running,
+		[ROLLBACK_BYTES_TOTAL] = !sized,
+		[ROLLBACK_BYTES_DONE] = !sized,
+		[ROLLBACK_RETRY_AT] = running || entry->failures == 0,
+		[ROLLBACK_LAST_ERROR] = entry->failures == 0 || !privileged,
+	};
+
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
+/* The rollbacks that are pending or running, for pg_stat_progress_rollback. */
+Datum
+pg_stat_get_rollbacks(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	UndoQueueEntry *queue = palloc_array(UndoQueueEntry, UNDO_QUEUE_SIZE);
+	UndoQueueEntry search;
+	bool		search_due;
+
+	InitMaterializedSRF(fcinfo, 0);
+	if (RecoveryInProgress())
+		PG_RETURN_VOID();
+
+	LWLockAcquire(UndoQueueLock, LW_SHARED);
+	memcpy(queue, UndoShared->queue, sizeof(UndoShared->queue));
+	search = UndoShared->search;
+	search_due = UndoShared->searches_wanted != UndoShared->searches_done;
+	LWLockRelease(UndoQueueLock);
+
+	if (search_due)
+		emit_rollback(result, &search, "searching undo");
+	for (int i = 0; i < UNDO_QUEUE_SIZE; i++)
+	{
+		if (FullTransactionIdIsValid(queue[i].request.xid))
+			emit_rollback(result, &queue[i], queue[i].worker != INVALID_PROC_NUMBER ? "rolling back" : "queued");
+	}
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		UndoUsage  *usage = UndoUsageOf(i);
+		UndoQueueEntry own = {.worker = i};
+
+		own.request.xid.value = pg_atomic_read_membarrier_u64(&UndoShared->backends[i].aborting);
+		own.request.bytes = usage->rollback_total;
+		own.bytes_done = usage->rollback_done;
+		if (FullTransactionIdIsValid(own.request.xid))
+			emit_rollback(result, &own, "rolling back");
+		else if (usage->to_savepoint)
+		{
+			own.request.xid.value = pg_atomic_read_u64(&usage->xid);
+			emit_rollback(result, &own, "rolling back to savepoint");
+		}
+	}
+	PG_RETURN_VOID();
+}
+
+/* Do the workers' pending rollbacks here and now, or fail. */
+Datum
+pg_finish_rollbacks(PG_FUNCTION_ARGS)
+{
+	if (RecoveryInProgress())
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("recovery is in progress"),
+				errhint("A standby gets its rollbacks from the primary."));
+
+	UndoFinishRollbacks(InvalidOid, NULL);
+	XLogFlush(XactLastRecEnd);
 	PG_RETURN_VOID();
 }

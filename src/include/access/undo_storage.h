@@ -1,24 +1,22 @@
 /*-------------------------------------------------------------------------
  *
- * undo_internal.h
- *	  State that the files of access/undo share.
+ * undo_storage.h
+ *	  Undo's lowest layer: shared state, segments, appending and reading.
  *
  * IDENTIFICATION
- *	  src/include/access/undo_internal.h
+ *	  src/include/access/undo_storage.h
  *
  *-------------------------------------------------------------------------
  */
-#ifndef UNDO_INTERNAL_H
-#define UNDO_INTERNAL_H
+#ifndef UNDO_STORAGE_H
+#define UNDO_STORAGE_H
 
 #include "access/undo.h"
 #include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
 #include "port/atomics.h"
 #include "storage/condition_variable.h"
 #include "storage/lock.h"
 #include "storage/procnumber.h"
-#include "utils/snapshot.h"
 
 /* Enough to find all the undo of a transaction. */
 typedef struct UndoRequest
@@ -174,29 +172,15 @@ extern PGDLLIMPORT UndoUsagePadded *UndoUsages;
 
 #define UndoUsageOf(procnumber) (&UndoUsages[procnumber].usage)
 
-/* undo_clients.c */
-extern UndoRollbackFunction UndoClientRollback(RmgrId rmid);
-extern UndoCrashFunction UndoClientAfterCrash(RmgrId rmid);
-
 /* undo_control.c */
+extern PGDLLIMPORT const RelFileLocator UndoControlLocator;
+
+extern void UndoInitPage(Page page, UndoSegment segment);
+extern void UndoFillControlPage(Page page, const UndoControlData *control);
+extern void UndoInstallControl(const UndoControlData *control);
 extern void UndoWriteControl(uint8 info, const UndoControlData *control,
 							 XLogRecPtr *lsn);
 extern void UndoPublishHorizon(const UndoControlData *control);
-extern void UndoRedoControl(XLogReaderState *record);
-
-/* undo_read.c */
-extern Buffer UndoReadPage(UndoPtr address);
-
-/* undo_segment.c */
-extern int	UndoCompareSegments(const void *a, const void *b);
-extern void UndoInitPage(Page page, UndoSegment segment);
-extern UndoOpenSegment *UndoOwnSegment(UndoPersistence persistence);
-extern void UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence);
-extern void UndoRevokeSegments(int tablespace);
-extern FullTransactionId UndoRevokeSegment(UndoOpenSegment *open, UndoSegment segment);
-extern bool UndoSegmentsInMaking(int tablespace);
-extern void UndoDropSegments(const UndoSegment *segments, int count);
-extern void UndoRemoveFiles(const RelFileLocator *locators, int count, bool redo);
 
 /* undo_inventory.c */
 extern void UndoInventoryForget(const RelFileLocator *locators, int count, bool redo);
@@ -204,55 +188,15 @@ extern void UndoInventoryForgetUnlogged(void);
 extern bool UndoInventoryHas(const RelFileLocator *locator);
 extern void UndoInventoryCheck(void);
 
-/* undo_tablespace.c */
+/* undo_segment.c */
+
+/* File names come round after this many segments. */
+#define UNDO_FILE_SEQUENCES	(UINT64CONST(1) << 31)
+
+extern int	UndoCompareSegments(const void *a, const void *b);
+extern void UndoDropSegments(const UndoSegment *segments, int count);
+extern void UndoRemoveFiles(const RelFileLocator *locators, int count, bool redo);
 extern void UndoCheckTablespace(Oid tablespace, bool dropped_ok);
-extern bool UndoSegmentSuits(UndoSegment segment);
-extern int	UndoNextTablespace(uint64 sequence);
-
-/* undo_horizon.c */
-extern FullTransactionId UndoComputeHorizon(void);
-extern void UndoRaiseHorizon(FullTransactionId horizon,
-							 FullTransactionId discard_horizon, bool forced);
-
-/* undo_standby.c */
-extern Size UndoStandbyShmemSize(void);
-extern void UndoStandbyShmemInit(void);
-extern void UndoStartReplay(void);
-extern void UndoReplayHorizon(const UndoControlData *control, bool forced);
-
-/* undo_discard.c */
-extern bool UndoDiscard(void);
-
-/* undo_worker.c */
-extern void UndoWakeDiscardWorker(void);
-
-/* undo_holders.c */
-
-typedef enum UndoHolderKind
-{
-	UNDO_HOLDER_SESSION,
-	UNDO_HOLDER_PREPARED,
-	UNDO_HOLDER_SLOT,
-	UNDO_HOLDER_STANDBY,
-	UNDO_HOLDER_ROLLBACK,
-} UndoHolderKind;
-
-/* Something that keeps the horizon from rising. */
-typedef struct UndoHolder
-{
-	UndoHolderKind kind;
-	int			pid;			/* 0 if no process is at it */
-	Oid			database;
-	Oid			role;
-	NameData	slot;
-	FullTransactionId xid;		/* its own, if it has one */
-	FullTransactionId xmin;		/* of its oldest snapshot, if it has one */
-	FullTransactionId held;		/* the lower; invalid if it holds nothing */
-	uint64		own_bytes;
-} UndoHolder;
-
-extern List *UndoListHolders(void);
-extern char *UndoDescribeHolder(const UndoHolder *holder);
 
 /* undo_growth.c */
 
@@ -270,57 +214,60 @@ extern void UndoMeasure(UndoSizes *sizes);
 extern uint64 UndoWrittenSince(const UndoSizes *sizes, FullTransactionId xid,
 							   TimestampTz *since);
 
-/* undo_limit.c */
-extern void UndoCheckLimits(void);
-extern void UndoCountClosedFile(void);
-extern void UndoCorrectClosedFiles(int change);
+/* undo_tablespace.c */
+extern bool UndoSegmentSuits(UndoSegment segment);
+extern int	UndoNextTablespace(uint64 sequence);
 
-/* undo_giveup.c */
-extern FullTransactionId UndoPassReaders(FullTransactionId safe, FullTransactionId wanted);
-extern void UndoPublishForcedHorizon(FullTransactionId horizon);
+/* undo_pool.c */
 
-/* undo_rollback.c */
-
-/* Limits a rollback to one database, or to one file. */
-typedef struct UndoFilter
+/* This part of max_undo_size as a number of files, rounded up. */
+static inline uint32
+UndoPartOfLimit(int percent)
 {
-	Oid			dbOid;
-	const RelFileLocator *locator;
-} UndoFilter;
+	return (uint32) (((int64) max_undo_size * percent + 99) / 100);
+}
 
-extern void UndoRollbackExtents(FullTransactionId xid,
-								const UndoExtent *extents, int count,
-								bool savepoint, uint64 *progress);
-extern void UndoRollbackRequest(const UndoRequest *request,
-								const UndoFilter *filter, bool locked,
-								uint64 *progress);
-extern void UndoMarkSettled(FullTransactionId xid);
-extern bool UndoAttempt(void (*function) (void *), void *arg, char *message);
+extern void UndoWakeDiscardWorker(void);
+extern UndoOpenSegment *UndoOwnSegment(UndoPersistence persistence);
+extern void UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence);
+extern FullTransactionId UndoRevokeSegment(UndoOpenSegment *open, UndoSegment segment);
 
-/* undo_removal.c */
-extern void UndoCancelFileRemoval(void);
-extern void UndoLockOutRemovers(void);
+/* undo_read.c */
+extern Buffer UndoReadPage(UndoPtr address);
 
-/* undo_search.c */
-extern List *UndoFindAborted(Snapshot snapshot);
+/* undo_append.c */
 
-/* undo_queue.c */
-extern void UndoPrepareForAbort(void);
-extern void UndoPublishAbort(FullTransactionId xid);
-extern void UndoWithdrawAbort(void);
-extern bool UndoEnqueue(const UndoRequest *request);
-extern FullTransactionId UndoOldestUnfinished(void);
-extern void UndoWantSearch(void);
-extern void UndoSearch(void);
-extern int	UndoQueueReady(void);
-extern bool UndoQueueRunOne(void);
+/* The records of one persistence that have not been rolled back. */
+typedef struct UndoStream
+{
+	UndoExtent *extents;
+	int			count;
+	int			capacity;
+	bool		sealed;			/* must the next record start an extent? */
+} UndoStream;
 
-/* undo_xact.c */
-extern UndoPtr UndoXactLastRun(UndoPersistence persistence);
-extern uint64 UndoXactWritten(void);
-extern void UndoXactPrepareRecord(const UndoRecordHeader *header,
-								  UndoPersistence persistence);
-extern void UndoXactRecordWritten(UndoPtr address,
-								  const UndoRecordHeader *header);
+/* The state of things before a subtransaction's first record. */
+typedef struct UndoSavepoint
+{
+	SubTransactionId subid;
+	uint64		bytes;
+	int			count[UNDO_PERSISTENCES];
+} UndoSavepoint;
 
-#endif							/* UNDO_INTERNAL_H */
+/* The undo of the current transaction. */
+typedef struct UndoXactState
+{
+	UndoRequest request;		/* the xid is invalid if there is no undo */
+	bool		temporary;		/* is some of it for local buffers? */
+	uint64		written;		/* all bytes, even if rolled back since */
+	UndoStream	streams[UNDO_PERSISTENCES];
+	UndoSavepoint *savepoints;	/* by ascending subid */
+	int			nsavepoints;
+	int			max_savepoints;
+} UndoXactState;
+
+extern PGDLLIMPORT UndoXactState UndoXact;
+
+extern void UndoShowUsage(ProcNumber number, FullTransactionId xid, uint64 written);
+
+#endif							/* UNDO_STORAGE_H */

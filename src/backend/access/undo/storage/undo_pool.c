@@ -1,0 +1,238 @@
+/*-------------------------------------------------------------------------
+ *
+ * undo_pool.c
+ *	  The segments that take new records.
+ *
+ * A process owns an entry of the pool for each persistence, and alone appends to
+ * its segment.  A segment that has left the pool is closed, and waits for discard.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/undo/storage/undo_pool.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/undo_storage.h"
+#include "catalog/storage_xlog.h"
+#include "commands/tablespace.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "storage/proc.h"
+#include "utils/injection_point.h"
+
+/* Discard gets an extra round whenever it has grown by this part. */
+#define WAKE_PERCENT		5
+
+int			max_undo_size = -1;
+
+/* The pool entries that this process owns. */
+static UndoOpenSegment *owned[UNDO_PERSISTENCES];
+
+/* If it has just exited, this wakes another process, which does no harm. */
+void
+UndoWakeDiscardWorker(void)
+{
+	ProcNumber	discarder = UndoShared->discarder;
+
+	if (discarder != INVALID_PROC_NUMBER)
+		SetLatch(&GetPGProcByNumber(discarder)->procLatch);
+}
+
+/* A writer has closed a segment.  A fast one must not reach the limit between two rounds. */
+static void
+count_closed_file(void)
+{
+	uint32		files = pg_atomic_add_fetch_u32(&UndoShared->closed_files, 1);
+
+	if (max_undo_size > 0 && files % UndoPartOfLimit(WAKE_PERCENT) == 0)
+		UndoWakeDiscardWorker();
+}
+
+/* Can a future transaction write to the segment?  Once false, false for good. */
+bool
+UndoSegmentIsOpen(UndoSegment segment)
+{
+	UndoPersistence persistence = UndoSegmentPersistence(segment);
+	bool		open;
+
+	LWLockAcquire(UndoControlLock, LW_SHARED);
+	open = UndoSegmentSequence(segment) >= UndoShared->control.next_sequence;
+	LWLockRelease(UndoControlLock);
+
+	LWLockAcquire(UndoSegmentLock, LW_SHARED);
+	for (int i = 0; i < MaxBackends && !open; i++)
+		open = UndoShared->backends[i].pool[persistence].segment == segment &&
+			!UndoShared->backends[i].pool[persistence].revoked;
+	LWLockRelease(UndoSegmentLock);
+
+	return open;
+}
+
+/*
+ * Close a pool entry's segment, if it is still this one and open.  Returns the
+ * highest xid that has written there or yet may, or if it is not, an invalid one.
+ */
+FullTransactionId
+UndoRevokeSegment(UndoOpenSegment *open, UndoSegment segment)
+{
+	FullTransactionId newest = InvalidFullTransactionId;
+
+	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+	if (open->segment == segment && !open->revoked && !open->making)
+	{
+		open->revoked = true;
+		newest.value = pg_atomic_read_membarrier_u64(&open->newest);
+		pg_atomic_fetch_add_u32(&UndoShared->closings, 1);
+	}
+	LWLockRelease(UndoSegmentLock);
+	return newest;
+}
+
+static void
+return_segments(int code, Datum arg)
+{
+	LWLockReleaseAll();
+	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+	for (int i = 0; i < UNDO_PERSISTENCES; i++)
+	{
+		if (owned[i] != NULL)
+			owned[i]->owned = owned[i]->making = false;
+		owned[i] = NULL;
+	}
+	LWLockRelease(UndoSegmentLock);
+}
+
+/* Return this process's pool entry, which may have no segment yet. */
+UndoOpenSegment *
+UndoOwnSegment(UndoPersistence persistence)
+{
+	static bool exit_registered = false;
+	UndoOpenSegment *choice = NULL;
+
+	if (likely(owned[persistence] != NULL))
+		return owned[persistence];
+
+	/* Not before_shmem_exit: transactions still run in those callbacks. */
+	if (!exit_registered)
+		on_shmem_exit(return_segments, 0);
+	exit_registered = true;
+
+	/*
+	 * Entries fill from the front, so the first free one that suits is the
+	 * best.
+	 */
+	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		UndoOpenSegment *open = &UndoShared->backends[i].pool[persistence];
+
+		if (open->owned)
+			continue;
+		choice = open;
+		if (open->segment == InvalidUndoSegment || open->revoked || UndoSegmentSuits(open->segment))
+			break;
+	}
+	if (choice == NULL)
+		elog(ERROR, "no free entry in the pool of undo segments");
+	choice->owned = true;
+	LWLockRelease(UndoSegmentLock);
+
+	return owned[persistence] = choice;
+}
+
+/*
+ * The file gets its full size now, so that a full disk is an ordinary error
+ * here and not a failure to write out a buffer later.
+ */
+static void
+create_file(UndoSegment segment)
+{
+	RelFileLocator locator = UndoSegmentLocator(segment);
+	SMgrRelation smgr = smgropen(locator, INVALID_PROC_NUMBER);
+	BlockNumber nblocks;
+
+	TablespaceCreateDbspace(locator.spcOid, UndoDbOid, false);
+	if (UndoSegmentPersistence(segment) == UNDO_LOGGED)
+		log_smgrcreate(&locator, MAIN_FORKNUM);
+
+	/* A crash may have left the file behind, with no record in it. */
+	smgrcreate(smgr, MAIN_FORKNUM, true);
+	nblocks = smgrnblocks(smgr, MAIN_FORKNUM);
+	if (nblocks < UNDO_SEGMENT_BLOCKS)
+		smgrzeroextend(smgr, MAIN_FORKNUM, nblocks,
+					   (int) (UNDO_SEGMENT_BLOCKS - nblocks), false);
+
+	/* A large transaction would otherwise keep all its files open. */
+	smgrclose(smgr);
+}
+
+/* Close the entry's segment and give it a new one, which has no file yet. */
+static void
+assign_segment(UndoOpenSegment *open, UndoPersistence persistence)
+{
+	UndoControlData control;
+	UndoSegment segment;
+	XLogRecPtr	lsn;
+	bool		closes;
+
+	LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
+	control = UndoShared->control;
+	if (control.next_sequence % UNDO_FILE_SEQUENCES == 0)
+		control.next_sequence++;	/* those names are not for segments */
+	if (control.next_sequence > UNDO_MAX_SEQUENCE)
+		ereport(ERROR,
+				errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("undo addresses are exhausted"),
+				errhint("Move the data to a new cluster."));
+	segment = UndoMakeSegment(control.next_sequence, UndoNextTablespace(control.next_sequence), persistence);
+	control.next_sequence++;
+	UndoWriteControl(XLOG_UNDO_CREATE, &control, &lsn);
+
+	/* It counts as open from now on, but as full until the file is ready. */
+	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+	closes = open->segment != InvalidUndoSegment && !open->revoked;
+	open->segment = segment;
+	open->used = UNDO_SEGMENT_SIZE;
+	open->revoked = false;
+	open->making = true;
+	LWLockRelease(UndoSegmentLock);
+	UndoShared->control = control;
+	LWLockRelease(UndoControlLock);
+	pg_atomic_fetch_add_u32(&UndoShared->closings, 1);
+
+	if (closes)
+		count_closed_file();
+	UndoTakeSample();
+}
+
+/* Give the entry an empty segment. */
+void
+UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
+{
+	/* On a full disk, each attempt would otherwise leave a stub of a file. */
+	if (open->unmade && UndoSegmentSuits(open->segment))
+	{
+		LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+		open->making = !open->revoked;
+		LWLockRelease(UndoSegmentLock);
+	}
+	if (!open->making)
+		assign_segment(open, persistence);
+
+	open->unmade = true;
+	PG_TRY();
+	{
+		INJECTION_POINT("undo-segment-logged", NULL);
+		create_file(open->segment);
+		open->used = 0;
+		pg_write_barrier();
+		open->unmade = false;
+	}
+	PG_FINALLY();
+	{
+		pg_write_barrier();
+		open->making = false;
+	}
+	PG_END_TRY();
+}
