@@ -18,7 +18,7 @@
 #include "access/genam.h"
 #include "access/toast_compression.h"
 #include "access/xlog.h"
-#include "access/zheap_read.h"
+#include "access/zheap_scan.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "verify_zheap.h"

@@ -13,7 +13,7 @@
 #include "postgres.h"
 
 #include "access/visibilitymap.h"
-#include "access/zheap_read.h"
+#include "access/zheap_version.h"
 #include "miscadmin.h"
 #include "visibility_zheap.h"
 

@@ -13,7 +13,7 @@
  */
 #include "postgres.h"
 
-#include "access/zheap_write.h"
+#include "access/zheap_lock.h"
 #include "catalog/pg_type_d.h"
 #include "miscadmin.h"
 #include "rowlocks_zheap.h"

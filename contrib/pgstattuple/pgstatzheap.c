@@ -15,7 +15,7 @@
 #include <math.h>
 
 #include "access/visibilitymap.h"
-#include "access/zheap_read.h"
+#include "access/zheap_version.h"
 #include "miscadmin.h"
 #include "pgstatzheap.h"
 

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_index.h
- *	  B-tree entries as hints: judging them, and removing the stale ones.
+ *	  Checking B-tree entries against the versions of their rows.
  *
  * IDENTIFICATION
  *	  src/include/access/zheap_index.h
@@ -12,8 +12,7 @@
 #define ZHEAP_INDEX_H
 
 #include "access/indexhint.h"
-#include "access/zheap_write.h"
-#include "datatype/timestamp.h"
+#include "access/zheap_scan.h"
 
 /* zheap_recomputable.c */
 extern bool zheap_expression_is_hintable(Node *tree);
@@ -33,6 +32,16 @@ typedef struct ZIndexFacts
 	const Bitmapset *columns;	/* as in RelationGetIndexAttrBitmap() */
 } ZIndexFacts;
 
+/* What a backend remembers of its inserts into a table. */
+typedef struct ZInserter
+{
+	LocalTransactionId lxid;	/* that inserted last */
+	Size		bytes;			/* and how much */
+	BlockNumber moved_from;		/* the last move to another page */
+	BlockNumber moved_to;
+} ZInserter;
+
+extern ZInserter *zheap_inserter(Relation rel);
 extern uint16 zheap_column_flags(const Bitmapset *columns);
 extern const ZIndexFacts *zheap_index_facts(Relation rel, Relation index);
 extern bool zheap_order_holds(Relation rel, Relation index);
@@ -67,140 +76,47 @@ extern ZKeyResult zkeys_entry(ZKeys *keys, const char *row, Size length, ZKeyMod
 extern int	zkeys_compare(ZKeys *keys, IndexTuple a, IndexTuple b);
 extern void zkeys_resolve(ZKeys *keys);
 
+/* zheap_spans.c */
+
+/* A change that a walk has undone. */
+typedef struct ZMaker
+{
+	bool		known;
+	bool		conflicts;		/* with a serializable reader that skips it? */
+	FullTransactionId author;
+	TransactionId subxid;
+	SubTransactionId savepoint;
+	uint32		token;
+	uint64		change;
+} ZMaker;
+
+/* The oldest of consecutive versions that agree in the index's columns. */
+typedef struct ZRun
+{
+	ZVersion	version;
+	ZMaker		maker;			/* not known for the version that was sought */
+} ZRun;
+
+#define ZINLINE_RUNS 4
+
+/* The versions of a row from the newest back to one that was sought. */
+typedef struct ZRuns
+{
+	const ZKeys *keys;			/* NULL if all agree */
+	ZMaker		successor;		/* of the one that was sought */
+	int			cost;			/* what they took of a budget */
+	int			count;
+	int			capacity;
+	ZRun	   *runs;			/* newest first */
+	ZRun		inline_runs[ZINLINE_RUNS];
+} ZRuns;
+
+extern bool zheap_find_runs(ZRuns *runs, const ZKeys *keys, ZPage *zp, OffsetNumber offset, ZSight sight, int budget);
+extern void zheap_free_runs(ZRuns *runs);
+
 /* zheap_entrycheck.c */
 extern PGDLLIMPORT const IndexHintRoutine zheap_hint_routine;
 
-extern FullTransactionId zheap_removable_before(Relation rel);
 extern IndexHints *zheap_hints_for_cleanup(Relation rel, Relation index, FullTransactionId cutoff);
-
-/* zheap_prune.c */
-
-/* What a look at a page found. */
-typedef struct ZPageCensus
-{
-	int			live;
-	int			recently_dead;
-	bool		all_visible;	/* apart from the dead ones */
-	FullTransactionId newest;	/* of the xids that all can see */
-	int			nremovable;		/* the first of "dead", not marked so yet */
-	int			ndead;
-	OffsetNumber dead[ZHEAP_MAX_ROWS];
-} ZPageCensus;
-
-extern void zheap_lock_for_vacuum(ZPage *zp);
-extern void zheap_take_census(const ZPage *zp, FullTransactionId removable, ZPageCensus *census);
-extern void zheap_mark_dead(ZPage *zp, const ZPageCensus *census);
-extern void zheap_tidy_page(ZPage *zp, const ZPageCensus *census, const OffsetNumber *unused, int count,
-							int debts);
-extern void zheap_add_debt(ZPage *zp, uint16 stale_columns);
-extern void zheap_finish_vacuuming(ZPage *zp);
-extern void zheap_vacuum_tpd(ZPage *tpd, BufferAccessStrategy strategy);
-
-/* zheap_worklist.c */
-
-/*
- * A change that may have left index entries behind.  The row before it follows,
- * and for an update in place, the row after it.
- */
-typedef struct ZDebt
-{
-	uint64		change;			/* the page's change number */
-	FullTransactionId xid;		/* invalid if a savepoint could take it back */
-	BlockNumber block;
-	OffsetNumber offset;
-	uint16		length[2];
-	bool		removed;		/* is the change the rollback of an insert? */
-	bool		cancelled;
-} ZDebt;
-
-#define ZDebtRow(debt, i)	((char *) ((debt) + 1) + ((i) == 0 ? 0 : (debt)->length[0]))
-#define ZDebtSize(debt)		MAXALIGN(sizeof(ZDebt) + (debt)->length[0] + (debt)->length[1])
-
-typedef enum ZDebtKind
-{
-	ZDEBT_ROW,
-	ZDEBT_INDEX_PAGE,			/* a deleted page; the "row" is the index's
-								 * OID */
-} ZDebtKind;
-
-/* A look at the pages that are not all-visible, which may take several visits. */
-typedef struct ZSurvey
-{
-	TimestampTz due;			/* 0 if none is planned */
-	int			delays;			/* how long that was from its planning */
-	FullTransactionId quiet;	/* pages with changes from here on are left */
-	BlockNumber next_block;
-	bool		left_some;
-	int64		debts;			/* on the other pages */
-} ZSurvey;
-
-/*
- * What the cleaner knows of a table.  Work is "ripe" once the table's cutoff has
- * reached its xid.
- */
-typedef struct ZAgenda
-{
-	RelFileLocator locator;		/* hash key */
-	TimestampTz due;			/* 0 until the cleaner has seen it */
-	FullTransactionId first_ripe;	/* of the listed debts, if any */
-	FullTransactionId all_ripe;
-	FullTransactionId changed;	/* valid if a new survey is needed */
-	int64		listed;			/* debts of rows */
-	int64		lost;			/* those that could not be listed or paid */
-	FullTransactionId lost_ripe;
-	ZSurvey		survey;
-} ZAgenda;
-
-typedef bool (*ZDebtTest) (const ZDebt *debt, void *arg);
-
-extern Size ZheapDebtsShmemSize(void);
-extern void ZheapDebtsShmemInit(void);
-extern void zheap_list_debt(Relation rel, RelFileLocator locator, FullTransactionId xid, const ZDebt *debt,
-							const char *row, const char *successor);
-extern void zheap_note_index_page(Relation rel, Relation index, BlockNumber block, FullTransactionId safexid);
-extern Size zheap_take_debts(RelFileLocator locator, ZDebtKind kind, FullTransactionId cutoff,
-							 char *buffer, Size size, FullTransactionId *newest);
-extern void zheap_cancel_debts(RelFileLocator locator, ZDebtTest test, void *arg);
-extern void zheap_forget_debts(Relation rel);
-extern void zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int count);
-extern int	zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted);
-extern void zheap_void_receipts(Relation rel, Relation *indexes, int nindexes, BlockNumber block);
-extern void zheap_set_cleaner(ProcNumber number);
-extern TimestampTz zheap_next_agenda(Oid database, TimestampTz round, TimestampTz now, ZAgenda *agenda);
-extern void zheap_update_agenda(const ZAgenda *before, const ZAgenda *after, bool completed);
-extern void zheap_drop_agenda(RelFileLocator locator);
-
-/* zheap_indexclean.c */
-
-/* A page with debts, as VACUUM found it. */
-typedef struct ZOwingPage
-{
-	BlockNumber block;
-	uint16		debts;
-	uint16		stale_columns;
-	uint64		change;
-	FullTransactionId newest;	/* as in its census */
-	bool		settled;		/* does cleaning the indexes pay those debts? */
-	bool		has_dead;
-} ZOwingPage;
-
-/* The rows of such a page whose entries a pass over an index has met. */
-typedef struct ZRowsMet
-{
-	bits8		offsets[ZHEAP_MAX_ROWS / BITS_PER_BYTE + 1];
-} ZRowsMet;
-
-extern void zheap_repay_debts(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff);
-extern void zheap_release_index_pages(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff);
-extern ZOwingPage *zheap_find_owing(ZOwingPage *pages, Size count, BlockNumber block);
-extern bool zheap_clean_whole_index(Relation rel, Relation index, FullTransactionId cutoff,
-									ZOwingPage *pages, Size count, bool with_dead,
-									BufferAccessStrategy strategy);
-
-/* zheap_vacuum.c */
-extern void zheap_repay_lost_debts(Relation rel, BufferAccessStrategy strategy);
-
-/* zheap_cleaner.c */
-extern void zheap_cleanup_pause(Relation rel);
 
 #endif							/* ZHEAP_INDEX_H */

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_page.h
- *	  zheap's pages, rows and slots.  Nothing here knows a snapshot.
+ *	  zheap's pages: locking, changing, replaying and rolling back.
  *
  * IDENTIFICATION
  *	  src/include/access/zheap_page.h
@@ -11,57 +11,12 @@
 #ifndef ZHEAP_PAGE_H
 #define ZHEAP_PAGE_H
 
-#include "access/tupdesc.h"
 #include "access/undo.h"
-#include "access/zheap_format.h"
-#include "nodes/bitmapset.h"
-#include "port/atomics.h"
+#include "access/zheap_leftover.h"
+#include "access/zheap_row.h"
 #include "storage/bufmgr.h"
 #include "utils/rel.h"
-#include "utils/relcache.h"
 #include "utils/snapshot.h"
-
-/* zheap_row.c */
-
-/* How far a row has been taken apart. */
-typedef struct ZDeformState
-{
-	int			column;
-	Size		offset;
-	char	   *scratch;		/* aligned copies of values that need them */
-	Size		scratch_size;
-	Size		scratch_used;
-	MemoryContext context;		/* for the scratch space */
-} ZDeformState;
-
-/* A row's values, valid as long as the row is. */
-typedef struct ZValues
-{
-	Datum	   *values;
-	bool	   *isnull;
-	char	   *scratch;
-} ZValues;
-
-extern Size zrow_compute_size(TupleDesc desc, const Datum *values, const bool *isnull);
-extern void zrow_fill(char *row, TupleDesc desc, const Datum *values, const bool *isnull);
-extern char *zrow_form(TupleDesc desc, const Datum *values, const bool *isnull,
-					   Size *length);
-extern void zrow_append_xmin(char *row, Size length, TransactionId xmin);
-extern char *zrow_form_with_xmin(TupleDesc desc, const Datum *values, const bool *isnull,
-								 TransactionId xmin, Size *length);
-extern void zrow_deform(const char *row, Size length, TupleDesc desc, int ncolumns,
-						Datum *values, bool *isnull, ZDeformState *state);
-extern void zrow_get_values(const char *row, Size length, TupleDesc desc,
-							ZValues *result);
-extern void zrow_free_values(ZValues *values);
-extern bool zrow_may_differ(TupleDesc desc, const Bitmapset *columns,
-							const char *a, Size a_length, const char *b, Size b_length);
-extern uint16 zrow_changed_columns(TupleDesc desc, const Bitmapset *columns,
-								   const ZValues *a, const ZValues *b);
-extern bool zrows_differ(TupleDesc desc, const Bitmapset *columns,
-						 const char *a, Size a_length, const char *b, Size b_length);
-
-#define zrow_columns_differ(desc, columns, a, b) (zrow_changed_columns(desc, columns, a, b) != 0)
 
 /* zheap_page.c */
 
@@ -181,6 +136,7 @@ extern void zpage_lock_for_change(ZPage *zp);
 extern void zpage_init_if_new(ZPage *zp);
 extern void zpage_unlock(ZPage *zp);
 extern void zpage_close(ZPage *zp);
+extern bool zheap_page_needs_wal(const ZPage *zp);
 extern int	zpage_slot_count(const ZPage *zp);
 extern const ZSlot *zpage_tpd_slot(const ZPage *zp, int slot);
 pg_noreturn extern void zpage_report_damage(const ZPage *zp, const char *problem);
@@ -269,15 +225,12 @@ typedef struct ZVersion
 
 extern Size zundo_encode(const ZUndo *undo, ZSlot source, const char *bytes, char *record);
 extern bool zundo_decode(ZUndo *undo, ZSlot source, const char *record, int length);
-extern Size zpatch_make(const char *old, const char *new, Size length, char *patch);
-extern bool zpatch_apply(char *body, Size length, const char *patch, Size patch_length);
-extern Size zsplice_apply(const char *body, Size length, uint16 prefix, uint16 suffix,
-						  const char *bytes, Size nbytes, char *result);
 extern bool zundo_read(UndoReader *reader, ZSlot source, ZUndo *undo);
 extern const char *zundo_read_bytes(UndoReader *reader, const ZUndo *undo, PGAlignedBlock *space);
 extern bool zundo_revert(UndoReader *reader, const ZUndo *undo, ZVersion *version,
 						 bool contents);
 extern void zversion_own_row(ZVersion *version);
+extern void zheap_release_version(ZVersion *version);
 
 /* Describe a row as it is stored.  The version points into the page. */
 static inline void
@@ -296,6 +249,15 @@ extern void zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *rec
 extern bool zheap_touches_tpd(const ZRecord *record, int index);
 extern void zheap_apply_to_tpd(Page page, int index, const ZRecord *record);
 extern void zheap_apply_to_map(Buffer buffer, BlockNumber block, const ZRecord *record);
+
+/* zheap_fsm.c */
+extern Size zheap_reopening_space(Relation rel);
+extern Size zheap_space_for_map(Page page);
+extern void zheap_set_space(const ZPage *zp, Size space);
+extern void zheap_open_new_pages(Relation rel, BlockNumber first, int count);
+extern void zheap_note_space(const ZPage *zp, Size before);
+extern void zheap_review_space(const ZPage *zp, bool open);
+extern void zheap_redo_space(const xl_zheap_space *xlrec);
 
 /* zheap_change.c */
 
@@ -320,7 +282,6 @@ typedef struct ZAuthor
 	uint16		stale_columns;	/* if an update changes B-tree columns */
 } ZAuthor;
 
-extern bool zheap_page_needs_wal(const ZPage *zp);
 extern void zheap_write(ZPage *zp, ZRecord *record);
 extern void zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo,
 								  const char *bytes);
@@ -331,31 +292,11 @@ extern void zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
 extern void zheap_remove_row(ZPage *zp, int slot, const ZAuthor *author,
 							 OffsetNumber offset, const ZNewRow *moved_to);
 extern bool zheap_sees_own_changes(CommandId curcid);
-
-/* zheap_fsm.c */
-extern Size zheap_reopening_space(Relation rel);
-extern Size zheap_space_for_map(Page page);
-extern void zheap_set_space(const ZPage *zp, Size space);
-extern void zheap_open_new_pages(Relation rel, BlockNumber first, int count);
-extern void zheap_note_space(const ZPage *zp, Size before);
-extern void zheap_review_space(const ZPage *zp, bool open);
-extern void zheap_redo_space(const xl_zheap_space *xlrec);
-
-/* zheap_entries.c */
-extern Size ZheapEntriesShmemSize(void);
-extern void ZheapEntriesShmemInit(void);
-extern pg_atomic_uint64 *zheap_clock(RelFileLocator locator);
-extern void zheap_announce_entries(Relation rel, ItemPointer tid, uint64 change);
-extern void zheap_entry_placed(Relation index, Relation rel, ItemPointer tid);
-extern bool zheap_entry_is_to_come(Relation index, Relation rel, ItemPointer tid,
-								   FullTransactionId writer, uint64 change);
-
-/* zheap_worklist.c */
-extern bool zheap_is_cleaned(Relation rel);
-extern void zheap_note_lost_debts(RelFileLocator locator, int64 count, FullTransactionId ripe);
 extern void zheap_note_debt(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
 							const char *row, Size length, const ZNewRow *successor);
-extern void zheap_note_change(RelFileLocator locator, FullTransactionId xid);
+
+/* zheap_rollback.c */
+extern void zheap_rollback_slot(ZPage *zp, int slot, UndoPtr since);
 
 /* zheap_sweep.c */
 
@@ -382,8 +323,5 @@ extern int	zheap_reserve_own_slot(ZPage *zp);
 /* zheap_tpd.c */
 extern void zheap_add_tpd(ZPage *zp);
 extern void zheap_drop_idle_tpds(ZPage *zp);
-
-/* zheap_rollback.c */
-extern void zheap_rollback_slot(ZPage *zp, int slot, UndoPtr since);
 
 #endif							/* ZHEAP_PAGE_H */

@@ -14,9 +14,7 @@
 
 #include "access/reloptions.h"
 #include "access/zheap.h"
-#include "access/zheap_index.h"
-#include "access/zheap_plain.h"
-#include "access/zheap_write.h"
+#include "access/zheap_maint.h"
 #include "catalog/pg_am_d.h"
 #include "storage/bufmgr.h"
 #include "storage/shmem.h"

@@ -8,6 +8,7 @@ OBJS = \
 	zheap_entrycheck.o \
 	zheap_keys.o \
 	zheap_recomputable.o \
-	zheap_relcache.o
+	zheap_relcache.o \
+	zheap_spans.o
 
 include $(top_srcdir)/src/backend/common.mk

@@ -3,4 +3,5 @@ backend_sources += files(
   'zheap_keys.c',
   'zheap_recomputable.c',
   'zheap_relcache.c',
+  'zheap_spans.c',
 )

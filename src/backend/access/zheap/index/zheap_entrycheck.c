@@ -15,7 +15,6 @@
 #include "access/nbthint.h"
 #include "access/xact.h"
 #include "access/zheap_index.h"
-#include "access/zheap_plain.h"
 #include "storage/predicate.h"
 #include "storage/procarray.h"
 #include "utils/datum.h"
@@ -39,39 +38,6 @@ typedef struct ZHints
 	Buffer		recent;			/* pinned, since the next entry's row is often
 								 * on the same page */
 } ZHints;
-
-/* A change that a walk has undone. */
-typedef struct ZMaker
-{
-	bool		known;
-	bool		conflicts;		/* with a serializable reader that skips it? */
-	FullTransactionId author;
-	TransactionId subxid;
-	SubTransactionId savepoint;
-	uint32		token;
-	uint64		change;
-} ZMaker;
-
-/* The oldest of consecutive versions that agree in the index's columns. */
-typedef struct ZRun
-{
-	ZVersion	version;
-	ZMaker		maker;			/* not known for the version that was sought */
-} ZRun;
-
-#define INLINE_RUNS 4
-
-/* The versions of a row from the newest back to one that was sought. */
-typedef struct ZRuns
-{
-	const ZKeys *keys;			/* NULL if all agree */
-	ZMaker		successor;		/* of the one that was sought */
-	int			cost;			/* what they took of a budget */
-	int			count;
-	int			capacity;
-	ZRun	   *runs;			/* newest first */
-	ZRun		inline_runs[INLINE_RUNS];
-} ZRuns;
 
 static pg_atomic_uint64 *
 hints_clock(Relation table)
@@ -118,16 +84,6 @@ keys_of(ZHints *hints)
 		hints->keys = zkeys_create(hints->base.table, hints->base.index, GetMemoryChunkContext(hints));
 	return hints->keys;
 }
-
-/* Every snapshot that matters to the table sees what has committed below this. */
-FullTransactionId
-zheap_removable_before(Relation rel)
-{
-	TransactionId oldest = GetOldestNonRemovableTransactionId(rel);
-
-	return FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest);
-}
-
 
 /* Verdicts will need no version that was superseded below the cutoff. */
 IndexHints *
@@ -206,101 +162,6 @@ hints_columns_differ(Relation table, Relation index, TupleTableSlot *a, TupleTab
 			return true;
 	}
 	return false;
-}
-
-static void
-set_version(ZRun *run, const ZVersion *version)
-{
-	zheap_release_version(&run->version);
-	run->version = *version;
-	run->version.owned = false;
-	if (version->state != ZROW_LIVE)
-		run->version.row = NULL;
-	zversion_own_row(&run->version);
-	run->maker.known = false;
-}
-
-static void
-add_run(ZRuns *runs, const ZVersion *version)
-{
-	if (runs->count == runs->capacity)
-	{
-		ZRun	   *more = palloc_extended((Size) runs->capacity * 2 * sizeof(ZRun), MCXT_ALLOC_HUGE);
-
-		memcpy(more, runs->runs, runs->count * sizeof(ZRun));
-		if (runs->runs != runs->inline_runs)
-			pfree(runs->runs);
-		runs->runs = more;
-		runs->capacity *= 2;
-	}
-	runs->runs[runs->count].version.owned = false;
-	set_version(&runs->runs[runs->count++], version);
-}
-
-static bool
-note_version(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
-{
-	ZRuns	   *runs = walk->arg;
-	ZRun	   *last = &runs->runs[runs->count - 1];
-	const ZUndo *undo = &change->undo;
-
-	if (change->status == ZXACT_ABORTED)
-	{
-		set_version(last, before);
-		return true;
-	}
-
-	runs->successor = last->maker = (ZMaker)
-	{
-		true, zheap_conflicts_out(change), undo->author, undo->header.subxid, undo->header.savepoint,
-			undo->token, undo->header.change
-	};
-	if (last->version.state == ZROW_LIVE && before->state == ZROW_LIVE &&
-		(runs->keys == NULL ||
-		 !zkeys_differ(runs->keys, last->version.row, last->version.length, before->row, before->length)))
-		set_version(last, before);
-	else
-		add_run(runs, before);
-	return true;
-}
-
-/* Walk back on a locked page, and unlock it.  False if the budget ran out. */
-static bool
-find_runs(ZRuns *runs, const ZKeys *keys, ZPage *zp, OffsetNumber offset, ZSight sight, int budget)
-{
-	ZVersion	version;
-	ZWalk		walk;
-	bool		complete;
-
-	runs->keys = keys;
-	runs->successor.known = false;
-	runs->count = 0;
-	runs->capacity = INLINE_RUNS;
-	runs->runs = runs->inline_runs;
-
-	zwalk_begin(&walk, zp, sight, &version, offset, offset);
-	walk.contents = keys != NULL;
-	walk.budget = budget;
-	walk.visitor = note_version;
-	walk.arg = runs;
-	zwalk_add_rows(&walk);
-	if (keys == NULL)
-		version.row = NULL;
-	add_run(runs, &version);
-	complete = zwalk_run(&walk) == ZWALK_DONE;
-	runs->cost = budget - walk.budget;
-	zheap_release_version(&version);
-	zpage_unlock(zp);
-	return complete;
-}
-
-static void
-free_runs(ZRuns *runs)
-{
-	for (int i = 0; i < runs->count; i++)
-		zheap_release_version(&runs->runs[i].version);
-	if (runs->runs != runs->inline_runs)
-		pfree(runs->runs);
 }
 
 /* Does a row need this entry?  If so, base.fresh is its own, until the next call. */
@@ -432,9 +293,9 @@ judge_on_page(ZHints *hints, ZPage *zp, IndexTuple entry, ItemPointer tid)
 	else
 	{
 		writer = zpage_visible_after(zp, item.writer);
-		verdict = find_runs(&runs, keys, zp, offset, sight, base->thorough ? THOROUGH_BUDGET : QUICK_BUDGET) ?
+		verdict = zheap_find_runs(&runs, keys, zp, offset, sight, base->thorough ? THOROUGH_BUDGET : QUICK_BUDGET) ?
 			judge_runs(hints, entry, tid, &runs) : HINT_UNKNOWN;
-		free_runs(&runs);
+		zheap_free_runs(&runs);
 	}
 	zpage_unlock(zp);
 
@@ -483,7 +344,7 @@ find_dirty(ZHints *hints, const ZKeys *keys, ZPage *zp, IndexTuple entry, ItemPo
 		return HINT_DEAD;
 	}
 
-	(void) find_runs(&runs, keys, zp, offset, ZSightSettled(InvalidCommandId), 0);
+	(void) zheap_find_runs(&runs, keys, zp, offset, ZSightSettled(InvalidCommandId), 0);
 	for (int i = runs.count - 1; i >= 0 && verdict == HINT_DEAD; i--)
 	{
 		const ZMaker *maker = &runs.runs[i].maker;
@@ -512,7 +373,7 @@ find_dirty(ZHints *hints, const ZKeys *keys, ZPage *zp, IndexTuple entry, ItemPo
 		if (slot != NULL)
 			zslot_store(slot, zp->rel, zp->target.block, offset, &runs.runs[i].version, true);
 	}
-	free_runs(&runs);
+	zheap_free_runs(&runs);
 	return verdict;
 }
 
@@ -543,11 +404,11 @@ reads_row(ZHints *hints, ZPage *zp, IndexTuple entry, OffsetNumber offset, Snaps
 	bool		exact = hints->wasted < STALE_BUDGET || !zpage_item(zp, offset, &item) ||
 		FullTransactionIdEquals(zpage_writer_xid(zp, item.writer), GetTopFullTransactionIdIfAny());
 
-	if (!find_runs(&runs, hints->keys, zp, offset, ZSightSnapshot(snapshot), exact ? PG_INT32_MAX : QUICK_BUDGET))
+	if (!zheap_find_runs(&runs, hints->keys, zp, offset, ZSightSnapshot(snapshot), exact ? PG_INT32_MAX : QUICK_BUDGET))
 	{
 		const ZVersion *version;
 
-		free_runs(&runs);
+		zheap_free_runs(&runs);
 		zpage_lock(zp, BUFFER_LOCK_SHARE);
 		version = zview_serializable_row(zp, offset, snapshot);
 
@@ -565,7 +426,7 @@ reads_row(ZHints *hints, ZPage *zp, IndexTuple entry, OffsetNumber offset, Snaps
 	}
 	if (!reads)
 		hints->wasted += runs.cost;
-	free_runs(&runs);
+	zheap_free_runs(&runs);
 	return reads;
 }
 

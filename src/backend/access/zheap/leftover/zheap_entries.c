@@ -15,7 +15,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "access/zheap_page.h"
+#include "access/zheap_leftover.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "storage/procnumber.h"

@@ -20,18 +20,18 @@
  */
 #include "postgres.h"
 
-#include "access/nbthint.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/zheap.h"
-#include "access/zheap_index.h"
-#include "catalog/pg_am_d.h"
+#include "access/zheap_leftover.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
+#include "storage/bufmgr.h"
 #include "storage/lwlock.h"
 #include "storage/proc.h"
 #include "storage/shmem.h"
 #include "utils/hsearch.h"
+#include "utils/rel.h"
 #include "utils/timestamp.h"
 
 #define MAX_TABLES		1024
@@ -453,17 +453,6 @@ zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted)
 		receipts->count -= taken;
 	LWLockRelease(IndexCleanerLock);
 	return taken;
-}
-
-/* Debts of a page are being written off without their receipts.  Drop all that it has. */
-void
-zheap_void_receipts(Relation rel, Relation *indexes, int nindexes, BlockNumber block)
-{
-	for (int i = 0; i < nindexes; i++)
-	{
-		if (indexes[i]->rd_rel->relam == BTREE_AM_OID && !_bt_order_is_fixed(indexes[i]))
-			(void) zheap_take_receipts(rel, indexes[i], block, INT_MAX);
-	}
 }
 
 /*

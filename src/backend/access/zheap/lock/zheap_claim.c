@@ -17,7 +17,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "access/zheap_write.h"
+#include "access/zheap_lock.h"
 #include "miscadmin.h"
 #include "utils/rel.h"
 
@@ -279,7 +279,7 @@ zheap_claim(ZClaim *claim)
 	for (;;)
 	{
 		const ZSuccessor *conflict;
-		ZBlocker	blocker;
+		ZBlocker	blocker = {0};
 
 		examine(claim);
 

@@ -11,7 +11,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "access/zheap_write.h"
+#include "access/zheap_lock.h"
 #include "utils/injection_point.h"
 #include "utils/snapmgr.h"
 

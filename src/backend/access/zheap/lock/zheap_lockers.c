@@ -13,7 +13,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "access/zheap_write.h"
+#include "access/zheap_lock.h"
 #include "storage/procarray.h"
 #include "utils/injection_point.h"
 

@@ -10,7 +10,6 @@ OBJS = \
 	zheap_indexclean.o \
 	zheap_prune.o \
 	zheap_rewrite.o \
-	zheap_truncate.o \
 	zheap_vacuum.o
 
 include $(top_srcdir)/src/backend/common.mk

@@ -4,6 +4,5 @@ backend_sources += files(
   'zheap_indexclean.c',
   'zheap_prune.c',
   'zheap_rewrite.c',
-  'zheap_truncate.c',
   'zheap_vacuum.c',
 )

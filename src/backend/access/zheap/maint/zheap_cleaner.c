@@ -19,7 +19,7 @@
 #include "access/visibilitymap.h"
 #include "access/xact.h"
 #include "access/zheap.h"
-#include "access/zheap_index.h"
+#include "access/zheap_maint.h"
 #include "catalog/pg_am_d.h"
 #include "commands/vacuum.h"
 #include "miscadmin.h"
@@ -54,7 +54,6 @@
  */
 #define QUIET_DISCOUNT		100
 
-static bool is_cleaner = false;
 static Oid	database = InvalidOid;
 static bool connecting = false;
 static ZAgenda visiting;		/* as it was at the start of the visit */
@@ -71,12 +70,6 @@ typedef struct ZVisit
 	TimestampTz now;
 } ZVisit;
 
-bool
-IsZheapCleaner(void)
-{
-	return is_cleaner;
-}
-
 void
 ZheapRegisterCleaner(void)
 {
@@ -89,17 +82,6 @@ ZheapRegisterCleaner(void)
 
 	if (!IsBinaryUpgrade)
 		RegisterBackgroundWorker(&worker);
-}
-
-/* Call this often in long work, with no page locked.  The cleaner gives way here. */
-void
-zheap_cleanup_pause(Relation rel)
-{
-	static uint32 calls;
-
-	vacuum_delay_point(false);
-	if (is_cleaner && ++calls % 64 == 0 && LockHasWaitersRelation(rel, ShareUpdateExclusiveLock))
-		proc_exit(0);
 }
 
 static inline int
@@ -394,7 +376,7 @@ ZheapCleanerMain(Datum arg)
 	TimestampTz last_work = 0;
 	TimestampTz round = 0;
 
-	is_cleaner = true;
+	zheap_am_cleaner = true;
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, die);
 

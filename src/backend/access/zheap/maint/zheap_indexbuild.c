@@ -14,7 +14,7 @@
 #include "access/genam.h"
 #include "access/nbthint.h"
 #include "access/sysattr.h"
-#include "access/zheap_index.h"
+#include "access/zheap_maint.h"
 #include "catalog/index.h"
 #include "commands/progress.h"
 #include "executor/executor.h"

@@ -13,7 +13,7 @@
 #include "postgres.h"
 
 #include "access/nbthint.h"
-#include "access/zheap_index.h"
+#include "access/zheap_maint.h"
 #include "catalog/pg_type_d.h"
 #include "common/int.h"
 #include "nodes/nodeFuncs.h"

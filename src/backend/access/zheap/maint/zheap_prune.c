@@ -13,8 +13,31 @@
 #include "postgres.h"
 
 #include "access/visibilitymap.h"
-#include "access/zheap_index.h"
+#include "access/zheap.h"
+#include "access/zheap_maint.h"
+#include "commands/vacuum.h"
 #include "storage/freespace.h"
+#include "storage/ipc.h"
+#include "storage/lmgr.h"
+
+bool		zheap_am_cleaner = false;
+
+bool
+IsZheapCleaner(void)
+{
+	return zheap_am_cleaner;
+}
+
+/* Call this often in long work, with no page locked.  The cleaner gives way here. */
+void
+zheap_cleanup_pause(Relation rel)
+{
+	static uint32 calls;
+
+	vacuum_delay_point(false);
+	if (zheap_am_cleaner && ++calls % 64 == 0 && LockHasWaitersRelation(rel, ShareUpdateExclusiveLock))
+		proc_exit(0);
+}
 
 void
 zheap_lock_for_vacuum(ZPage *zp)

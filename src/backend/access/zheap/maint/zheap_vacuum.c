@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_vacuum.c
- *	  VACUUM: index entries, line pointers, TPD pages and the two maps.
+ *	  VACUUM: index entries, line pointers, TPD pages, the two maps and truncation.
  *
  * No page needs a cleanup lock, since nobody keeps a pointer into one, and
  * none needs freezing.
@@ -15,18 +15,22 @@
 
 #include "access/genam.h"
 #include "access/multixact.h"
+#include "access/nbthint.h"
 #include "access/table.h"
 #include "access/tidstore.h"
 #include "access/visibilitymap.h"
 #include "access/zheap.h"
-#include "access/zheap_index.h"
+#include "access/zheap_maint.h"
 #include "catalog/index.h"
+#include "catalog/pg_am_d.h"
+#include "catalog/storage.h"
 #include "commands/dbcommands.h"
 #include "commands/progress.h"
 #include "commands/vacuum.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/autovacuum.h"
+#include "storage/latch.h"
 #include "utils/fmgroids.h"
 #include "utils/injection_point.h"
 #include "utils/lsyscache.h"
@@ -232,6 +236,17 @@ is_being_paid(const ZDebt *debt, void *arg)
 	return page != NULL && page->settled && debt->change <= page->change;
 }
 
+/* Debts of a page are being written off without their receipts.  Drop all that it has. */
+static void
+void_receipts(Relation rel, Relation *indexes, int nindexes, BlockNumber block)
+{
+	for (int i = 0; i < nindexes; i++)
+	{
+		if (indexes[i]->rd_rel->relam == BTREE_AM_OID && !_bt_order_is_fixed(indexes[i]))
+			(void) zheap_take_receipts(rel, indexes[i], block, INT_MAX);
+	}
+}
+
 static void
 settle_page(ZVacuum *vacuum, const ZOwingPage *page, const OffsetNumber *dead, int ndead)
 {
@@ -249,7 +264,7 @@ settle_page(ZVacuum *vacuum, const ZOwingPage *page, const OffsetNumber *dead, i
 	if (page->settled && (debts != ZDEBTS_COUNTLESS || zp.opaque->change == page->change))
 		debts -= page->debts;
 	if (page->settled)
-		zheap_void_receipts(vacuum->rel, vacuum->indexes, vacuum->nindexes, page->block);
+		void_receipts(vacuum->rel, vacuum->indexes, vacuum->nindexes, page->block);
 	zheap_tidy_page(&zp, &census, dead, ndead, debts);
 	zheap_finish_vacuuming(&zp);
 	pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_VACUUMED, page->block);
@@ -370,6 +385,87 @@ clean_up_indexes(ZVacuum *vacuum, double rows)
 	}
 }
 
+/* The exclusive lock is worth it for this many pages, or this part of all. */
+#define WORTHWHILE_PAGES	1000
+#define WORTHWHILE_FRACTION 16
+
+#define LOCK_ATTEMPTS		100
+#define LOCK_RETRY_MS		50
+#define PAGES_BETWEEN_CHECKS 128
+
+static bool
+try_to_lock(Relation rel)
+{
+	for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++)
+	{
+		if (ConditionalLockRelation(rel, AccessExclusiveLock))
+			return true;
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 LOCK_RETRY_MS, WAIT_EVENT_VACUUM_TRUNCATE);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+	return false;
+}
+
+/* Go back over bare pages, until one is not or someone waits for our lock. */
+static BlockNumber
+find_new_end(Relation rel, BlockNumber nblocks, BlockNumber in_use, BufferAccessStrategy strategy)
+{
+	BlockNumber end;
+
+	for (end = nblocks; end > in_use; end--)
+	{
+		ZPage		zp;
+		bool		bare;
+
+		if ((nblocks - end + 1) % PAGES_BETWEEN_CHECKS == 0 &&
+			LockHasWaitersRelation(rel, AccessExclusiveLock))
+			break;
+		CHECK_FOR_INTERRUPTS();
+
+		zpage_open(&zp, rel, end - 1, strategy);
+		zpage_lock(&zp, BUFFER_LOCK_SHARE);
+		bare = zheap_page_is_bare(zp.page);
+		zpage_close(&zp);
+		if (!bare)
+			break;
+	}
+	return end;
+}
+
+/*
+ * VACUUM saw "nblocks" pages, and found those from "in_use" on empty or skipped
+ * them.  Returns how many of them remain.
+ */
+static BlockNumber
+truncate_tail(Relation rel, BlockNumber nblocks, BlockNumber in_use,
+					BufferAccessStrategy strategy)
+{
+	BlockNumber end = nblocks;
+	BlockNumber worthwhile = Max(Min(WORTHWHILE_PAGES, nblocks / WORTHWHILE_FRACTION), 1);
+
+	if (nblocks < in_use + worthwhile ||
+		find_new_end(rel, nblocks, nblocks - worthwhile, strategy) > nblocks - worthwhile)
+		return nblocks;
+
+	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_TRUNCATE);
+	if (!try_to_lock(rel))
+		return nblocks;
+
+	/* If the table has grown since, its last pages are hardly empty. */
+	if (RelationGetNumberOfBlocks(rel) == nblocks)
+		end = find_new_end(rel, nblocks, in_use, strategy);
+	if (end < nblocks)
+	{
+		UndoLogRemoval(rel, InvalidFullTransactionId);
+		RelationTruncate(rel, end);
+	}
+	UnlockRelation(rel, AccessExclusiveLock);
+
+	return end;
+}
+
 static void
 report(const ZVacuum *vacuum, BlockNumber remaining, TimestampTz start)
 {
@@ -486,7 +582,7 @@ zheap_vacuum_rel(Relation rel, VacuumParams *params, BufferAccessStrategy strate
 	vac_close_indexes(vacuum.nindexes, vacuum.indexes, NoLock);
 
 	if (params->truncate != VACOPTVALUE_DISABLED)
-		remaining = zheap_truncate_tail(rel, vacuum.nblocks, vacuum.in_use, strategy);
+		remaining = truncate_tail(rel, vacuum.nblocks, vacuum.in_use, strategy);
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_FINAL_CLEANUP);
 	visibilitymap_count(rel, &all_visible, &all_frozen);

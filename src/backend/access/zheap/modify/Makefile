@@ -6,12 +6,10 @@ include $(top_builddir)/src/Makefile.global
 
 OBJS = \
 	zheap_chunks.o \
-	zheap_defer.o \
 	zheap_insert.o \
 	zheap_logical.o \
 	zheap_place.o \
 	zheap_plain.o \
-	zheap_runs.o \
 	zheap_space.o \
 	zheap_toast.o \
 	zheap_update.o

@@ -1,11 +1,9 @@
 backend_sources += files(
   'zheap_chunks.c',
-  'zheap_defer.c',
   'zheap_insert.c',
   'zheap_logical.c',
   'zheap_place.c',
   'zheap_plain.c',
-  'zheap_runs.c',
   'zheap_space.c',
   'zheap_toast.c',
   'zheap_update.c',

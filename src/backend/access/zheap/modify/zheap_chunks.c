@@ -14,7 +14,7 @@
 #include "access/heaptoast.h"
 #include "access/relscan.h"
 #include "access/xact.h"
-#include "access/zheap_write.h"
+#include "access/zheap_modify.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "utils/rel.h"

@@ -18,7 +18,7 @@
 
 #include "access/heapam.h"
 #include "access/xloginsert.h"
-#include "access/zheap_write.h"
+#include "access/zheap_modify.h"
 #include "catalog/catalog.h"
 #include "replication/decode.h"
 #include "replication/snapbuild.h"

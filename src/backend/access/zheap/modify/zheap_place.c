@@ -6,6 +6,11 @@
  * A backend fills one page, then the next open one after it, and only when it has
  * been round the table, new ones.
  *
+ * To keep other inserters off, it marks the page that it fills, and a run of pages
+ * after it, in a shared table.  The pages stay open in the free space map, and a
+ * mark lapses by itself, so nothing has to be given back when a backend goes idle,
+ * exits or crashes.  Marks are advice: they have no locks, and may be overwritten.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/modify/zheap_place.c
  *
@@ -14,12 +19,16 @@
 #include "postgres.h"
 
 #include "access/visibilitymap.h"
-#include "access/zheap_write.h"
+#include "access/zheap_modify.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
+#include "port/pg_bitutils.h"
 #include "storage/freespace.h"
 #include "storage/proc.h"
+#include "storage/shmem.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
+#include "utils/timestamp.h"
 
 /* The fillfactor must not keep a row off a page that has this much room. */
 #define NEARLY_EMPTY	(ZHEAP_MAX_ROW_SIZE - 160)
@@ -30,6 +39,8 @@
  */
 #define MAX_MISSES		8
 #define LEAP_FACTOR		4
+
+#define ZHEAP_MAX_RUN		64
 
 /* A run is this part of the table, which bounds the unused pages at its end. */
 #define RUN_FRACTION	128
@@ -56,6 +67,143 @@ typedef struct ZSearch
 	bool		shared;			/* may others insert too? */
 	bool		missed;			/* did the last page refuse, but stay open? */
 } ZSearch;
+
+/*
+ * A mark holds while its transaction runs, and for a second after it was made.
+ * The first pages go without that second, so that a small table stays small
+ * however many sessions take turns at it.
+ */
+#define TICK_MICROSECONDS	125000
+#define LASTING_TICKS		8
+#define SHARED_PAGES		8
+
+typedef union ZMark
+{
+	uint64		word;
+	struct
+	{
+		uint32		owner:MAX_BACKENDS_BITS;	/* its number, plus one */
+		uint32		time:32 - MAX_BACKENDS_BITS;
+		uint16		lxid;
+		uint16		page;		/* more bits of its hash */
+	}			part;
+} ZMark;
+
+static pg_atomic_uint64 *marks;
+static uint32 nmarks;
+
+Size
+ZheapRunsShmemSize(void)
+{
+	return mul_size(pg_nextpower2_32(Max(MaxBackends, 64) * ZHEAP_MAX_RUN), sizeof(pg_atomic_uint64));
+}
+
+void
+ZheapRunsShmemInit(void)
+{
+	bool		found;
+
+	marks = ShmemInitStruct("zheap runs", ZheapRunsShmemSize(), &found);
+	nmarks = ZheapRunsShmemSize() / sizeof(pg_atomic_uint64);
+	for (uint32 i = 0; i < nmarks && !found; i++)
+		pg_atomic_init_u64(&marks[i], 0);
+}
+
+static ZMark
+own_mark(void)
+{
+	return (ZMark)
+	{
+		.part =
+		{
+			MyProcNumber + 1, GetCurrentTimestamp() / TICK_MICROSECONDS, MyProc->vxid.lxid
+		}
+	};
+}
+
+/* Return the page's entry, and make our mark one for that page. */
+static pg_atomic_uint64 *
+entry_of(Relation rel, BlockNumber block, ZMark *own)
+{
+	uint32		hash = murmurhash32(rel->rd_locator.relNumber ^ rel->rd_locator.dbOid << 16) + block;
+
+	own->part.page = murmurhash32(hash);
+	return &marks[hash & (nmarks - 1)];
+}
+
+static bool
+is_taken(pg_atomic_uint64 *entry, BlockNumber block, ZMark own)
+{
+	ZMark		mark = {pg_atomic_read_u64(entry)};
+	volatile PGPROC *owner;
+
+	if (mark.part.owner == 0 || mark.part.owner == own.part.owner || mark.part.page != own.part.page)
+		return false;
+
+	/* This wraps round as the field does, and allows for a later mark. */
+	own.part.time -= mark.part.time - 1;
+	owner = GetPGProcByNumber(mark.part.owner - 1);
+	return owner->pid != 0 &&
+		(mark.part.lxid == (uint16) owner->vxid.lxid ||
+		 (block >= SHARED_PAGES && own.part.time <= LASTING_TICKS));
+}
+
+/* Renew our mark on a page.  Returns false if someone else has taken it. */
+static bool
+keep_page(Relation rel, BlockNumber block)
+{
+	ZMark		own = own_mark();
+	pg_atomic_uint64 *entry = entry_of(rel, block, &own);
+
+	if (is_taken(entry, block, own))
+		return false;
+	pg_atomic_write_u64(entry, own.word);
+	return true;
+}
+
+/* In a busy queue, a page is empty again before its mark would lapse. */
+static void
+leave_page(Relation rel, BlockNumber block)
+{
+	ZMark		own = own_mark();
+	pg_atomic_uint64 *entry = entry_of(rel, block, &own);
+	ZMark		mark = {pg_atomic_read_u64(entry)};
+
+	if (mark.part.owner == own.part.owner && mark.part.page == own.part.page)
+		pg_atomic_write_u64(entry, 0);
+}
+
+/* Return the first page from this one on that nobody else has taken. */
+static BlockNumber
+skip_runs(Relation rel, BlockNumber block)
+{
+	ZMark		own = own_mark();
+
+	for (; block < MaxBlockNumber; block++)
+	{
+		pg_atomic_uint64 *entry = entry_of(rel, block, &own);
+
+		if (!is_taken(entry, block, own))
+			break;
+	}
+	return block;
+}
+
+/* Mark some pages, up to the first that is taken unless "regardless" is set. */
+static void
+take_run(Relation rel, BlockNumber first, int count, bool regardless)
+{
+	ZMark		own = own_mark();
+
+	for (int i = 0; i < count; i++)
+	{
+		pg_atomic_uint64 *entry = entry_of(rel, first + i, &own);
+
+		if (!regardless && is_taken(entry, first + i, own))
+			break;
+		pg_atomic_write_u64(entry, own.word);
+	}
+}
 
 /* Try the page that has been pinned.  If it will not do, it is let go. */
 static bool
@@ -129,14 +277,14 @@ try_range(ZSearch *search, uint64 from, BlockNumber end, BlockNumber nblocks)
 
 		if (block >= end)
 			break;
-		from = search->shared ? zheap_skip_runs(search->rel, block) : block;
+		from = search->shared ? skip_runs(search->rel, block) : block;
 		if (from != block)
 			continue;
 
 		if (try_page(search, block, true))
 		{
 			if (search->shared)
-				zheap_take_run(search->rel, block, (int) Min(run_length(nblocks), nblocks - block), false);
+				take_run(search->rel, block, (int) Min(run_length(nblocks), nblocks - block), false);
 			return true;
 		}
 
@@ -167,7 +315,7 @@ try_new_pages(ZSearch *search, BlockNumber nblocks, Size total)
 		ReleaseBuffer(buffers[i]);
 
 	if (search->shared)
-		zheap_take_run(rel, first, (int) count, true);
+		take_run(rel, first, (int) count, true);
 	if (first + count > 1)
 		zheap_open_new_pages(rel, first, (int) count);
 
@@ -179,7 +327,7 @@ try_new_pages(ZSearch *search, BlockNumber nblocks, Size total)
 static bool
 try_only_page(ZSearch *search)
 {
-	if (!search->shared || zheap_keep_page(search->rel, 0))
+	if (!search->shared || keep_page(search->rel, 0))
 		return try_page(search, 0, true);
 
 	/* It is about to get a second, and this one must not be forgotten. */
@@ -278,13 +426,13 @@ zheap_find_place(ZPlace *place, Relation rel, const ZPlacement *placement, Size 
 		{
 			begin_transaction(&search, total);
 			if (usable && search.shared)
-				usable = zheap_keep_page(rel, target);
+				usable = keep_page(rel, target);
 		}
 
 		if (!usable || !try_page(&search, target, false))
 		{
 			if (usable && search.shared)
-				zheap_leave_page(rel, target);
+				leave_page(rel, target);
 			find_next_page(&search, usable || target != 0 ? target : InvalidBlockNumber, total);
 			RelationSetTargetBlock(rel, place->page.target.block);
 		}

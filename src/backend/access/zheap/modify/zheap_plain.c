@@ -15,8 +15,7 @@
  */
 #include "postgres.h"
 
-#include "access/zheap_plain.h"
-#include "access/zheap_write.h"
+#include "access/zheap_modify.h"
 #include "storage/procarray.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"

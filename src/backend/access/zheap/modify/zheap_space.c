@@ -10,7 +10,7 @@
  */
 #include "postgres.h"
 
-#include "access/zheap_write.h"
+#include "access/zheap_modify.h"
 #include "storage/lmgr.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"

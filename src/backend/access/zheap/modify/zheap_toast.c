@@ -16,7 +16,7 @@
 #include "access/detoast.h"
 #include "access/heaptoast.h"
 #include "access/toast_helper.h"
-#include "access/zheap_write.h"
+#include "access/zheap_modify.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 

@@ -14,7 +14,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "access/zheap_index.h"
+#include "access/zheap_modify.h"
 #include "executor/execCtid.h"
 #include "pgstat.h"
 #include "storage/predicate.h"

@@ -15,6 +15,7 @@
 
 #include "access/visibilitymap.h"
 #include "access/zheap_page.h"
+#include "catalog/storage.h"
 #include "storage/buf_hint.h"
 #include "utils/rel.h"
 
@@ -63,6 +64,15 @@ zpage_report_damage(const ZPage *zp, const char *problem)
 			errmsg("block %u of zheap file \"%s\" is damaged",
 				   zp->target.block, file_path(zp).str),
 			errdetail_internal("%s", problem));
+}
+
+bool
+zheap_page_needs_wal(const ZPage *zp)
+{
+	if (zp->rel != NULL)
+		return RelationNeedsWAL(zp->rel);
+	return zp->target.relpersistence == RELPERSISTENCE_PERMANENT &&
+		!RelFileLocatorSkippingWAL(zp->target.locator);
 }
 
 /* Check a page's frame, and return its kind, or 0 if it is new. */

@@ -15,8 +15,7 @@
 
 #include "access/xact.h"
 #include "access/xloginsert.h"
-#include "access/zheap_index.h"
-#include "catalog/storage.h"
+#include "access/zheap_page.h"
 #include "miscadmin.h"
 #include "utils/injection_point.h"
 #include "utils/rel.h"
@@ -31,15 +30,6 @@ zheap_sees_own_changes(CommandId curcid)
 {
 	return FullTransactionIdEquals(last_writer, GetTopFullTransactionIdIfAny()) &&
 		max_cid < curcid;
-}
-
-bool
-zheap_page_needs_wal(const ZPage *zp)
-{
-	if (zp->rel != NULL)
-		return RelationNeedsWAL(zp->rel);
-	return zp->target.relpersistence == RELPERSISTENCE_PERMANENT &&
-		!RelFileLocatorSkippingWAL(zp->target.locator);
 }
 
 /* The reverse is zheap_parse_record(). */

@@ -16,9 +16,6 @@ StaticAssertDecl(ZUNDO_MAX_FIELDS + ZHEAP_MAX_ROW_SIZE - ZROW_STATE_SIZE <= UNDO
 				 "the largest row does not fit in an undo record");
 StaticAssertDecl(ZUNDO_MAX_FIELDS <= ZUNDO_PREFETCH, "one read must get all fields");
 
-/* A new run in a patch costs at least two bytes, and at most four. */
-#define PATCH_GAP	4
-
 static inline char *
 put_distance(char *to, uint64 base, uint64 value)
 {
@@ -165,101 +162,6 @@ zundo_read(UndoReader *reader, ZSlot source, ZUndo *undo)
 }
 
 /*
- * Describe how two bodies of the same length differ, in at most PATCH_GAP bytes
- * more than that.  The patch turns either into the other.
- */
-Size
-zpatch_make(const char *old, const char *new, Size length, char *patch)
-{
-	char	   *to = patch;
-	Size		done = 0;
-
-	for (;;)
-	{
-		Size		start = done;
-		Size		end;
-
-		while (start + 8 <= length && memcmp(old + start, new + start, 8) == 0)
-			start += 8;
-		while (start < length && old[start] == new[start])
-			start++;
-		if (start == length)
-			return to - patch;
-
-		end = start + 1;
-		for (Size i = end; i < length && i < end + PATCH_GAP; i++)
-		{
-			if (old[i] != new[i])
-				end = i + 1;
-		}
-
-		to = znumber_put(znumber_put(to, start - done), end - start);
-		for (done = start; done < end; done++)
-			*to++ = (char) (old[done] ^ new[done]);
-	}
-}
-
-/* Returns false if the patch does not fit the body. */
-bool
-zpatch_apply(char *body, Size length, const char *patch, Size patch_length)
-{
-	const char *end = patch + patch_length;
-
-	while (patch < end)
-	{
-		uint64		skip = znumber_get(&patch, end);
-		uint64		count = znumber_get(&patch, end);
-
-		if (patch > end || count > (Size) (end - patch) || skip > length || count > length - skip)
-			return false;
-		body += skip;
-		length -= skip + count;
-
-		for (; count >= sizeof(uint64); count -= sizeof(uint64))
-		{
-			uint64		bytes;
-			uint64		change;
-
-			memcpy(&bytes, body, sizeof(uint64));
-			memcpy(&change, patch, sizeof(uint64));
-			bytes ^= change;
-			memcpy(body, &bytes, sizeof(uint64));
-			body += sizeof(uint64);
-			patch += sizeof(uint64);
-		}
-		while (count-- > 0)
-			*body++ ^= *patch++;
-	}
-	return true;
-}
-
-/*
- * Make a body of the first "prefix" and the last "suffix" bytes of another, with
- * "bytes" between them; see ZSPLICE_XMIN.  Returns its length, or 0 if these do
- * not make a row.  With a NULL "result", that is all.
- */
-Size
-zsplice_apply(const char *body, Size length, uint16 prefix, uint16 suffix,
-			  const char *bytes, Size nbytes, char *result)
-{
-	Size		xmin = suffix & ZSPLICE_XMIN ? sizeof(TransactionId) : 0;
-	Size		end = suffix & ~ZSPLICE_XMIN;
-	Size		size = prefix + nbytes + end;
-
-	if (ZROW_STATE_SIZE + size < ZROW_HEADER_SIZE || ZROW_STATE_SIZE + size > ZHEAP_MAX_ROW_SIZE ||
-		prefix + end + xmin > length || nbytes < xmin)
-		return 0;
-	if (result != NULL)
-	{
-		memcpy(result, body, prefix);
-		memcpy(result + prefix, bytes, nbytes - xmin);
-		memcpy(result + size - xmin - end, body + length - xmin - end, end);
-		memcpy(result + size - xmin, bytes + nbytes - xmin, xmin);
-	}
-	return size;
-}
-
-/*
  * Return the undo->nbytes bytes that follow the fields, or NULL if they are
  * gone.  They are in "undo", or else in "space".
  */
@@ -358,4 +260,13 @@ zversion_own_row(ZVersion *version)
 		return;
 	version->row = memcpy(palloc(version->length), version->row, version->length);
 	version->owned = true;
+}
+
+void
+zheap_release_version(ZVersion *version)
+{
+	if (version->owned)
+		pfree(version->row);
+	version->row = NULL;
+	version->owned = false;
 }

@@ -1,3 +1,4 @@
 backend_sources += files(
+  'zheap_delta.c',
   'zheap_row.c',
 )

@@ -13,7 +13,7 @@
 #include "access/detoast.h"
 #include "access/htup_details.h"
 #include "access/sysattr.h"
-#include "access/zheap_page.h"
+#include "access/zheap_row.h"
 #include "nodes/bitmapset.h"
 #include "utils/datum.h"
 #include "utils/expandeddatum.h"

@@ -8,7 +8,6 @@ OBJS = \
 	zheap_detoast.o \
 	zheap_fetch.o \
 	zheap_indexfetch.o \
-	zheap_pending.o \
 	zheap_scan.o \
 	zheap_tupleslot.o
 

@@ -2,7 +2,6 @@ backend_sources += files(
   'zheap_detoast.c',
   'zheap_fetch.c',
   'zheap_indexfetch.c',
-  'zheap_pending.c',
   'zheap_scan.c',
   'zheap_tupleslot.c',
 )

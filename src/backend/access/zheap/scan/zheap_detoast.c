@@ -15,7 +15,7 @@
 #include "access/relscan.h"
 #include "access/table.h"
 #include "access/toast_internals.h"
-#include "access/zheap_read.h"
+#include "access/zheap_scan.h"
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
 

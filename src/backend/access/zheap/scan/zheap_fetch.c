@@ -11,63 +11,14 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "access/zheap_read.h"
+#include "access/zheap_scan.h"
 #include "miscadmin.h"
 #include "storage/predicate.h"
 #include "storage/procarray.h"
 #include "utils/injection_point.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
-
-/* A walk that reads more undo records than this goes to the page cache. */
-#define FETCH_BUDGET	64
-
-static bool
-stop_at_first(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
-{
-	if (change->status == ZXACT_ABORTED)
-		return true;
-	if (walk->arg != NULL)
-		*(ZChange *) walk->arg = *change;
-	return false;
-}
-
-/* Leaves the oldest change that was undone in the ZChange at walk->arg. */
-static bool
-keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
-{
-	*(ZChange *) walk->arg = *change;
-	return true;
-}
-
-#define ChangeWasFound(change) ((change)->undo.header.type != 0)
-
-/*
- * Can the row's index entries go?  If so, and "deleter" is not NULL, raise it
- * to a transaction that standbys must see as finished.
- */
-bool
-zheap_row_is_dead(const ZPage *zp, OffsetNumber offset, GlobalVisState *vistest,
-				  FullTransactionId *deleter)
-{
-	FullTransactionId xid;
-	ZItem		item;
-
-	if (!zpage_item(zp, offset, &item))
-		return true;
-	if (!item.deleted || zheap_is_retracted_chunk(&item))
-		return false;
-
-	xid = zpage_visible_after(zp, item.writer);
-	if (FullTransactionIdPrecedes(xid, UndoHorizon()))
-		return true;
-	if (!GlobalVisTestIsRemovableFullXid(vistest, xid) ||
-		(ZWriterIsSlot(item.writer) && zheap_xact_status(xid) != ZXACT_COMMITTED))
-		return false;
-	if (deleter != NULL)
-		*deleter = FullTransactionIdNewer(*deleter, xid);
-	return true;
-}
 
 /* Could no crash revive a row that is dead? */
 static bool
@@ -169,7 +120,7 @@ find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *ve
 	if (!FullTransactionIdEquals(version->writer, walk.self))
 	{
 		cached = zview_cached_row(zp, offset, snapshot);
-		walk.budget = FETCH_BUDGET;
+		walk.budget = ZWALK_FETCH_BUDGET;
 	}
 	if (cached == NULL)
 	{
@@ -194,8 +145,8 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 	snapshot->savepoint = InvalidSubTransactionId;
 
 	zheap_find_version(zp, offset, ZSightSettled(InvalidCommandId), true,
-					   keep_oldest, &oldest, version);
-	if (!ChangeWasFound(&oldest) || oldest.status != ZXACT_RUNNING)
+					   zwalk_keep_oldest, &oldest, version);
+	if (!ZChangeWasFound(&oldest) || oldest.status != ZXACT_RUNNING)
 		return;
 	if (oldest.undo.header.type != ZUNDO_INSERT)
 	{
@@ -222,7 +173,7 @@ find_last(ZPage *zp, OffsetNumber offset, ZSight sight, ZVersion *version)
 {
 	zheap_find_version(zp, offset, sight, true, NULL, NULL, version);
 	if (version->state == ZROW_GONE)
-		zheap_find_version(zp, offset, ZSightAsOf(0), true, stop_at_first, NULL, version);
+		zheap_find_version(zp, offset, ZSightAsOf(0), true, zwalk_keep_newest, NULL, version);
 }
 
 /*
@@ -248,7 +199,7 @@ find_chunk(ZPage *zp, OffsetNumber offset, ZVersion *version)
 
 	zwalk_begin(&walk, zp, ZSightAsOf(0), version, offset, offset);
 	walk.horizon = InvalidFullTransactionId;
-	walk.visitor = stop_at_first;
+	walk.visitor = zwalk_keep_newest;
 	zwalk_add_rows(&walk);
 	(void) zwalk_run(&walk);
 }
@@ -344,17 +295,6 @@ zheap_fetch_by_snapshot(Relation rel, ItemPointer tid, Snapshot snapshot, TupleT
 	return found;
 }
 
-/* The sight that yields a named version.  "cid" is the command that asks. */
-ZSight
-zheap_sight_of_version(RowVersion version, Snapshot snapshot, CommandId cid)
-{
-	if (version == ROW_VERSION_SCANNED && snapshot != NULL && IsMVCCSnapshot(snapshot))
-		return ZSightSnapshot(snapshot);
-	if (version == ROW_VERSION_SCANNED || version == ROW_VERSION_NEWEST)
-		return ZSightSettled(cid);
-	return ZSightAsOf(version);
-}
-
 bool
 zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion version, Snapshot snapshot,
 					TupleTableSlot *slot)
@@ -376,31 +316,6 @@ zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion version, Snapshot 
 
 	zslot_want_header(slot);
 	return found;
-}
-
-/* Ends a walk at a change up to the number at walk->arg, and zeroes that. */
-static bool
-stop_below(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
-{
-	uint64	   *limit = walk->arg;
-
-	if (change->status == ZXACT_ABORTED || change->undo.header.change > *limit)
-		return true;
-	*limit = 0;
-	return false;
-}
-
-/* A version has many names.  Do these two name different ones? */
-bool
-zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b)
-{
-	uint64		limit = Max(a, b);
-	ZVersion	version;
-
-	if (a == b)
-		return false;
-	zheap_find_version(zp, offset, ZSightAsOf(Min(a, b)), false, stop_below, &limit, &version);
-	return limit == 0;
 }
 
 /* Follow moves to the last place where the scan's snapshot sees the row. */
@@ -432,7 +347,7 @@ zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid)
 			if (version.state == ZROW_LIVE)
 				*tid = next;
 			else if (version.state == ZROW_GONE)
-				zheap_find_version(&zp, offset, ZSightAsOf(0), false, stop_at_first,
+				zheap_find_version(&zp, offset, ZSightAsOf(0), false, zwalk_keep_newest,
 								   &newest, &version);
 		}
 		zpage_close(&zp);
@@ -444,63 +359,104 @@ zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid)
 	}
 }
 
-/*
- * The top-level transaction that wrote a stored row, or an invalid xid if it is
- * below the horizon or too far back in undo.
- */
-TransactionId
-zheap_recent_creator(const ZPage *zp, OffsetNumber offset)
+/* A row with more is taken to match, which at worst costs a wait. */
+#define MAX_PENDING_VERSIONS	1024
+
+/* A version, and the running transaction that made it, if one did. */
+typedef struct ZPending
 {
-	ZChange		origin = {0};
-	ZVersion	row;
-	ZWalk		walk;
+	ZVersion	version;
+	TransactionId subxid;
+	SubTransactionId savepoint;
+} ZPending;
 
-	zwalk_begin(&walk, zp, ZSightAsOf(zp->opaque->change), &row, offset, offset);
-	walk.contents = false;
-	walk.origin = &origin;
-	walk.budget = FETCH_BUDGET;
-	zwalk_add_rows(&walk);
-	if (!FullTransactionIdIsNormal(row.writer) || !FullTransactionIdPrecedes(row.writer, walk.horizon))
-		(void) zwalk_run(&walk);
-
-	return FullTransactionIdPrecedes(origin.undo.author, walk.horizon) ?
-		InvalidTransactionId : XidFromFullTransactionId(origin.undo.author);
+static void
+set_version(ZPending *pending, const ZVersion *version)
+{
+	pending->version = *version;
+	pending->version.owned = false;
+	if (version->state == ZROW_LIVE)
+		zversion_own_row(&pending->version);
 }
 
-/* Work out a version's xmin, xmax and command id.  The README has the rules. */
-void
-zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemColumns *columns)
+/* The list at walk->arg ends in the version that the change has made. */
+static bool
+note_version(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	List	  **versions = walk->arg;
+	ZPending   *last = llast(*versions);
+
+	if (change->status != ZXACT_ABORTED)
+	{
+		last->subxid = change->undo.header.subxid;
+		last->savepoint = change->undo.header.savepoint;
+		last = palloc0_object(ZPending);
+		*versions = lappend(*versions, last);
+	}
+	set_version(last, before);
+	return list_length(*versions) <= MAX_PENDING_VERSIONS;
+}
+
+/* The versions from the newest back to the settled one. */
+static List *
+list_versions(Relation rel, ItemPointer tid)
 {
 	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
-	ZChange		origin = {0};
-	ZChange		successor = {0};
-	ZVersion	row;
+	List	   *versions = list_make1(palloc0_object(ZPending));
+	ZVersion	version;
 	ZWalk		walk;
 	ZPage		zp;
-	ZItem		item;
 
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
-	zwalk_begin(&walk, &zp, ZSightAsOf(version), &row, offset, offset);
-	walk.origin = &origin;
-	walk.visitor = keep_oldest;
-	walk.arg = &successor;
+	zwalk_begin(&walk, &zp, ZSightSettled(InvalidCommandId), &version, offset, offset);
+	walk.visitor = note_version;
+	walk.arg = &versions;
 	zwalk_add_rows(&walk);
+	set_version(linitial(versions), &version);
 	(void) zwalk_run(&walk);
-
-	columns->xmin = row.row != NULL ? zrow_xmin(row.row, row.length, zp.opaque->frozen_bound) : FrozenTransactionId;
-	zheap_release_version(&row);
-	UndoCheckSnapshot();
-
-	columns->cid = ChangeWasFound(&successor) ? successor.undo.header.cid : origin.undo.header.cid;
-	columns->xmax = successor.undo.header.subxid;
-	if (!ChangeWasFound(&successor) && zpage_item(&zp, offset, &item) && item.row != NULL &&
-		zrow_locker(item.row) != ZHEAP_NO_SLOT)
-	{
-		const ZSlot *locker = zpage_slot(&zp, zrow_locker(item.row));
-
-		columns->xmax = ZSlotIsLock(locker) ?
-			ZSlotLockId(locker) : XidFromFullTransactionId(locker->xid);
-	}
 	zpage_close(&zp);
+	return versions;
+}
+
+/*
+ * A dirty snapshot sees each version that a running transaction has made on heap,
+ * and here only one.  That matters to a subscriber, which looks for a row by all
+ * its columns, so this searches them all.
+ *
+ * The settled version is tested too, since the transaction may have committed.
+ * Waiting for it then returns at once, and the caller searches again.
+ */
+bool
+zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty, RowVersionTest test, void *arg)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "zheap pending versions",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller_context = MemoryContextSwitchTo(context);
+	TupleTableSlot *slot = table_slot_create(rel, NULL);
+	List	   *versions = list_versions(rel, tid);
+	bool		found = list_length(versions) > MAX_PENDING_VERSIONS;
+
+	for (int i = list_length(versions) - 1; i >= 0 && !found; i--)
+	{
+		ZPending   *pending = list_nth(versions, i);
+
+		if (pending->version.state != ZROW_LIVE)
+			continue;
+		zslot_store(slot, rel, ItemPointerGetBlockNumber(tid), ItemPointerGetOffsetNumber(tid),
+					&pending->version, false);
+
+		/* A version whose TOAST values are gone has been rolled back. */
+		found = zslot_flatten(slot, NULL) && test(slot, arg);
+		if (found && TransactionIdIsValid(pending->subxid))
+		{
+			dirty->xmin = pending->subxid;
+			dirty->savepoint = pending->savepoint;
+		}
+	}
+
+	ExecDropSingleTupleTableSlot(slot);
+	MemoryContextSwitchTo(caller_context);
+	MemoryContextDelete(context);
+	return found;
 }

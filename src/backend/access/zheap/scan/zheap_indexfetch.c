@@ -13,7 +13,7 @@
  */
 #include "postgres.h"
 
-#include "access/zheap_plain.h"
+#include "access/zheap_scan.h"
 #include "utils/snapmgr.h"
 
 /* Bottom-up deletion is a guess, so limit the table pages that it costs. */

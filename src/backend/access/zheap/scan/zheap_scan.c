@@ -16,7 +16,7 @@
 #include "access/syncscan.h"
 #include "access/tsmapi.h"
 #include "access/xact.h"
-#include "access/zheap_plain.h"
+#include "access/zheap_scan.h"
 #include "miscadmin.h"
 #include "nodes/execnodes.h"
 #include "pgstat.h"

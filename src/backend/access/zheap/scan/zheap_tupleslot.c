@@ -17,7 +17,7 @@
 #include "access/relation.h"
 #include "access/sysattr.h"
 #include "access/xact.h"
-#include "access/zheap_read.h"
+#include "access/zheap_scan.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"

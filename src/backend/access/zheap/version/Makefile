@@ -6,6 +6,7 @@ include $(top_builddir)/src/Makefile.global
 
 OBJS = \
 	zheap_implied.o \
+	zheap_rowinfo.o \
 	zheap_versionlist.o \
 	zheap_view.o \
 	zheap_walk.o

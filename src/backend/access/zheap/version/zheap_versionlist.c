@@ -12,7 +12,7 @@
  */
 #include "postgres.h"
 
-#include "access/zheap_read.h"
+#include "access/zheap_version.h"
 
 typedef struct ZHistoryState
 {

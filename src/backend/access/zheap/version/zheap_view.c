@@ -16,7 +16,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "access/zheap_read.h"
+#include "access/zheap_version.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "storage/predicate.h"

@@ -17,7 +17,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "access/zheap_read.h"
+#include "access/zheap_version.h"
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
 
@@ -636,11 +636,21 @@ zheap_find_version(const ZPage *zp, OffsetNumber offset, ZSight sight, bool cont
 	(void) zwalk_run(&walk);
 }
 
-void
-zheap_release_version(ZVersion *version)
+/* Ends a walk at the newest change that has not aborted, and leaves that at walk->arg, unless NULL. */
+bool
+zwalk_keep_newest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
-	if (version->owned)
-		pfree(version->row);
-	version->row = NULL;
-	version->owned = false;
+	if (change->status == ZXACT_ABORTED)
+		return true;
+	if (walk->arg != NULL)
+		*(ZChange *) walk->arg = *change;
+	return false;
+}
+
+/* Leaves the oldest change that was undone in the ZChange at walk->arg. */
+bool
+zwalk_keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	*(ZChange *) walk->arg = *change;
+	return true;
 }

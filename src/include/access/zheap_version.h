@@ -1,21 +1,18 @@
 /*-------------------------------------------------------------------------
  *
- * zheap_read.h
+ * zheap_version.h
  *	  Finding the version of a zheap row that a reader wants.
  *
  * IDENTIFICATION
- *	  src/include/access/zheap_read.h
+ *	  src/include/access/zheap_version.h
  *
  *-------------------------------------------------------------------------
  */
-#ifndef ZHEAP_READ_H
-#define ZHEAP_READ_H
+#ifndef ZHEAP_VERSION_H
+#define ZHEAP_VERSION_H
 
-#include "access/relscan.h"
-#include "access/skey.h"
 #include "access/tableam.h"
 #include "access/zheap_page.h"
-#include "executor/tuptable.h"
 
 /* zheap_walk.c */
 
@@ -55,6 +52,8 @@ typedef struct ZChange
 	ZXactStatus status;
 } ZChange;
 
+#define ZChangeWasFound(change) ((change)->undo.header.type != 0)
+
 typedef struct ZWalk ZWalk;
 
 /* Called after a change to a row is undone.  Returns false to end the walk. */
@@ -67,6 +66,9 @@ typedef enum ZWalkResult
 	ZWALK_TOO_LONG,				/* the budget ran out */
 	ZWALK_LOST,					/* undo vanished; start again from the page */
 } ZWalkResult;
+
+/* A fetch that reads more undo records than this goes to the page cache. */
+#define ZWALK_FETCH_BUDGET	64
 
 #define ZWALK_INLINE_CHAINS		4
 
@@ -114,7 +116,8 @@ extern ZWalkResult zwalk_run(ZWalk *walk);
 extern void zheap_find_version(const ZPage *zp, OffsetNumber offset, ZSight sight,
 							   bool contents, ZVisitor visitor, void *arg,
 							   ZVersion *version);
-extern void zheap_release_version(ZVersion *version);
+extern bool zwalk_keep_newest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change);
+extern bool zwalk_keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change);
 
 /* Every sight has a frozen row as it is stored.  False if it is not one. */
 static inline bool
@@ -187,7 +190,7 @@ extern const ZVersion *zview_serializable_row(ZPage *zp, OffsetNumber offset,
 											  Snapshot snapshot);
 extern bool zheap_conflicts_out(const ZChange *change);
 
-/* zheap_fetch.c */
+/* zheap_rowinfo.c */
 
 /* The system columns of a row version. */
 typedef struct ZSystemColumns
@@ -197,25 +200,15 @@ typedef struct ZSystemColumns
 	CommandId	cid;
 } ZSystemColumns;
 
-extern bool zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot,
-							TupleTableSlot *slot, bool *all_dead);
+extern FullTransactionId zheap_removable_before(Relation rel);
 extern bool zheap_row_is_dead(const ZPage *zp, OffsetNumber offset,
 							  struct GlobalVisState *vistest,
 							  FullTransactionId *deleter);
 extern ZSight zheap_sight_of_version(RowVersion version, Snapshot snapshot, CommandId cid);
-extern bool zheap_fetch_by_snapshot(Relation rel, ItemPointer tid, Snapshot snapshot,
-									TupleTableSlot *slot);
-extern bool zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion version,
-								Snapshot snapshot, TupleTableSlot *slot);
 extern bool zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b);
-extern void zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid);
 extern TransactionId zheap_recent_creator(const ZPage *zp, OffsetNumber offset);
 extern void zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version,
 								 ZSystemColumns *columns);
-
-/* zheap_pending.c */
-extern bool zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty,
-								 RowVersionTest test, void *arg);
 
 /* zheap_versionlist.c */
 
@@ -243,162 +236,16 @@ extern const ZVersion *zheap_last_contents(const ZHistory *history);
 extern void zheap_name_retired_writers(const ZPage *zp, FullTransactionId cutoff,
 									   FullTransactionId *writers);
 
-/* zheap_detoast.c */
+/* zheap_implied.c */
+extern bool zheap_snapshot_is_private(Snapshot snapshot);
+extern void zheap_note_read(Relation rel, ItemPointer tid, RowVersion version, const void *scan);
+extern void zheap_forget_scan(const void *scan);
+extern void zheap_note_locked(Relation rel, ItemPointer tid, RowVersion version, Snapshot snapshot);
+extern void zheap_note_outdated(Relation rel, ItemPointer tid);
+extern bool zheap_was_outdated(Relation rel, ItemPointer tid);
+extern void zheap_forget_read(Relation rel, ItemPointer tid);
+extern void zheap_imply_version(Relation rel, ItemPointer tid, RowVersion version);
+extern RowVersion zheap_version_to_write(Relation rel, ItemPointer tid, Snapshot snapshot, CommandId cid);
+extern RowVersion zheap_version_to_fetch(Relation rel, ItemPointer tid);
 
-typedef struct ZChunkScan
-{
-	struct SysScanDescData *scan;
-	Relation   *indexes;
-	int			nindexes;
-} ZChunkScan;
-
-extern void zchunks_begin(ZChunkScan *scan, Relation rel, Oid value, int32 from, int32 to);
-extern void zchunks_end(ZChunkScan *scan);
-extern void zheap_fetch_toast_slice(Relation rel, Oid value, int32 size, int32 from, int32 length,
-									struct varlena *result);
-extern struct varlena *zheap_try_fetch_external(const struct varlena *pointer);
-
-/* zheap_tupleslot.c */
-
-typedef struct ZheapTupleTableSlot
-{
-	TupleTableSlot base;
-	char	   *row;			/* NULL if the slot is virtual */
-	Size		length;
-	ZDeformState deform;
-	char	   *buffer;			/* reused from row to row */
-	Size		buffer_size;
-
-	FullTransactionId writer;	/* as in ZVersion; invalid if unknown */
-	bool		want_header;	/* do heap tuples need system columns? */
-	bool		have_columns;
-	ZSystemColumns columns;
-} ZheapTupleTableSlot;
-extern PGDLLIMPORT const TupleTableSlotOps TTSOpsZheapTuple;
-
-extern void zslot_store(TupleTableSlot *base, Relation rel, BlockNumber block,
-						OffsetNumber offset, const ZVersion *version, bool copy);
-extern bool zslot_flatten(TupleTableSlot *base, const Bitmapset *columns);
-extern void zslot_want_header(TupleTableSlot *base);
-extern void zslot_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row);
-extern char *zslot_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free);
-extern uint64 zheap_save_version(Relation rel, ItemPointer tid, RowVersion version);
-extern void zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *base);
-
-/* The heart of zslot_store(), for a slot that is known to be zheap's. */
-static inline void
-zslot_point_at(TupleTableSlot *base, Oid table, BlockNumber block, OffsetNumber offset,
-			   const ZVersion *version)
-{
-	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
-
-	slot->row = version->row;
-	slot->length = version->length;
-	slot->writer = version->writer;
-	slot->deform.column = 0;
-	slot->want_header = slot->have_columns = false;
-	base->tts_nvalid = 0;
-	base->tts_flags &= ~(TTS_FLAG_EMPTY | TTS_FLAG_SUPERSEDED);
-	base->tts_tableOid = table;
-	base->tts_version = version->version;
-	ItemPointerSet(&base->tts_tid, block, offset);
-}
-
-/* zheap_scan.c */
-
-typedef struct ZScanDescData
-{
-	TableScanDescData base;
-	BufferAccessStrategy strategy;
-	ReadStream *stream;
-	ParallelBlockTableScanWorkerData parallel;
-
-	/* The scan covers "count" blocks from "start" on, wrapping at "nblocks". */
-	BlockNumber nblocks;
-	BlockNumber start;
-	BlockNumber count;
-	bool		started;		/* is "requested" valid? */
-	ScanDirection direction;
-	BlockNumber requested;		/* the last block given to the stream */
-
-	ZPage		page;			/* the current page */
-	ZView	   *view;			/* its rows, unless they are fetched singly */
-	bool		noting;			/* is the snapshot private? */
-	bool		simple;			/* a view, and no keys or noting? */
-	OffsetNumber max_offset;
-	int			position;		/* the last offset, or index of one, tried */
-	const char *ahead;			/* what is left to prefetch of the next page */
-	const char *ahead_end;
-
-	/* a bitmap scan's rows on this page */
-	bool		recheck;
-	uint16		stale_columns;	/* its flags when the last one was read */
-	int			noffsets;
-	OffsetNumber offsets[TBM_MAX_TUPLES_PER_WIDE_PAGE];
-} ZScanDescData;
-
-typedef ZScanDescData *ZScanDesc;
-
-extern TableScanDesc zheap_beginscan(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys,
-									 ParallelTableScanDesc parallel, uint32 flags);
-extern void zheap_rescan(TableScanDesc base, ScanKey keys, bool set_params,
-						 bool allow_strat, bool allow_sync, bool allow_pagemode);
-extern void zheap_endscan(TableScanDesc base);
-extern void zheap_limit_scan(ZScanDesc scan, BlockNumber start, BlockNumber count);
-extern bool zheap_next_page(ZScanDesc scan, ScanDirection direction);
-extern bool zheap_getnextslot(TableScanDesc base, ScanDirection direction, TupleTableSlot *slot);
-extern void zheap_set_tidrange(TableScanDesc base, ItemPointer mintid, ItemPointer maxtid);
-extern bool zheap_getnextslot_tidrange(TableScanDesc base, ScanDirection direction,
-									   TupleTableSlot *slot);
-extern bool zheap_tid_valid(TableScanDesc base, ItemPointer tid);
-extern bool zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
-									uint64 *lossy_pages, uint64 *exact_pages);
-extern bool zheap_sample_next_block(TableScanDesc base, struct SampleScanState *state);
-extern bool zheap_sample_next_tuple(TableScanDesc base, struct SampleScanState *state,
-									TupleTableSlot *slot);
-extern bool zheap_analyze_next_block(TableScanDesc base, ReadStream *stream);
-extern bool zheap_analyze_next_tuple(TableScanDesc base, TransactionId oldest_xmin,
-									 double *liverows, double *deadrows, TupleTableSlot *slot);
-
-/* zheap_indexfetch.c */
-
-typedef struct ZIndexFetch
-{
-	IndexFetchTableData base;
-	ZPage		page;
-	Snapshot	ordinary;		/* found not to be private, or NULL */
-} ZIndexFetch;
-
-/* Pin the page that an entry points to. */
-static inline ZPage *
-zheap_index_fetch_page(IndexFetchTableData *base, ItemPointer tid)
-{
-	ZPage	   *zp = &((ZIndexFetch *) base)->page;
-
-	if (!BufferIsValid(zp->buffer) || zp->target.block != ItemPointerGetBlockNumber(tid))
-	{
-		zpage_close(zp);
-		zpage_open(zp, base->rel, ItemPointerGetBlockNumber(tid), NULL);
-	}
-	return zp;
-}
-
-extern IndexFetchTableData *zheap_index_fetch_begin(Relation rel);
-extern void zheap_index_fetch_reset(IndexFetchTableData *base);
-extern void zheap_index_fetch_end(IndexFetchTableData *base);
-extern bool zheap_index_fetch_tuple(IndexFetchTableData *base, ItemPointer tid,
-									Snapshot snapshot, TupleTableSlot *slot,
-									bool *call_again, bool *all_dead);
-extern TransactionId zheap_index_delete_tuples(Relation rel, TM_IndexDeleteOp *operation);
-
-/* zheap_indexbuild.c */
-extern double zheap_index_build_range_scan(Relation rel, Relation index,
-										   struct IndexInfo *info, bool allow_sync,
-										   bool anyvisible, bool progress,
-										   BlockNumber start, BlockNumber count,
-										   IndexBuildCallback callback, void *callback_state,
-										   TableScanDesc base);
-extern void zheap_index_validate_scan(Relation rel, Relation index, struct IndexInfo *info,
-									  Snapshot snapshot, struct ValidateIndexState *state);
-
-#endif							/* ZHEAP_READ_H */
+#endif							/* ZHEAP_VERSION_H */

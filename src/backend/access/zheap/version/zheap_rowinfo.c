@@ -1,0 +1,149 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_rowinfo.c
+ *	  Questions about one row that take a look at its writer, or a walk.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zheap/version/zheap_rowinfo.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/zheap_version.h"
+#include "storage/procarray.h"
+#include "utils/snapmgr.h"
+
+/* Every snapshot that matters to the table sees what has committed below this. */
+FullTransactionId
+zheap_removable_before(Relation rel)
+{
+	TransactionId oldest = GetOldestNonRemovableTransactionId(rel);
+
+	return FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest);
+}
+
+/*
+ * Can the row's index entries go?  If so, and "deleter" is not NULL, raise it
+ * to a transaction that standbys must see as finished.
+ */
+bool
+zheap_row_is_dead(const ZPage *zp, OffsetNumber offset, GlobalVisState *vistest,
+				  FullTransactionId *deleter)
+{
+	FullTransactionId xid;
+	ZItem		item;
+
+	if (!zpage_item(zp, offset, &item))
+		return true;
+	if (!item.deleted || zheap_is_retracted_chunk(&item))
+		return false;
+
+	xid = zpage_visible_after(zp, item.writer);
+	if (FullTransactionIdPrecedes(xid, UndoHorizon()))
+		return true;
+	if (!GlobalVisTestIsRemovableFullXid(vistest, xid) ||
+		(ZWriterIsSlot(item.writer) && zheap_xact_status(xid) != ZXACT_COMMITTED))
+		return false;
+	if (deleter != NULL)
+		*deleter = FullTransactionIdNewer(*deleter, xid);
+	return true;
+}
+
+/* The sight that yields a named version.  "cid" is the command that asks. */
+ZSight
+zheap_sight_of_version(RowVersion version, Snapshot snapshot, CommandId cid)
+{
+	if (version == ROW_VERSION_SCANNED && snapshot != NULL && IsMVCCSnapshot(snapshot))
+		return ZSightSnapshot(snapshot);
+	if (version == ROW_VERSION_SCANNED || version == ROW_VERSION_NEWEST)
+		return ZSightSettled(cid);
+	return ZSightAsOf(version);
+}
+
+/* Ends a walk at a change up to the number at walk->arg, and zeroes that. */
+static bool
+stop_below(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	uint64	   *limit = walk->arg;
+
+	if (change->status == ZXACT_ABORTED || change->undo.header.change > *limit)
+		return true;
+	*limit = 0;
+	return false;
+}
+
+/* A version has many names.  Do these two name different ones? */
+bool
+zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b)
+{
+	uint64		limit = Max(a, b);
+	ZVersion	version;
+
+	if (a == b)
+		return false;
+	zheap_find_version(zp, offset, ZSightAsOf(Min(a, b)), false, stop_below, &limit, &version);
+	return limit == 0;
+}
+
+/*
+ * The top-level transaction that wrote a stored row, or an invalid xid if it is
+ * below the horizon or too far back in undo.
+ */
+TransactionId
+zheap_recent_creator(const ZPage *zp, OffsetNumber offset)
+{
+	ZChange		origin = {0};
+	ZVersion	row;
+	ZWalk		walk;
+
+	zwalk_begin(&walk, zp, ZSightAsOf(zp->opaque->change), &row, offset, offset);
+	walk.contents = false;
+	walk.origin = &origin;
+	walk.budget = ZWALK_FETCH_BUDGET;
+	zwalk_add_rows(&walk);
+	if (!FullTransactionIdIsNormal(row.writer) || !FullTransactionIdPrecedes(row.writer, walk.horizon))
+		(void) zwalk_run(&walk);
+
+	return FullTransactionIdPrecedes(origin.undo.author, walk.horizon) ?
+		InvalidTransactionId : XidFromFullTransactionId(origin.undo.author);
+}
+
+/* Work out a version's xmin, xmax and command id.  The README has the rules. */
+void
+zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemColumns *columns)
+{
+	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
+	ZChange		origin = {0};
+	ZChange		successor = {0};
+	ZVersion	row;
+	ZWalk		walk;
+	ZPage		zp;
+	ZItem		item;
+
+	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
+	zpage_lock(&zp, BUFFER_LOCK_SHARE);
+	zwalk_begin(&walk, &zp, ZSightAsOf(version), &row, offset, offset);
+	walk.origin = &origin;
+	walk.visitor = zwalk_keep_oldest;
+	walk.arg = &successor;
+	zwalk_add_rows(&walk);
+	(void) zwalk_run(&walk);
+
+	columns->xmin = row.row != NULL ? zrow_xmin(row.row, row.length, zp.opaque->frozen_bound) : FrozenTransactionId;
+	zheap_release_version(&row);
+	UndoCheckSnapshot();
+
+	columns->cid = ZChangeWasFound(&successor) ? successor.undo.header.cid : origin.undo.header.cid;
+	columns->xmax = successor.undo.header.subxid;
+	if (!ZChangeWasFound(&successor) && zpage_item(&zp, offset, &item) && item.row != NULL &&
+		zrow_locker(item.row) != ZHEAP_NO_SLOT)
+	{
+		const ZSlot *locker = zpage_slot(&zp, zrow_locker(item.row));
+
+		columns->xmax = ZSlotIsLock(locker) ?
+			ZSlotLockId(locker) : XidFromFullTransactionId(locker->xid);
+	}
+	zpage_close(&zp);
+}

@@ -1,0 +1,91 @@
+/*-------------------------------------------------------------------------
+ *
+ * zheap_maint.h
+ *	  The index cleaner, VACUUM, index builds and rewrites.
+ *
+ * IDENTIFICATION
+ *	  src/include/access/zheap_maint.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef ZHEAP_MAINT_H
+#define ZHEAP_MAINT_H
+
+#include "access/zheap_modify.h"
+
+/* zheap_prune.c */
+
+/* What a look at a page found. */
+typedef struct ZPageCensus
+{
+	int			live;
+	int			recently_dead;
+	bool		all_visible;	/* apart from the dead ones */
+	FullTransactionId newest;	/* of the xids that all can see */
+	int			nremovable;		/* the first of "dead", not marked so yet */
+	int			ndead;
+	OffsetNumber dead[ZHEAP_MAX_ROWS];
+} ZPageCensus;
+
+extern PGDLLIMPORT bool zheap_am_cleaner;
+
+extern void zheap_cleanup_pause(Relation rel);
+extern void zheap_lock_for_vacuum(ZPage *zp);
+extern void zheap_take_census(const ZPage *zp, FullTransactionId removable, ZPageCensus *census);
+extern void zheap_mark_dead(ZPage *zp, const ZPageCensus *census);
+extern void zheap_tidy_page(ZPage *zp, const ZPageCensus *census, const OffsetNumber *unused, int count,
+							int debts);
+extern void zheap_add_debt(ZPage *zp, uint16 stale_columns);
+extern void zheap_finish_vacuuming(ZPage *zp);
+extern void zheap_vacuum_tpd(ZPage *tpd, BufferAccessStrategy strategy);
+
+/* zheap_indexclean.c */
+
+/* A page with debts, as VACUUM found it. */
+typedef struct ZOwingPage
+{
+	BlockNumber block;
+	uint16		debts;
+	uint16		stale_columns;
+	uint64		change;
+	FullTransactionId newest;	/* as in its census */
+	bool		settled;		/* does cleaning the indexes pay those debts? */
+	bool		has_dead;
+} ZOwingPage;
+
+/* The rows of such a page whose entries a pass over an index has met. */
+typedef struct ZRowsMet
+{
+	bits8		offsets[ZHEAP_MAX_ROWS / BITS_PER_BYTE + 1];
+} ZRowsMet;
+
+extern void zheap_repay_debts(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff);
+extern void zheap_release_index_pages(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff);
+extern ZOwingPage *zheap_find_owing(ZOwingPage *pages, Size count, BlockNumber block);
+extern bool zheap_clean_whole_index(Relation rel, Relation index, FullTransactionId cutoff,
+									ZOwingPage *pages, Size count, bool with_dead,
+									BufferAccessStrategy strategy);
+
+/* zheap_vacuum.c */
+extern void zheap_vacuum_rel(Relation rel, struct VacuumParams *params,
+							 BufferAccessStrategy strategy);
+extern void zheap_repay_lost_debts(Relation rel, BufferAccessStrategy strategy);
+
+/* zheap_indexbuild.c */
+extern double zheap_index_build_range_scan(Relation rel, Relation index,
+										   struct IndexInfo *info, bool allow_sync,
+										   bool anyvisible, bool progress,
+										   BlockNumber start, BlockNumber count,
+										   IndexBuildCallback callback, void *callback_state,
+										   TableScanDesc base);
+extern void zheap_index_validate_scan(Relation rel, Relation index, struct IndexInfo *info,
+									  Snapshot snapshot, struct ValidateIndexState *state);
+
+/* zheap_rewrite.c */
+extern void zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index,
+								   bool use_sort, TransactionId oldest_xmin,
+								   TransactionId *xid_cutoff, MultiXactId *multi_cutoff,
+								   double *num_tuples, double *tups_vacuumed,
+								   double *tups_recently_dead);
+
+#endif							/* ZHEAP_MAINT_H */
