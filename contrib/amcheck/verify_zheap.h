@@ -25,7 +25,7 @@ typedef struct ZCheckRow
 {
 	ZVersion	version;		/* "open" while undo must account for it */
 	ZXactStatus status;			/* of the stored row's writer */
-	bool		settled;		/* has its newest committed version been met? */
+	bool		committed_seen; /* has its newest committed version been met? */
 } ZCheckRow;
 
 typedef struct ZCheck
@@ -48,9 +48,9 @@ typedef struct ZCheck
 	bool		have_page;
 	PGAlignedBlock page;
 	OffsetNumber max_offset;
-	int			nslots;
-	ZSlot		slots[ZHEAP_MAX_SLOTS];
-	ZXactStatus status[ZHEAP_MAX_SLOTS];	/* of those that have changes */
+	int			ntrans_slots;
+	ZTransSlot	trans_slots[ZHEAP_MAX_TRANS_SLOTS];
+	ZXactStatus status[ZHEAP_MAX_TRANS_SLOTS];	/* of those that have changes */
 	FullTransactionId horizon;
 	FullTransactionId next_xid;
 

@@ -27,8 +27,8 @@ frame_problem(Page page)
 	const ZPageTrailer *trailer = ZPageGetTrailer(page);
 	bool		data = trailer->kind == ZPAGE_DATA;
 	Size		end = data ? ZHEAP_PAGE_END : TPD_PAGE_END;
-	Size		entry = data ? sizeof(ItemIdData) : sizeof(ZSlot);
-	Size		entries = data ? ZHEAP_MAX_ROWS : ZHEAP_TPD_SLOTS;
+	Size		entry = data ? sizeof(ItemIdData) : sizeof(ZTransSlot);
+	Size		entries = data ? ZHEAP_MAX_ROWS : ZHEAP_TPD_TRANS_SLOTS;
 
 	if (!data && trailer->kind != ZPAGE_TPD)
 		return psprintf("page kind 0x%02X is not one of zheap's", trailer->kind);
@@ -92,7 +92,7 @@ check_tpd_page(ZCheck *check, Buffer buffer)
 	if (ZTpdGetOpaque(page)->change == 0)
 		zcheck_report(check, "change number is zero");
 	if (!pg_memory_is_all_zeros(page + lower, TPD_PAGE_END - lower))
-		zcheck_report(check, "TPD page has data beyond its %d slots", ZTpdSlotCount(page));
+		zcheck_report(check, "TPD page has data beyond its %d slots", ZTpdTransSlotCount(page));
 	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
 
 	if (!is_other_block(check, owner))
@@ -154,9 +154,9 @@ copy_tpd_slots(ZCheck *check)
 		ours = is_tpd_of(page, check->block);
 		if (ours)
 		{
-			memset(&check->slots[ZTpdFirstSlot(i)], 0, ZHEAP_TPD_SLOTS * sizeof(ZSlot));
-			memcpy(&check->slots[ZTpdFirstSlot(i)], ZTpdGetSlots(page), ZTpdSlotCount(page) * sizeof(ZSlot));
-			check->nslots = ZTpdFirstSlot(i) + ZTpdSlotCount(page);
+			memset(&check->trans_slots[ZTpdFirstTransSlot(i)], 0, ZHEAP_TPD_TRANS_SLOTS * sizeof(ZTransSlot));
+			memcpy(&check->trans_slots[ZTpdFirstTransSlot(i)], ZTpdGetTransSlots(page), ZTpdTransSlotCount(page) * sizeof(ZTransSlot));
+			check->ntrans_slots = ZTpdFirstTransSlot(i) + ZTpdTransSlotCount(page);
 		}
 		UnlockReleaseBuffer(buffer);
 		if (!ours)
@@ -171,15 +171,15 @@ copy_tpd_slots(ZCheck *check)
 static void
 check_lock_slot(ZCheck *check, int number)
 {
-	const ZSlot *slot = &check->slots[number];
-	uint32		id = ZSlotLockId(slot);
+	const ZTransSlot *trans_slot = &check->trans_slots[number];
+	uint32		id = ZTransSlotLockId(trans_slot);
 
-	if ((slot->undo & ~(ZSLOT_LOCK | ZSLOT_MULTI)) != id ||
-		(ZSlotIsMulti(slot) ? !MultiXactIdIsValid(id) : id != XidFromFullTransactionId(slot->xid)))
+	if ((trans_slot->undo & ~(ZTRANS_SLOT_LOCK | ZTRANS_SLOT_MULTI)) != id ||
+		(ZTransSlotIsMulti(trans_slot) ? !MultiXactIdIsValid(id) : id != XidFromFullTransactionId(trans_slot->xid)))
 		zcheck_report(check, "lock slot %d is malformed", number);
 
 	/* Below the horizon it is never looked up, and may have wrapped around. */
-	else if (ZSlotIsMulti(slot) && !FullTransactionIdPrecedes(slot->xid, check->horizon) &&
+	else if (ZTransSlotIsMulti(trans_slot) && !FullTransactionIdPrecedes(trans_slot->xid, check->horizon) &&
 			 !MultiXactIdPrecedes(id, ReadNextMultiXactId()))
 		zcheck_report(check, "slot %d has multixact %u, which has not been created", number, id);
 }
@@ -200,41 +200,41 @@ clog_has_commit(FullTransactionId xid)
 static void
 check_transaction_slot(ZCheck *check, int number)
 {
-	const ZSlot *slot = &check->slots[number];
+	const ZTransSlot *trans_slot = &check->trans_slots[number];
 
 	for (int i = 0; i < number; i++)
 	{
-		if (FullTransactionIdEquals(check->slots[i].xid, slot->xid) && !ZSlotIsLock(&check->slots[i]))
+		if (FullTransactionIdEquals(check->trans_slots[i].xid, trans_slot->xid) && !ZTransSlotIsLock(&check->trans_slots[i]))
 			zcheck_report(check, "slots %d and %d both belong to transaction %" PRIu64,
-						  i, number, slot->xid.value);
+						  i, number, trans_slot->xid.value);
 	}
-	if (!ZSlotHasChanges(slot))
+	if (!ZTransSlotHasChanges(trans_slot))
 		return;
 
-	check->status[number] = zheap_xact_status(slot->xid);
-	if (check->status[number] == ZXACT_COMMITTED && !clog_has_commit(slot->xid))
+	check->status[number] = zheap_xact_status(trans_slot->xid);
+	if (check->status[number] == ZXACT_COMMITTED && !clog_has_commit(trans_slot->xid))
 		zcheck_report(check, "slot %d has changes of transaction %" PRIu64 ", which did not commit and is not being rolled back",
-					  number, slot->xid.value);
+					  number, trans_slot->xid.value);
 }
 
 static void
 check_slots(ZCheck *check)
 {
-	for (int i = 0; i < check->nslots; i++)
+	for (int i = 0; i < check->ntrans_slots; i++)
 	{
-		const ZSlot *slot = &check->slots[i];
+		const ZTransSlot *trans_slot = &check->trans_slots[i];
 
 		/* Nothing is asked of the rows of a writer that we cannot judge. */
 		check->status[i] = ZXACT_ABORTED;
-		if (ZSlotIsEmpty(slot))
+		if (ZTransSlotIsEmpty(trans_slot))
 		{
-			if (UndoPtrIsValid(slot->undo))
+			if (UndoPtrIsValid(trans_slot->undo))
 				zcheck_report(check, "slot %d has an undo address but no transaction", i);
 		}
-		else if (!zcheck_xid_exists(check, slot->xid))
+		else if (!zcheck_xid_exists(check, trans_slot->xid))
 			zcheck_report(check, "slot %d has transaction %" PRIu64 ", which has not been assigned",
-						  i, slot->xid.value);
-		else if (ZSlotIsLock(slot))
+						  i, trans_slot->xid.value);
+		else if (ZTransSlotIsLock(trans_slot))
 			check_lock_slot(check, i);
 		else
 			check_transaction_slot(check, i);
@@ -245,7 +245,7 @@ static void
 check_special_space(ZCheck *check)
 {
 	const ZPageOpaque *opaque = ZPageGetOpaque(check->page.data);
-	const ZSlot *history = &opaque->history;
+	const ZTransSlot *retire_chain = &opaque->retire_chain;
 
 	if (opaque->change == 0)
 		zcheck_report(check, "change number is zero");
@@ -254,12 +254,12 @@ check_special_space(ZCheck *check)
 	if (!TransactionIdIsValid(opaque->frozen_bound))
 		zcheck_report(check, "page has no bound for the writers of its frozen rows");
 
-	if (ZSlotIsEmpty(history) ? UndoPtrIsValid(history->undo) :
-		!ZSlotHasChanges(history) || !zcheck_xid_exists(check, history->xid))
-		zcheck_report(check, "history is invalid: transaction %" PRIu64 ", undo address %" PRIu64,
-					  history->xid.value, history->undo);
+	if (ZTransSlotIsEmpty(retire_chain) ? UndoPtrIsValid(retire_chain->undo) :
+		!ZTransSlotHasChanges(retire_chain) || !zcheck_xid_exists(check, retire_chain->xid))
+		zcheck_report(check, "retire chain is invalid: transaction %" PRIu64 ", undo address %" PRIu64,
+					  retire_chain->xid.value, retire_chain->undo);
 	if (FullTransactionIdIsValid(opaque->old_retirer) &&
-		(ZSlotIsEmpty(history) || !zcheck_xid_exists(check, opaque->old_retirer)))
+		(ZTransSlotIsEmpty(retire_chain) || !zcheck_xid_exists(check, opaque->old_retirer)))
 		zcheck_report(check, "old generation has invalid retirer %" PRIu64, opaque->old_retirer.value);
 }
 
@@ -267,8 +267,8 @@ static void
 copy_data_page(ZCheck *check, Page page)
 {
 	memcpy(check->page.data, page, BLCKSZ);
-	memcpy(check->slots, ZPageGetOpaque(page)->slots, ZHEAP_PAGE_SLOTS * sizeof(ZSlot));
-	check->nslots = ZHEAP_PAGE_SLOTS;
+	memcpy(check->trans_slots, ZPageGetOpaque(page)->trans_slots, ZHEAP_PAGE_TRANS_SLOTS * sizeof(ZTransSlot));
+	check->ntrans_slots = ZHEAP_PAGE_TRANS_SLOTS;
 	check->max_offset = PageGetMaxOffsetNumber(page);
 
 	/* Read now, these are no older than any that changed the page. */
@@ -284,7 +284,7 @@ copy_data_page(ZCheck *check, Page page)
 
 /* The map's bits change under the page's lock, and in the same WAL record. */
 static void
-check_map(ZCheck *check, Page page, Buffer *map)
+check_vm(ZCheck *check, Page page, Buffer *map)
 {
 	uint8		bits = visibilitymap_get_status(check->rel, check->block, map);
 
@@ -324,7 +324,7 @@ visit_page(ZCheck *check, void *arg)
 		Page		page = BufferGetPage(buffer);
 		int			kind = check_frame(check, page);
 
-		check_map(check, page, &map);
+		check_vm(check, page, &map);
 		if (kind == ZPAGE_DATA)
 			copy_data_page(check, page);
 		if (kind == ZPAGE_TPD)

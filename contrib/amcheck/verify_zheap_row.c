@@ -150,17 +150,17 @@ check_writer(ZCheck *check, const ZItem *item, ZCheckRow *row)
 	row->version.writer = item->writer == ZWRITER_FROZEN ? ZXID_FROZEN : ZXID_RETIRED;
 	if (item->writer == ZWRITER_OLD && !FullTransactionIdIsValid(opaque->old_retirer))
 		zcheck_report(check, "row is of the old generation, but the page has none");
-	if (!ZWriterIsSlot(item->writer))
+	if (!ZWriterIsTransSlot(item->writer))
 		return true;
 
-	if (item->writer >= check->nslots)
-		zcheck_report(check, "row's writer is slot %d, but the page has %d slots", item->writer, check->nslots);
-	else if (!ZSlotHasChanges(&check->slots[item->writer]))
+	if (item->writer >= check->ntrans_slots)
+		zcheck_report(check, "row's writer is slot %d, but the page has %d slots", item->writer, check->ntrans_slots);
+	else if (!ZTransSlotHasChanges(&check->trans_slots[item->writer]))
 		zcheck_report(check, "row's writer is slot %d, which has made no change", item->writer);
 	else
 	{
 		row->status = check->status[item->writer];
-		row->version.writer = check->slots[item->writer].xid;
+		row->version.writer = check->trans_slots[item->writer].xid;
 		return true;
 	}
 	return false;
@@ -169,11 +169,11 @@ check_writer(ZCheck *check, const ZItem *item, ZCheckRow *row)
 static void
 check_state(ZCheck *check, const ZItem *item, ZXactStatus status)
 {
-	int			locker = item->row != NULL ? zrow_locker(item->row) : ZHEAP_NO_SLOT;
+	int			locker = item->row != NULL ? zrow_locker(item->row) : ZHEAP_NO_TRANS_SLOT;
 
-	if (locker >= check->nslots)
-		zcheck_report(check, "row's locker is slot %d, but the page has %d slots", locker, check->nslots);
-	else if (locker != ZHEAP_NO_SLOT && ZSlotIsEmpty(&check->slots[locker]))
+	if (locker >= check->ntrans_slots)
+		zcheck_report(check, "row's locker is slot %d, but the page has %d slots", locker, check->ntrans_slots);
+	else if (locker != ZHEAP_NO_TRANS_SLOT && ZTransSlotIsEmpty(&check->trans_slots[locker]))
 		zcheck_report(check, "row's locker is slot %d, which is empty", locker);
 
 	if (item->row == NULL && status != ZXACT_COMMITTED)
@@ -217,9 +217,9 @@ check_row(ZCheck *check, ZRowPass *pass)
 	row->version.open = item.writer != ZWRITER_FROZEN;
 
 	/* Another transaction's TOAST values go at once if it aborts. */
-	row->settled = row->status == ZXACT_COMMITTED || row->status == ZXACT_OWN;
+	row->committed_seen = row->status == ZXACT_COMMITTED || row->status == ZXACT_OWN;
 	if (item.row != NULL && row->status != ZXACT_ABORTED)
-		zcheck_columns(check, &row->version, row->settled && !item.deleted);
+		zcheck_columns(check, &row->version, row->committed_seen && !item.deleted);
 }
 
 static void
@@ -263,8 +263,8 @@ zcheck_rows(ZCheck *check)
 	if (pass.complete && pass.live_bytes != ZPageLiveBytes(check->page.data))
 		zcheck_report(check, "page header counts %u live bytes, but the rows have %u",
 					  ZPageLiveBytes(check->page.data), pass.live_bytes);
-	if (ZPageDebts(check->page.data) == 0 && ZPageStaleColumns(check->page.data) != 0)
-		zcheck_report(check, "page flags changed columns, but counts no debts");
-	if (ZPageDebts(check->page.data) > 0 && PageIsAllVisible(check->page.data))
-		zcheck_report(check, "page is marked all-visible, but has debts");
+	if (ZPageLeftovers(check->page.data) == 0 && ZPageStaleColumns(check->page.data) != 0)
+		zcheck_report(check, "page flags changed columns, but counts no leftovers");
+	if (ZPageLeftovers(check->page.data) > 0 && PageIsAllVisible(check->page.data))
+		zcheck_report(check, "page is marked all-visible, but has leftovers");
 }

@@ -108,7 +108,7 @@ check_fields(ZCheck *check, const ZUndo *undo)
  * and put that in the merge.  Otherwise the chain is freed.
  */
 static void
-advance(ZUndoCheck *walk, ZChain *chain, ZSlot source, bool history, uint64 limit, CommandId max_cid)
+advance(ZUndoCheck *walk, ZChain *chain, ZTransSlot source, bool retire_chain, uint64 limit, CommandId max_cid)
 {
 	ZCheck	   *check = walk->check;
 	const ZUndoHeader *header = &chain->undo.header;
@@ -128,20 +128,20 @@ advance(ZUndoCheck *walk, ZChain *chain, ZSlot source, bool history, uint64 limi
 	if (frame.rmid != RM_ZHEAP_ID || frame.block != check->block ||
 		UndoSegmentPersistence(UndoPtrSegment(source.undo)) != persistence)
 		zcheck_report(check, "record belongs to another page");
-	else if (history != (header->type == ZUNDO_RETIRE))
-		zcheck_report(check, history ? "history leads to a record that is not a retire record" :
+	else if (retire_chain != (header->type == ZUNDO_RETIRE))
+		zcheck_report(check, retire_chain ? "retire chain leads to a record that is not a retire record" :
 					  "transaction's chain leads to a retire record");
-	else if (history ? header->flags != 0 :
+	else if (retire_chain ? header->flags != 0 :
 			 (header->flags & (ZUNDO_BESIDE_LOCK | ZUNDO_EXCLUSIVE)) == ZUNDO_BESIDE_LOCK)
 		zcheck_report(check, "record has invalid flags 0x%02X", header->flags);
-	else if (((frame.flags & UNDO_NO_ROLLBACK) != 0) != (history || (header->flags & ZUNDO_REWRITTEN)) ||
+	else if (((frame.flags & UNDO_NO_ROLLBACK) != 0) != (retire_chain || (header->flags & ZUNDO_REWRITTEN)) ||
 			 (frame.flags & ~(UNDO_NO_ROLLBACK | UNDO_NEW_FILE | UNDO_TEMPORARY)))
 		zcheck_report(check, "record has invalid rollback flags 0x%02X", frame.flags);
 	else if (header->change < 2 || header->change > limit)
 		zcheck_report(check, "change number %" PRIu64 " is not between 2 and %" PRIu64, header->change, limit);
 	else if (header->max_cid > max_cid)
 		zcheck_report(check, "highest command id %u is above a later record's, %u", header->max_cid, max_cid);
-	else if (!history)
+	else if (!retire_chain)
 		check_fields(check, &chain->undo);
 
 	if (walk->chains->bh_size == walk->chains->bh_space)
@@ -157,7 +157,7 @@ advance(ZUndoCheck *walk, ZChain *chain, ZSlot source, bool history, uint64 limi
 }
 
 static void
-open_chain(ZUndoCheck *walk, ZSlot source, ZXactStatus status, bool retired, uint64 limit)
+open_chain(ZUndoCheck *walk, ZTransSlot source, ZXactStatus status, bool retired, uint64 limit)
 {
 	ZChain	   *chain = palloc_object(ZChain);
 
@@ -167,9 +167,9 @@ open_chain(ZUndoCheck *walk, ZSlot source, ZXactStatus status, bool retired, uin
 }
 
 static void
-open_history(ZUndoCheck *walk, ZSlot source, uint64 limit)
+open_retire_chain(ZUndoCheck *walk, ZTransSlot source, uint64 limit)
 {
-	if (!ZSlotIsEmpty(&source) && !below_horizon(walk, source.xid))
+	if (!ZTransSlotIsEmpty(&source) && !below_horizon(walk, source.xid))
 		advance(walk, palloc0_object(ZChain), source, true, limit, InvalidCommandId);
 }
 
@@ -219,7 +219,7 @@ static void
 take_retire(ZUndoCheck *walk, const ZUndo *undo)
 {
 	ZCheck	   *check = walk->check;
-	ZSlot		earlier = {undo->header.previous_writer, undo->header.previous};
+	ZTransSlot	earlier = {undo->header.previous_writer, undo->header.previous};
 	PGAlignedBlock space;
 	const char *bytes = zundo_read_bytes(&walk->reader, undo, &space);
 	uint16		count = 0;
@@ -233,32 +233,32 @@ take_retire(ZUndoCheck *walk, const ZUndo *undo)
 		memcpy(&count, bytes, sizeof(count));
 
 	/* Each retires a slot that has changes, so this many must go in a circle. */
-	if (++walk->idle_retires > ZHEAP_MAX_SLOTS)
-		zcheck_report(check, "history goes in a circle");
-	else if (count == 0 || sizeof(count) + count * sizeof(ZSlot) > (Size) undo->nbytes)
+	if (++walk->idle_retires > ZHEAP_MAX_TRANS_SLOTS)
+		zcheck_report(check, "retire chain goes in a circle");
+	else if (count == 0 || sizeof(count) + count * sizeof(ZTransSlot) > (Size) undo->nbytes)
 		zcheck_report(check, "retire record of %d bytes claims to have %u slots", undo->nbytes, count);
-	else if (ZSlotIsEmpty(&earlier) ? UndoPtrIsValid(earlier.undo) :
-			 !ZSlotHasChanges(&earlier) || !zcheck_xid_exists(check, earlier.xid))
-		zcheck_report(check, "previous history is invalid: transaction %" PRIu64 ", undo address %" PRIu64,
+	else if (ZTransSlotIsEmpty(&earlier) ? UndoPtrIsValid(earlier.undo) :
+			 !ZTransSlotHasChanges(&earlier) || !zcheck_xid_exists(check, earlier.xid))
+		zcheck_report(check, "previous retire chain is invalid: transaction %" PRIu64 ", undo address %" PRIu64,
 					  earlier.xid.value, earlier.undo);
 	else
-		take_deleted_rows(walk, bytes + sizeof(count) + count * sizeof(ZSlot), bytes + undo->nbytes);
+		take_deleted_rows(walk, bytes + sizeof(count) + count * sizeof(ZTransSlot), bytes + undo->nbytes);
 
 	/* Chains below the horizon are needed too, for retired rows to end at. */
 	for (int i = 0; i < count && !failed(walk); i++)
 	{
-		ZSlot		slot;
+		ZTransSlot	trans_slot;
 
 		check->record = undo->source.undo;
-		memcpy(&slot, bytes + sizeof(count) + i * sizeof(ZSlot), sizeof(ZSlot));
-		if (ZSlotHasChanges(&slot) && zcheck_xid_exists(check, slot.xid))
-			open_chain(walk, slot, ZXACT_COMMITTED, true, undo->header.change);
+		memcpy(&trans_slot, bytes + sizeof(count) + i * sizeof(ZTransSlot), sizeof(ZTransSlot));
+		if (ZTransSlotHasChanges(&trans_slot) && zcheck_xid_exists(check, trans_slot.xid))
+			open_chain(walk, trans_slot, ZXACT_COMMITTED, true, undo->header.change);
 		else
 			zcheck_report(check, "retired slot is invalid: transaction %" PRIu64 ", undo address %" PRIu64,
-						  slot.xid.value, slot.undo);
+						  trans_slot.xid.value, trans_slot.undo);
 	}
 	if (!failed(walk))
-		open_history(walk, earlier, undo->header.change);
+		open_retire_chain(walk, earlier, undo->header.change);
 }
 
 /* Returns true if a record is the one that the row at check->offset needs next. */
@@ -323,8 +323,8 @@ undo_row(ZUndoCheck *walk, const ZChain *chain)
 
 	same_writer = FullTransactionIdEquals(version->writer, undo->source.xid);
 	if (!same_writer || chain->status != ZXACT_ABORTED)
-		zcheck_columns(check, version, !same_writer && !row->settled);
-	row->settled |= !same_writer;
+		zcheck_columns(check, version, !same_writer && !row->committed_seen);
+	row->committed_seen |= !same_writer;
 }
 
 /* A transaction's chain has ended, so it must be no row's writer any more. */
@@ -347,7 +347,7 @@ take_change(ZUndoCheck *walk, ZChain *chain)
 {
 	ZCheck	   *check = walk->check;
 	const ZUndoHeader *header = &chain->undo.header;
-	ZSlot		rest = {chain->undo.source.xid, header->previous};
+	ZTransSlot	rest = {chain->undo.source.xid, header->previous};
 
 	if (header->change == walk->last_change)
 		zcheck_report(check, "another record has change number %" PRIu64 " too", header->change);
@@ -377,14 +377,14 @@ walk_undo(ZCheck *check, void *arg)
 	ZUndoCheck	walk = {check, check->reports};
 	uint64		last_retire = 0;
 
-	walk.chains = binaryheap_allocate(ZHEAP_PAGE_SLOTS * 2, compare_chains, NULL);
-	for (int i = 0; i < check->nslots && !failed(&walk); i++)
+	walk.chains = binaryheap_allocate(ZHEAP_PAGE_TRANS_SLOTS * 2, compare_chains, NULL);
+	for (int i = 0; i < check->ntrans_slots && !failed(&walk); i++)
 	{
-		if (ZSlotHasChanges(&check->slots[i]) && !below_horizon(&walk, check->slots[i].xid))
-			open_chain(&walk, check->slots[i], check->status[i], false, opaque->change);
+		if (ZTransSlotHasChanges(&check->trans_slots[i]) && !below_horizon(&walk, check->trans_slots[i].xid))
+			open_chain(&walk, check->trans_slots[i], check->status[i], false, opaque->change);
 	}
 	if (!failed(&walk))
-		open_history(&walk, opaque->history, opaque->change);
+		open_retire_chain(&walk, opaque->retire_chain, opaque->change);
 
 	while (!binaryheap_empty(walk.chains) && !failed(&walk))
 	{
@@ -411,10 +411,10 @@ walk_undo(ZCheck *check, void *arg)
 void
 zcheck_undo(ZCheck *check)
 {
-	bool		needed = !FullTransactionIdPrecedes(ZPageGetOpaque(check->page.data)->history.xid, check->horizon);
+	bool		needed = !FullTransactionIdPrecedes(ZPageGetOpaque(check->page.data)->retire_chain.xid, check->horizon);
 
-	for (int i = 0; i < check->nslots && !needed; i++)
-		needed = ZSlotHasChanges(&check->slots[i]) && !FullTransactionIdPrecedes(check->slots[i].xid, check->horizon);
+	for (int i = 0; i < check->ntrans_slots && !needed; i++)
+		needed = ZTransSlotHasChanges(&check->trans_slots[i]) && !FullTransactionIdPrecedes(check->trans_slots[i].xid, check->horizon);
 	if (needed)
 		(void) zcheck_attempt(check, walk_undo, NULL);
 	check->record = InvalidUndoPtr;

@@ -17,21 +17,21 @@
 #include "miscadmin.h"
 #include "visibility_zheap.h"
 
-typedef struct MapCheck
+typedef struct VisibilityCheck
 {
 	VisibilityCutoff get_cutoff;
 	FullTransactionId cutoff;	/* the last that it returned */
 	ItemPointer tids;
 	BlockNumber count;
 	Size		room;
-} MapCheck;
+} VisibilityCheck;
 
 /*
  * Could VACUUM have found that everyone sees the row, or that there is none?
  * If that depends on a recent writer, or bound, set *writer to it.
  */
 static bool
-is_settled(MapCheck *check, const ZPage *zp, OffsetNumber offset, FullTransactionId *writer)
+is_seen_by_all(VisibilityCheck *check, const ZPage *zp, OffsetNumber offset, FullTransactionId *writer)
 {
 	FullTransactionId xid;
 	ZItem		item;
@@ -41,7 +41,7 @@ is_settled(MapCheck *check, const ZPage *zp, OffsetNumber offset, FullTransactio
 		return !ItemIdIsDead(PageGetItemId(zp->page, offset));
 
 	xid = zpage_visible_after(zp, item.writer);
-	if (item.deleted || (ZWriterIsSlot(item.writer) && zheap_xact_status(xid) != ZXACT_COMMITTED))
+	if (item.deleted || (ZWriterIsTransSlot(item.writer) && zheap_xact_status(xid) != ZXACT_COMMITTED))
 		return false;
 	if (FullTransactionIdPrecedes(xid, UndoHorizon()))
 		return true;
@@ -59,18 +59,18 @@ is_settled(MapCheck *check, const ZPage *zp, OffsetNumber offset, FullTransactio
 }
 
 static void
-check_page(MapCheck *check, const ZPage *zp)
+check_page(VisibilityCheck *check, const ZPage *zp)
 {
 	FullTransactionId writers[ZHEAP_MAX_ROWS];
-	bool		settled[ZHEAP_MAX_ROWS];
+	bool		seen_by_all[ZHEAP_MAX_ROWS];
 
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
-		settled[offset - 1] = is_settled(check, zp, offset, &writers[offset - 1]);
+		seen_by_all[offset - 1] = is_seen_by_all(check, zp, offset, &writers[offset - 1]);
 	zheap_name_retired_writers(zp, check->cutoff, writers);
 
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
 	{
-		if (settled[offset - 1] && !FullTransactionIdIsValid(writers[offset - 1]))
+		if (seen_by_all[offset - 1] && !FullTransactionIdIsValid(writers[offset - 1]))
 			continue;
 		if (check->count == check->room)
 		{
@@ -88,7 +88,7 @@ check_page(MapCheck *check, const ZPage *zp)
 ItemPointer
 zheap_find_hidden_rows(Relation rel, uint8 bits, VisibilityCutoff get_cutoff, BlockNumber *count)
 {
-	MapCheck	check = {get_cutoff,.tids = palloc_object(ItemPointerData),.room = 1};
+	VisibilityCheck check = {get_cutoff,.tids = palloc_object(ItemPointerData),.room = 1};
 	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
 	BlockNumber nblocks = RelationGetNumberOfBlocks(rel);
 	Buffer		map = InvalidBuffer;

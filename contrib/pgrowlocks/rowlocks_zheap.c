@@ -67,11 +67,11 @@ note_change(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCha
 }
 
 static bool
-is_live(const ZPage *zp, OffsetNumber offset, ZSight sight, RowWriter *writer)
+is_live(const ZPage *zp, OffsetNumber offset, ZVisibility visibility, RowWriter *writer)
 {
 	ZVersion	version;
 
-	zheap_find_version(zp, offset, sight, false, writer != NULL ? note_change : NULL, writer, &version);
+	zheap_find_version(zp, offset, visibility, false, writer != NULL ? note_change : NULL, writer, &version);
 	zheap_release_version(&version);
 	return version.state == ZROW_LIVE;
 }
@@ -127,21 +127,21 @@ list_row(const ZPage *zp, OffsetNumber offset, ReturnSetInfo *result)
 	ZItem		item;
 
 	if (!zpage_item(zp, offset, &item) || item.row == NULL ||
-		(zrow_locker(item.row) == ZHEAP_NO_SLOT && !ZWriterIsSlot(item.writer)) ||
-		!is_live(zp, offset, ZSightSettled(InvalidCommandId), &writer))
+		(zrow_locker(item.row) == ZHEAP_NO_TRANS_SLOT && !ZWriterIsTransSlot(item.writer)) ||
+		!is_live(zp, offset, ZVisSelf(InvalidCommandId), &writer))
 		return;
 
 	zheap_get_lockers(zp, offset, &holders);
 	if (TransactionIdIsValid(writer.xid))
 		add_writer(&holders, &writer);
-	if (holders.count == 0 || !is_live(zp, offset, ZSightSnapshot(GetActiveSnapshot()), NULL))
+	if (holders.count == 0 || !is_live(zp, offset, ZVisSnapshot(GetActiveSnapshot()), NULL))
 		return;
 
 	ItemPointerSet(&tid, zp->target.block, offset);
 	if (TransactionIdIsValid(writer.xid))
 		emit_row(result, tid, writer.xid, holders.count > 1, &holders);
-	else if (ZSlotIsMulti(zpage_slot(zp, zrow_locker(item.row))))
-		emit_row(result, tid, ZSlotLockId(zpage_slot(zp, zrow_locker(item.row))), true, &holders);
+	else if (ZTransSlotIsMulti(zpage_trans_slot(zp, zrow_locker(item.row))))
+		emit_row(result, tid, ZTransSlotLockId(zpage_trans_slot(zp, zrow_locker(item.row))), true, &holders);
 	else
 		emit_row(result, tid, holders.members[0].xid, false, &holders);
 }

@@ -30,14 +30,14 @@
 static bool
 is_live(const ZPage *zp, OffsetNumber offset, const ZItem *item)
 {
-	ZXactStatus status = ZWriterIsSlot(item->writer) ?
+	ZXactStatus status = ZWriterIsTransSlot(item->writer) ?
 		zheap_xact_status(zpage_writer_xid(zp, item->writer)) : ZXACT_COMMITTED;
 	ZVersion	version;
 
 	if (status != ZXACT_ABORTED)
 		return !item->deleted || status == ZXACT_RUNNING;
 
-	zheap_find_version(zp, offset, ZSightNewest(), false, NULL, NULL, &version);
+	zheap_find_version(zp, offset, ZVisNewest(), false, NULL, NULL, &version);
 	zheap_release_version(&version);
 	return version.state == ZROW_LIVE;
 }

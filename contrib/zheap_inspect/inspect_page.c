@@ -58,8 +58,8 @@ typedef struct PageCopy
 {
 	PGAlignedBlock page;
 	BlockNumber block;
-	int			nslots;
-	ZSlot		slots[ZHEAP_MAX_SLOTS];
+	int			ntrans_slots;
+	ZTransSlot	trans_slots[ZHEAP_MAX_TRANS_SLOTS];
 } PageCopy;
 
 static const char *const line_pointer_states[] = {
@@ -133,9 +133,9 @@ copy_data_page(Relation rel, BlockNumber block, BlockNumber *owner)
 		copy = palloc0_object(PageCopy);
 		memcpy(copy->page.data, zp.page, BLCKSZ);
 		copy->block = block;
-		copy->nslots = zpage_slot_count(&zp);
-		for (int i = 0; i < copy->nslots; i++)
-			copy->slots[i] = *zpage_slot(&zp, i);
+		copy->ntrans_slots = zpage_trans_slot_count(&zp);
+		for (int i = 0; i < copy->ntrans_slots; i++)
+			copy->trans_slots[i] = *zpage_trans_slot(&zp, i);
 	}
 	else if (owner != NULL && !PageIsNew(zp.page))
 		*owner = ZTpdGetOpaque(zp.page)->owner;
@@ -167,12 +167,12 @@ describe_row(InspectRow *row, const PageCopy *copy, const ZItem *item)
 	uint16		info = zrow_info(item->row);
 	int			locker = zrow_locker(item->row);
 
-	if (locker != ZHEAP_NO_SLOT)
+	if (locker != ZHEAP_NO_TRANS_SLOT)
 	{
 		row_set(row, ITEM_LOCKER_SLOT, Int32GetDatum(locker));
 
 		/* Each member of a multixact has its own mode. */
-		if (locker < copy->nslots && !ZSlotIsMulti(&copy->slots[locker]))
+		if (locker < copy->ntrans_slots && !ZTransSlotIsMulti(&copy->trans_slots[locker]))
 			row_set_text(row, ITEM_LOCK_MODE, lock_modes[zrow_lock_mode(item->row)]);
 	}
 
@@ -201,7 +201,7 @@ emit_item(ReturnSetInfo *result, PageCopy *copy, OffsetNumber offset)
 	if (zheap_get_item(copy->page.data, copy->block, offset, &item))
 	{
 		row_set_text(&row, ITEM_WRITER, writer_kind(item.writer));
-		if (ZWriterIsSlot(item.writer))
+		if (ZWriterIsTransSlot(item.writer))
 			row_set(&row, ITEM_WRITER_SLOT, Int32GetDatum(item.writer));
 		row_set(&row, ITEM_DELETED, BoolGetDatum(item.deleted));
 	}
@@ -237,39 +237,39 @@ slot_block(const PageCopy *copy, int number)
 {
 	const ZPageOpaque *opaque = ZPageGetOpaque(copy->page.data);
 
-	if (number < ZHEAP_PAGE_SLOTS)
+	if (number < ZHEAP_PAGE_TRANS_SLOTS)
 		return copy->block;
-	return opaque->tpd[(number - ZHEAP_PAGE_SLOTS) / ZHEAP_TPD_SLOTS];
+	return opaque->tpd[(number - ZHEAP_PAGE_TRANS_SLOTS) / ZHEAP_TPD_TRANS_SLOTS];
 }
 
 static const char *
-slot_kind(const ZSlot *slot)
+slot_kind(const ZTransSlot *trans_slot)
 {
-	if (ZSlotIsEmpty(slot))
+	if (ZTransSlotIsEmpty(trans_slot))
 		return "empty";
-	if (ZSlotIsMulti(slot))
+	if (ZTransSlotIsMulti(trans_slot))
 		return "multixact";
-	return ZSlotIsLock(slot) ? "locker" : "transaction";
+	return ZTransSlotIsLock(trans_slot) ? "locker" : "transaction";
 }
 
-/* "number" is ZHEAP_NO_SLOT for the page's history. */
+/* "number" is ZHEAP_NO_TRANS_SLOT for the page's history. */
 static void
-emit_slot(ReturnSetInfo *result, const PageCopy *copy, int number, const char *kind, ZSlot slot)
+emit_slot(ReturnSetInfo *result, const PageCopy *copy, int number, const char *kind, ZTransSlot trans_slot)
 {
 	InspectRow	row;
 
 	row_begin(&row);
-	if (number != ZHEAP_NO_SLOT)
+	if (number != ZHEAP_NO_TRANS_SLOT)
 		row_set(&row, SLOT_NUMBER, Int32GetDatum(number));
 	row_set_text(&row, SLOT_KIND, kind);
-	if (!ZSlotIsEmpty(&slot))
-		row_set(&row, SLOT_XID, FullTransactionIdGetDatum(slot.xid));
-	if (ZSlotHasChanges(&slot))
-		row_set(&row, SLOT_UNDO, UInt64GetDatum(slot.undo));
-	if (ZSlotIsMulti(&slot))
-		row_set(&row, SLOT_MULTIXACT, TransactionIdGetDatum(ZSlotLockId(&slot)));
+	if (!ZTransSlotIsEmpty(&trans_slot))
+		row_set(&row, SLOT_XID, FullTransactionIdGetDatum(trans_slot.xid));
+	if (ZTransSlotHasChanges(&trans_slot))
+		row_set(&row, SLOT_UNDO, UInt64GetDatum(trans_slot.undo));
+	if (ZTransSlotIsMulti(&trans_slot))
+		row_set(&row, SLOT_MULTIXACT, TransactionIdGetDatum(ZTransSlotLockId(&trans_slot)));
 	row_set(&row, SLOT_DATA_BLOCK, Int64GetDatum(copy->block));
-	if (number >= ZHEAP_PAGE_SLOTS)
+	if (number >= ZHEAP_PAGE_TRANS_SLOTS)
 		row_set(&row, SLOT_TPD_BLOCK, Int64GetDatum(slot_block(copy, number)));
 	row_emit(&row, result);
 }
@@ -296,20 +296,20 @@ zheap_page_slots(PG_FUNCTION_ARGS)
 	if (copy == NULL)
 		return (Datum) 0;
 
-	for (int i = 0; i < copy->nslots; i++)
+	for (int i = 0; i < copy->ntrans_slots; i++)
 	{
 		if (block == copy->block || block == slot_block(copy, i))
-			emit_slot(result, copy, i, slot_kind(&copy->slots[i]), copy->slots[i]);
+			emit_slot(result, copy, i, slot_kind(&copy->trans_slots[i]), copy->trans_slots[i]);
 	}
 
 	opaque = ZPageGetOpaque(copy->page.data);
-	if (block == copy->block && !ZSlotIsEmpty(&opaque->history))
-		emit_slot(result, copy, ZHEAP_NO_SLOT, "history", opaque->history);
+	if (block == copy->block && !ZTransSlotIsEmpty(&opaque->retire_chain))
+		emit_slot(result, copy, ZHEAP_NO_TRANS_SLOT, "history", opaque->retire_chain);
 	if (block == copy->block && FullTransactionIdIsValid(opaque->old_retirer))
 	{
-		ZSlot		generation = {opaque->old_retirer, InvalidUndoPtr};
+		ZTransSlot	generation = {opaque->old_retirer, InvalidUndoPtr};
 
-		emit_slot(result, copy, ZHEAP_NO_SLOT, "old generation", generation);
+		emit_slot(result, copy, ZHEAP_NO_TRANS_SLOT, "old generation", generation);
 	}
 	return (Datum) 0;
 }

@@ -106,7 +106,7 @@ describe_image(InspectRow *row, const char *body)
 }
 
 static void
-describe_change(InspectRow *row, ZSlot source, const char *body, int length)
+describe_change(InspectRow *row, ZTransSlot source, const char *body, int length)
 {
 	ZUndoHeader header;
 	ZUndo		undo;
@@ -139,7 +139,7 @@ describe_change(InspectRow *row, ZSlot source, const char *body, int length)
 static void
 describe_body(InspectRow *row, UndoPtr address, const UndoRecordHeader *header, const char *body)
 {
-	ZSlot		source = {header->xid, address};
+	ZTransSlot	source = {header->xid, address};
 
 	if (header->rmid == RM_UNDO_ID && header->length == sizeof(UndoPtr))
 		describe_link(row, body);

@@ -95,11 +95,11 @@ read_table_page(RelFileLocator locator, BlockNumber block, uint8 kind, Page page
 }
 
 static bool
-slots_have_changes(const ZSlot *slots, int count, FullTransactionId xid)
+trans_slots_have_changes(const ZTransSlot *trans_slots, int count, FullTransactionId xid)
 {
 	for (int i = 0; i < count; i++)
 	{
-		if (ZSlotHasChanges(&slots[i]) && FullTransactionIdEquals(slots[i].xid, xid))
+		if (ZTransSlotHasChanges(&trans_slots[i]) && FullTransactionIdEquals(trans_slots[i].xid, xid))
 			return true;
 	}
 	return false;
@@ -118,10 +118,10 @@ page_has_changes(const UndoRecordHeader *record)
 	for (int i = 0; i < ZHEAP_MAX_TPDS && BlockNumberIsValid(opaque->tpd[i]); i++)
 	{
 		if (read_table_page(record->locator, opaque->tpd[i], ZPAGE_TPD, tpd.data) &&
-			slots_have_changes(ZTpdGetSlots(tpd.data), Min(ZTpdSlotCount(tpd.data), ZHEAP_TPD_SLOTS), record->xid))
+			trans_slots_have_changes(ZTpdGetTransSlots(tpd.data), Min(ZTpdTransSlotCount(tpd.data), ZHEAP_TPD_TRANS_SLOTS), record->xid))
 			return true;
 	}
-	return slots_have_changes(opaque->slots, ZHEAP_PAGE_SLOTS, record->xid);
+	return trans_slots_have_changes(opaque->trans_slots, ZHEAP_PAGE_TRANS_SLOTS, record->xid);
 }
 
 pg_noreturn static void
@@ -189,7 +189,7 @@ note_page(RollbackCheck *check, const char *path, const char *page)
 }
 
 static inline bool
-starts_run(const RollbackCheck *check, int i)
+starts_transaction(const RollbackCheck *check, int i)
 {
 	return i == 0 || !FullTransactionIdEquals(check->records[i - 1].xid, check->records[i].xid);
 }
@@ -202,12 +202,12 @@ records_are_pending(const RollbackCheck *check)
 	const char *parameter;
 	PGresult   *res;
 	bool		pending = false;
-	int			run = -1;
+	int			row = -1;
 
 	initPQExpBuffer(&xids);
 	for (int i = 0; i < check->nrecords; i++)
 	{
-		if (starts_run(check, i))
+		if (starts_transaction(check, i))
 			appendPQExpBuffer(&xids, "%c" UINT64_FORMAT, i == 0 ? '{' : ',', U64FromFullTransactionId(check->records[i].xid));
 	}
 	appendPQExpBufferChar(&xids, '}');
@@ -222,8 +222,8 @@ records_are_pending(const RollbackCheck *check)
 
 	for (int i = 0; i < check->nrecords && !pending; i++)
 	{
-		run += starts_run(check, i);
-		pending = strcmp(PQgetvalue(res, run, 0), "aborted") == 0 && page_has_changes(&check->records[i]);
+		row += starts_transaction(check, i);
+		pending = strcmp(PQgetvalue(res, row, 0), "aborted") == 0 && page_has_changes(&check->records[i]);
 	}
 	PQclear(res);
 	termPQExpBuffer(&xids);

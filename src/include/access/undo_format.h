@@ -157,7 +157,7 @@ typedef struct UndoControlData
 /* Block 0 is the first page of the new segment. */
 #define XLOG_UNDO_LINK			0x20	/* xl_undo_link */
 #define XLOG_UNDO_DROP			0x30	/* array of RelFileLocator */
-#define XLOG_UNDO_SETTLED		0x50	/* FullTransactionId that crashed */
+#define XLOG_UNDO_ABORTED		0x50	/* FullTransactionId that crashed */
 #define XLOG_UNDO_CLEANUP		0x80	/* xl_undo_cleanup */
 
 typedef struct xl_undo_link

@@ -32,7 +32,7 @@ extern void UndoRollbackExtents(FullTransactionId xid,
 extern void UndoRollbackRequest(const UndoRequest *request,
 								const UndoFilter *filter, bool locked,
 								uint64 *progress);
-extern void UndoMarkSettled(FullTransactionId xid);
+extern void UndoMarkAborted(FullTransactionId xid);
 extern bool UndoAttempt(void (*function) (void *), void *arg, char *message);
 extern void UndoCancelFileRemoval(void);
 

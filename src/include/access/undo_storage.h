@@ -24,7 +24,7 @@ typedef struct UndoRequest
 	FullTransactionId xid;
 	uint64		bytes;			/* of records to roll back */
 	/* where its records begin in the last segment that it wrote to */
-	UndoPtr		last_run[UNDO_PERSISTENCES];
+	UndoPtr		last_extent[UNDO_PERSISTENCES];
 	UndoPtr		last[UNDO_PERSISTENCES];	/* and its last record */
 } UndoRequest;
 

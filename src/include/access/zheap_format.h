@@ -31,20 +31,20 @@
  * A lock slot has a tag and a subtransaction's xid or a MultiXactId in place
  * of the address.  Its xid is the newest of the lockers'.
  */
-typedef struct ZSlot
+typedef struct ZTransSlot
 {
 	FullTransactionId xid;
 	UndoPtr		undo;
-} ZSlot;
+} ZTransSlot;
 
-#define ZSLOT_LOCK				(UINT64CONST(1) << 63)
-#define ZSLOT_MULTI				(UINT64CONST(1) << 62)
+#define ZTRANS_SLOT_LOCK				(UINT64CONST(1) << 63)
+#define ZTRANS_SLOT_MULTI				(UINT64CONST(1) << 62)
 
-#define ZSlotIsEmpty(slot)		(!FullTransactionIdIsValid((slot)->xid))
-#define ZSlotIsLock(slot)		(((slot)->undo & ZSLOT_LOCK) != 0)
-#define ZSlotIsMulti(slot)		(ZSlotIsLock(slot) && ((slot)->undo & ZSLOT_MULTI) != 0)
-#define ZSlotHasChanges(slot)	(UndoPtrIsValid((slot)->undo) && !ZSlotIsLock(slot))
-#define ZSlotLockId(slot)		((uint32) (slot)->undo)
+#define ZTransSlotIsEmpty(trans_slot)		(!FullTransactionIdIsValid((trans_slot)->xid))
+#define ZTransSlotIsLock(trans_slot)		(((trans_slot)->undo & ZTRANS_SLOT_LOCK) != 0)
+#define ZTransSlotIsMulti(trans_slot)		(ZTransSlotIsLock(trans_slot) && ((trans_slot)->undo & ZTRANS_SLOT_MULTI) != 0)
+#define ZTransSlotHasChanges(trans_slot)	(UndoPtrIsValid((trans_slot)->undo) && !ZTransSlotIsLock(trans_slot))
+#define ZTransSlotLockId(trans_slot)		((uint32) (trans_slot)->undo)
 
 /* The last bytes of every page, in this and all future versions. */
 typedef struct ZPageTrailer
@@ -66,14 +66,14 @@ typedef struct ZPageTrailer
 
 #define ZPageGetTrailer(page)	((ZPageTrailer *) ((page) + BLCKSZ - sizeof(ZPageTrailer)))
 
-#define ZHEAP_PAGE_SLOTS		4
+#define ZHEAP_PAGE_TRANS_SLOTS		4
 #define ZHEAP_MAX_TPDS			2
 
 /* The special space of a data page. */
 typedef struct ZPageOpaque
 {
-	ZSlot		slots[ZHEAP_PAGE_SLOTS];
-	ZSlot		history;		/* the last retirer, and its retire record */
+	ZTransSlot	trans_slots[ZHEAP_PAGE_TRANS_SLOTS];
+	ZTransSlot	retire_chain;	/* the last retirer, and its retire record */
 	FullTransactionId old_retirer;	/* stands for the old generation */
 	uint64		change;			/* 1 on a page that has never changed */
 	BlockNumber tpd[ZHEAP_MAX_TPDS];
@@ -96,16 +96,16 @@ StaticAssertDecl(sizeof(ZPageOpaque) == 112, "zheap's special space has the wron
 typedef struct ZPageCounts
 {
 	uint16		live_bytes;		/* the length of the rows that are not deleted */
-	uint16		debts;			/* changes that may have left index entries */
+	uint16		leftovers;		/* changes that may have left index entries */
 } ZPageCounts;
 
 #define ZPageGetCounts(page)	((ZPageCounts *) &((PageHeader) (page))->pd_prune_xid)
 #define ZPageLiveBytes(page)	(ZPageGetCounts(page)->live_bytes)
-#define ZPageDebts(page)		(ZPageGetCounts(page)->debts)
+#define ZPageLeftovers(page)		(ZPageGetCounts(page)->leftovers)
 #define ZPageStaleColumns(page) (ZPageGetTrailer(page)->flags & ZPAGE_STALE_COLUMNS)
 
 /* A count that gets here is no longer exact, and stays until VACUUM clears it. */
-#define ZDEBTS_COUNTLESS		PG_UINT16_MAX
+#define ZLEFTOVERS_COUNTLESS		PG_UINT16_MAX
 
 /* A TPD page has more slots, from the page header to pd_lower. */
 typedef struct ZTpdOpaque
@@ -116,18 +116,18 @@ typedef struct ZTpdOpaque
 } ZTpdOpaque;
 
 #define ZTpdGetOpaque(page)		((ZTpdOpaque *) ((page) + BLCKSZ - sizeof(ZTpdOpaque)))
-#define ZTpdGetSlots(page)		((ZSlot *) PageGetContents(page))
-#define ZTpdSlotCount(page) \
-	((int) ((((PageHeader) (page))->pd_lower - SizeOfPageHeaderData) / sizeof(ZSlot)))
+#define ZTpdGetTransSlots(page)		((ZTransSlot *) PageGetContents(page))
+#define ZTpdTransSlotCount(page) \
+	((int) ((((PageHeader) (page))->pd_lower - SizeOfPageHeaderData) / sizeof(ZTransSlot)))
 
-#define ZHEAP_TPD_SLOTS \
-	((int) Min(508, (BLCKSZ - SizeOfPageHeaderData - sizeof(ZTpdOpaque)) / sizeof(ZSlot)))
+#define ZHEAP_TPD_TRANS_SLOTS \
+	((int) Min(508, (BLCKSZ - SizeOfPageHeaderData - sizeof(ZTpdOpaque)) / sizeof(ZTransSlot)))
 #define ZHEAP_TPD_STEP			16	/* slots come into use this many at a time */
-#define ZHEAP_MAX_SLOTS			(ZHEAP_PAGE_SLOTS + ZHEAP_MAX_TPDS * ZHEAP_TPD_SLOTS)
-#define ZTpdFirstSlot(index)	(ZHEAP_PAGE_SLOTS + (index) * ZHEAP_TPD_SLOTS)
+#define ZHEAP_MAX_TRANS_SLOTS			(ZHEAP_PAGE_TRANS_SLOTS + ZHEAP_MAX_TPDS * ZHEAP_TPD_TRANS_SLOTS)
+#define ZTpdFirstTransSlot(index)	(ZHEAP_PAGE_TRANS_SLOTS + (index) * ZHEAP_TPD_TRANS_SLOTS)
 
 /* A row names at most two slots, and a writer may need two more. */
-#define ZHEAP_MAX_ROWS			(ZHEAP_MAX_SLOTS / 2 - 1)
+#define ZHEAP_MAX_ROWS			(ZHEAP_MAX_TRANS_SLOTS / 2 - 1)
 
 /*
  * Line pointers:
@@ -159,8 +159,8 @@ typedef struct ZTpdOpaque
 #define ZWRITER_YOUNG			1022	/* retired, young generation */
 #define ZWRITER_FROZEN			1023
 #define ZWRITER_CODES			1024
-#define ZWriterIsSlot(writer)	((writer) < ZWRITER_OLD)
-#define ZHEAP_NO_SLOT			(-1)
+#define ZWriterIsTransSlot(writer)	((writer) < ZWRITER_OLD)
+#define ZHEAP_NO_TRANS_SLOT			(-1)
 
 #define ZROW_WRITER_MASK		0x0003FF
 #define ZROW_LOCKER_SHIFT		10
@@ -225,7 +225,7 @@ zrow_xmin(const char *row, Size length, TransactionId in_page)
 	return xmin;
 }
 
-/* The slot of the row's locker, or ZHEAP_NO_SLOT. */
+/* The slot of the row's locker, or ZHEAP_NO_TRANS_SLOT. */
 static inline int
 zrow_locker(const char *row)
 {
@@ -400,7 +400,7 @@ typedef struct ZUndoImage
 #define ZBLOCK_DATA				0
 #define ZBLOCK_UNDO				1
 #define ZBLOCK_TPD				2	/* and 3 */
-#define ZBLOCK_MAP				4
+#define ZBLOCK_VM				4
 
 /* data: for each row a uint16 length and the body */
 #define XLOG_ZHEAP_INSERT		0x00
@@ -438,8 +438,8 @@ typedef struct ZUndoImage
 
 typedef struct xl_zheap
 {
-	ZSlot		value;			/* for "slot"; also names the undo record */
-	int16		slot;			/* or ZHEAP_NO_SLOT */
+	ZTransSlot	value;			/* for "slot"; also names the undo record */
+	int16		trans_slot;		/* or ZHEAP_NO_TRANS_SLOT */
 	OffsetNumber offset;
 	uint16		undo_length;
 	uint8		undo_flags;
@@ -463,7 +463,7 @@ typedef struct ZRecord
 #define ZSWEEP_FREEZE_OLD		0x01
 #define ZSWEEP_FREEZE_ALL		0x02	/* both generations; forget history */
 #define ZSWEEP_AGE				0x04	/* the young generation becomes old */
-#define ZSWEEP_SETTLED			0x08	/* no writer is unfinished */
+#define ZSWEEP_ALL_FINISHED			0x08	/* no writer is unfinished */
 
 /* An action is one of these plus a slot number. */
 #define ZACTION_TRIM			0x1000	/* committed; cut its rows' slack */
@@ -495,7 +495,7 @@ typedef struct xl_zheap_vacuum
 	FullTransactionId conflict; /* newest xid that everyone must see */
 	uint16		ndead;
 	uint16		nunused;
-	uint16		debts;			/* the page's new values */
+	uint16		leftovers;		/* the page's new values */
 	uint16		stale_columns;
 } xl_zheap_vacuum;
 

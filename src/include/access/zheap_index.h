@@ -11,11 +11,11 @@
 #ifndef ZHEAP_INDEX_H
 #define ZHEAP_INDEX_H
 
-#include "access/indexhint.h"
+#include "access/entrycheck.h"
 #include "access/zheap_scan.h"
 
 /* zheap_recomputable.c */
-extern bool zheap_expression_is_hintable(Node *tree);
+extern bool zheap_expression_is_recomputable(Node *tree);
 extern bool zheap_entries_are_reusable(HeapTuple index);
 
 /* zheap_relcache.c */
@@ -24,7 +24,7 @@ typedef struct ZIndexFacts
 {
 	Oid			oid;
 	bool		btree;
-	bool		hints;			/* are its entries hints? */
+	bool		inexact;		/* are its entries hints? */
 	bool		computed;		/* has it expressions or a predicate? */
 	bool		order_checked;	/* these two are for zheap_order_holds() */
 	bool		order_holds;
@@ -45,7 +45,7 @@ extern ZInserter *zheap_inserter(Relation rel);
 extern uint16 zheap_column_flags(const Bitmapset *columns);
 extern const ZIndexFacts *zheap_index_facts(Relation rel, Relation index);
 extern bool zheap_order_holds(Relation rel, Relation index);
-extern Bitmapset *zheap_pinned_columns(Relation rel, Bitmapset **foreign);
+extern Bitmapset *zheap_moving_columns(Relation rel, Bitmapset **non_btree);
 
 /* zheap_keys.c */
 
@@ -91,32 +91,32 @@ typedef struct ZMaker
 } ZMaker;
 
 /* The oldest of consecutive versions that agree in the index's columns. */
-typedef struct ZRun
+typedef struct ZSpan
 {
 	ZVersion	version;
 	ZMaker		maker;			/* not known for the version that was sought */
-} ZRun;
+} ZSpan;
 
-#define ZINLINE_RUNS 4
+#define ZINLINE_SPANS 4
 
 /* The versions of a row from the newest back to one that was sought. */
-typedef struct ZRuns
+typedef struct ZSpans
 {
 	const ZKeys *keys;			/* NULL if all agree */
 	ZMaker		successor;		/* of the one that was sought */
 	int			cost;			/* what they took of a budget */
 	int			count;
 	int			capacity;
-	ZRun	   *runs;			/* newest first */
-	ZRun		inline_runs[ZINLINE_RUNS];
-} ZRuns;
+	ZSpan	   *spans;			/* newest first */
+	ZSpan		inline_spans[ZINLINE_SPANS];
+} ZSpans;
 
-extern bool zheap_find_runs(ZRuns *runs, const ZKeys *keys, ZPage *zp, OffsetNumber offset, ZSight sight, int budget);
-extern void zheap_free_runs(ZRuns *runs);
+extern bool zheap_find_spans(ZSpans *spans, const ZKeys *keys, ZPage *zp, OffsetNumber offset, ZVisibility visibility, int budget);
+extern void zheap_free_spans(ZSpans *spans);
 
 /* zheap_entrycheck.c */
-extern PGDLLIMPORT const IndexHintRoutine zheap_hint_routine;
+extern PGDLLIMPORT const EntryCheckRoutine zheap_entry_check_routine;
 
-extern IndexHints *zheap_hints_for_cleanup(Relation rel, Relation index, FullTransactionId cutoff);
+extern EntryChecker *zheap_checker_for_cleanup(Relation rel, Relation index, FullTransactionId cutoff);
 
 #endif							/* ZHEAP_INDEX_H */

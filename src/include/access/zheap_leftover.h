@@ -23,7 +23,7 @@
  * A change that may have left index entries behind.  The row before it follows,
  * and for an update in place, the row after it.
  */
-typedef struct ZDebt
+typedef struct ZLeftover
 {
 	uint64		change;			/* the page's change number */
 	FullTransactionId xid;		/* invalid if a savepoint could take it back */
@@ -32,17 +32,17 @@ typedef struct ZDebt
 	uint16		length[2];
 	bool		removed;		/* is the change the rollback of an insert? */
 	bool		cancelled;
-} ZDebt;
+} ZLeftover;
 
-#define ZDebtRow(debt, i)	((char *) ((debt) + 1) + ((i) == 0 ? 0 : (debt)->length[0]))
-#define ZDebtSize(debt)		MAXALIGN(sizeof(ZDebt) + (debt)->length[0] + (debt)->length[1])
+#define ZLeftoverRow(leftover, i)	((char *) ((leftover) + 1) + ((i) == 0 ? 0 : (leftover)->length[0]))
+#define ZLeftoverSize(leftover)		MAXALIGN(sizeof(ZLeftover) + (leftover)->length[0] + (leftover)->length[1])
 
-typedef enum ZDebtKind
+typedef enum ZLeftoverKind
 {
-	ZDEBT_ROW,
-	ZDEBT_INDEX_PAGE,			/* a deleted page; the "row" is the index's
+	ZLEFTOVER_ROW,
+	ZLEFTOVER_INDEX_PAGE,		/* a deleted page; the "row" is the index's
 								 * OID */
-} ZDebtKind;
+} ZLeftoverKind;
 
 /* A look at the pages that are not all-visible, which may take several visits. */
 typedef struct ZSurvey
@@ -52,7 +52,7 @@ typedef struct ZSurvey
 	FullTransactionId quiet;	/* pages with changes from here on are left */
 	BlockNumber next_block;
 	bool		left_some;
-	int64		debts;			/* on the other pages */
+	int64		leftovers;		/* on the other pages */
 } ZSurvey;
 
 /*
@@ -63,29 +63,29 @@ typedef struct ZAgenda
 {
 	RelFileLocator locator;		/* hash key */
 	TimestampTz due;			/* 0 until the cleaner has seen it */
-	FullTransactionId first_ripe;	/* of the listed debts, if any */
+	FullTransactionId first_ripe;	/* of the listed leftovers, if any */
 	FullTransactionId all_ripe;
 	FullTransactionId changed;	/* valid if a new survey is needed */
-	int64		listed;			/* debts of rows */
-	int64		lost;			/* those that could not be listed or paid */
-	FullTransactionId lost_ripe;
+	int64		listed;			/* leftovers of rows */
+	int64		unlisted;		/* those that could not be listed or paid */
+	FullTransactionId unlisted_ripe;
 	ZSurvey		survey;
 } ZAgenda;
 
-typedef bool (*ZDebtTest) (const ZDebt *debt, void *arg);
+typedef bool (*ZLeftoverTest) (const ZLeftover *leftover, void *arg);
 
 extern bool zheap_is_cleaned(Relation rel);
-extern void zheap_note_lost_debts(RelFileLocator locator, int64 count, FullTransactionId ripe);
+extern void zheap_note_unlisted_leftovers(RelFileLocator locator, int64 count, FullTransactionId ripe);
 extern void zheap_note_change(RelFileLocator locator, FullTransactionId xid);
-extern Size ZheapDebtsShmemSize(void);
-extern void ZheapDebtsShmemInit(void);
-extern void zheap_list_debt(Relation rel, RelFileLocator locator, FullTransactionId xid, const ZDebt *debt,
-							const char *row, const char *successor);
+extern Size ZheapLeftoversShmemSize(void);
+extern void ZheapLeftoversShmemInit(void);
+extern void zheap_list_leftover(Relation rel, RelFileLocator locator, FullTransactionId xid, const ZLeftover *leftover,
+								const char *row, const char *successor);
 extern void zheap_note_index_page(Relation rel, Relation index, BlockNumber block, FullTransactionId safexid);
-extern Size zheap_take_debts(RelFileLocator locator, ZDebtKind kind, FullTransactionId cutoff,
-							 char *buffer, Size size, FullTransactionId *newest);
-extern void zheap_cancel_debts(RelFileLocator locator, ZDebtTest test, void *arg);
-extern void zheap_forget_debts(Relation rel);
+extern Size zheap_take_leftovers(RelFileLocator locator, ZLeftoverKind kind, FullTransactionId cutoff,
+								 char *buffer, Size size, FullTransactionId *newest);
+extern void zheap_cancel_leftovers(RelFileLocator locator, ZLeftoverTest test, void *arg);
+extern void zheap_forget_leftovers(Relation rel);
 extern void zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int count);
 extern int	zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted);
 extern void zheap_set_cleaner(ProcNumber number);

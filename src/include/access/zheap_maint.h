@@ -16,7 +16,7 @@
 /* zheap_prune.c */
 
 /* What a look at a page found. */
-typedef struct ZPageCensus
+typedef struct ZLiveness
 {
 	int			live;
 	int			recently_dead;
@@ -25,33 +25,34 @@ typedef struct ZPageCensus
 	int			nremovable;		/* the first of "dead", not marked so yet */
 	int			ndead;
 	OffsetNumber dead[ZHEAP_MAX_ROWS];
-} ZPageCensus;
+} ZLiveness;
 
 extern PGDLLIMPORT bool zheap_am_cleaner;
 
 extern void zheap_cleanup_pause(Relation rel);
 extern void zheap_lock_for_vacuum(ZPage *zp);
-extern void zheap_take_census(const ZPage *zp, FullTransactionId removable, ZPageCensus *census);
-extern void zheap_mark_dead(ZPage *zp, const ZPageCensus *census);
-extern void zheap_tidy_page(ZPage *zp, const ZPageCensus *census, const OffsetNumber *unused, int count,
-							int debts);
-extern void zheap_add_debt(ZPage *zp, uint16 stale_columns);
+extern void zheap_get_liveness(const ZPage *zp, FullTransactionId removable, ZLiveness *liveness);
+extern void zheap_mark_dead(ZPage *zp, const ZLiveness *liveness);
+extern void zheap_tidy_page(ZPage *zp, const ZLiveness *liveness, const OffsetNumber *unused, int count,
+							int leftovers);
+extern void zheap_add_leftover(ZPage *zp, uint16 stale_columns);
 extern void zheap_finish_vacuuming(ZPage *zp);
 extern void zheap_vacuum_tpd(ZPage *tpd, BufferAccessStrategy strategy);
 
 /* zheap_indexclean.c */
 
-/* A page with debts, as VACUUM found it. */
-typedef struct ZOwingPage
+/* A page with leftovers, as VACUUM found it. */
+typedef struct ZLeftoverPage
 {
 	BlockNumber block;
-	uint16		debts;
+	uint16		leftovers;
 	uint16		stale_columns;
 	uint64		change;
-	FullTransactionId newest;	/* as in its census */
-	bool		settled;		/* does cleaning the indexes pay those debts? */
+	FullTransactionId newest;	/* as in its liveness */
+	bool		clearable;		/* does cleaning the indexes pay those
+								 * leftovers? */
 	bool		has_dead;
-} ZOwingPage;
+} ZLeftoverPage;
 
 /* The rows of such a page whose entries a pass over an index has met. */
 typedef struct ZRowsMet
@@ -59,17 +60,17 @@ typedef struct ZRowsMet
 	bits8		offsets[ZHEAP_MAX_ROWS / BITS_PER_BYTE + 1];
 } ZRowsMet;
 
-extern void zheap_repay_debts(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff);
+extern void zheap_clear_leftovers(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff);
 extern void zheap_release_index_pages(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff);
-extern ZOwingPage *zheap_find_owing(ZOwingPage *pages, Size count, BlockNumber block);
+extern ZLeftoverPage *zheap_find_leftover_page(ZLeftoverPage *pages, Size count, BlockNumber block);
 extern bool zheap_clean_whole_index(Relation rel, Relation index, FullTransactionId cutoff,
-									ZOwingPage *pages, Size count, bool with_dead,
+									ZLeftoverPage *pages, Size count, bool with_dead,
 									BufferAccessStrategy strategy);
 
 /* zheap_vacuum.c */
 extern void zheap_vacuum_rel(Relation rel, struct VacuumParams *params,
 							 BufferAccessStrategy strategy);
-extern void zheap_repay_lost_debts(Relation rel, BufferAccessStrategy strategy);
+extern void zheap_clear_unlisted_leftovers(Relation rel, BufferAccessStrategy strategy);
 
 /* zheap_indexbuild.c */
 extern double zheap_index_build_range_scan(Relation rel, Relation index,

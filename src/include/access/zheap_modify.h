@@ -17,7 +17,7 @@
 /* zheap_space.c */
 extern Size zheap_gather_space(ZPage *zp);
 extern void zheap_reuse_line_pointers(ZPage *zp);
-extern bool zheap_can_grow(ZPage *zp, int slot, OffsetNumber offset, Size length);
+extern bool zheap_can_grow(ZPage *zp, int trans_slot, OffsetNumber offset, Size length);
 extern OffsetNumber zheap_room_on_page(ZPage *zp, Size length, Size spare);
 extern bool zheap_may_get_room(const ZPage *zp);
 
@@ -38,15 +38,15 @@ typedef struct ZPlace
 {
 	ZPage		page;
 	OffsetNumber offset;
-	int			slot;
+	int			trans_slot;
 } ZPlace;
 
 extern void zheap_find_place(ZPlace *place, Relation rel, const ZPlacement *placement,
 							 Size length, Size total);
 extern void zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placement,
 							 ZNewRow *rows, int count);
-extern Size ZheapRunsShmemSize(void);
-extern void ZheapRunsShmemInit(void);
+extern Size ZheapLeasesShmemSize(void);
+extern void ZheapLeasesShmemInit(void);
 
 /* zheap_logical.c */
 extern bool zheap_is_decoded(Relation rel);

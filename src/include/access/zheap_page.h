@@ -32,8 +32,8 @@ typedef struct ZItem
 pg_noreturn extern void zheap_report_item(BlockNumber block, OffsetNumber offset);
 extern void zheap_init_page(Page page, uint64 change);
 extern Size zheap_free_space(Page page);
-extern Size zheap_slack_of_writer(Page page, BlockNumber block, int slot, OffsetNumber except);
-extern Size zheap_cut_slack(Page page, BlockNumber block, int slot, OffsetNumber except, Size bytes);
+extern Size zheap_slack_of_writer(Page page, BlockNumber block, int trans_slot, OffsetNumber except);
+extern Size zheap_cut_slack(Page page, BlockNumber block, int trans_slot, OffsetNumber except, Size bytes);
 extern OffsetNumber zheap_free_offset(Page page);
 extern bool zheap_page_is_bare(Page page);
 extern char *zheap_allocate_row(Page page, OffsetNumber offset, Size length);
@@ -63,12 +63,12 @@ static inline bool
 zheap_is_retracted_chunk(const ZItem *item)
 {
 	return item->deleted && item->writer == ZWRITER_FROZEN && item->row != NULL &&
-		zrow_locker(item->row) != ZHEAP_NO_SLOT;
+		zrow_locker(item->row) != ZHEAP_NO_TRANS_SLOT;
 }
 
 /* A quick test for a row that a sweep has nothing to do with. */
 static inline bool
-zheap_is_plain_row(Page page, ItemId id)
+zheap_is_idle_row(Page page, ItemId id)
 {
 	return ItemIdIsNormal(id) && ItemIdGetOffset(id) < ZHEAP_PAGE_END &&
 		(zrow_state(page + ItemIdGetOffset(id)) & ~(3 << ZROW_MODE_SHIFT)) == ZWRITER_FROZEN;
@@ -118,7 +118,7 @@ typedef struct ZPage
 	Relation	rel;			/* NULL in a rollback */
 	UndoTarget	target;
 	Buffer		buffer;
-	Buffer		map_buffer;		/* visibility map */
+	Buffer		vm_buffer;		/* visibility map */
 	bool		locked;
 
 	/* valid while locked */
@@ -137,8 +137,8 @@ extern void zpage_init_if_new(ZPage *zp);
 extern void zpage_unlock(ZPage *zp);
 extern void zpage_close(ZPage *zp);
 extern bool zheap_page_needs_wal(const ZPage *zp);
-extern int	zpage_slot_count(const ZPage *zp);
-extern const ZSlot *zpage_tpd_slot(const ZPage *zp, int slot);
+extern int	zpage_trans_slot_count(const ZPage *zp);
+extern const ZTransSlot *zpage_tpd_trans_slot(const ZPage *zp, int trans_slot);
 pg_noreturn extern void zpage_report_damage(const ZPage *zp, const char *problem);
 extern FullTransactionId zpage_visible_after(const ZPage *zp, int writer);
 extern TransactionId zpage_frozen_bound(const ZPage *zp, FullTransactionId xid);
@@ -152,25 +152,25 @@ zpage_check_snapshot(const ZPage *zp, Snapshot snapshot)
 		zpage_check_standby(zp, snapshot);
 }
 
-static inline const ZSlot *
-zpage_slot(const ZPage *zp, int slot)
+static inline const ZTransSlot *
+zpage_trans_slot(const ZPage *zp, int trans_slot)
 {
-	return slot < ZHEAP_PAGE_SLOTS ? &zp->opaque->slots[slot] : zpage_tpd_slot(zp, slot);
+	return trans_slot < ZHEAP_PAGE_TRANS_SLOTS ? &zp->opaque->trans_slots[trans_slot] : zpage_tpd_trans_slot(zp, trans_slot);
 }
 
 /* Translate a row's writer field to an xid, ZXID_RETIRED or ZXID_FROZEN. */
 static inline FullTransactionId
 zpage_writer_xid(const ZPage *zp, int writer)
 {
-	const ZSlot *slot;
+	const ZTransSlot *trans_slot;
 
-	if (!ZWriterIsSlot(writer))
+	if (!ZWriterIsTransSlot(writer))
 		return writer == ZWRITER_FROZEN ? ZXID_FROZEN : ZXID_RETIRED;
 
-	slot = zpage_slot(zp, writer);
-	if (unlikely(!ZSlotHasChanges(slot)))
+	trans_slot = zpage_trans_slot(zp, writer);
+	if (unlikely(!ZTransSlotHasChanges(trans_slot)))
 		zpage_report_damage(zp, _("A row's writer is a slot that has made no change."));
-	return slot->xid;
+	return trans_slot->xid;
 }
 
 static inline bool
@@ -198,7 +198,7 @@ typedef struct ZUndo
 	int			nbytes;			/* how many follow the fixed fields */
 
 	/* when it has been read */
-	ZSlot		source;			/* its owner and address */
+	ZTransSlot	source;			/* its owner and address */
 	int			bytes_offset;
 	char		start[ZUNDO_PREFETCH];
 } ZUndo;
@@ -223,9 +223,9 @@ typedef struct ZVersion
 	bool		open;			/* may a walk have to go further back? */
 } ZVersion;
 
-extern Size zundo_encode(const ZUndo *undo, ZSlot source, const char *bytes, char *record);
-extern bool zundo_decode(ZUndo *undo, ZSlot source, const char *record, int length);
-extern bool zundo_read(UndoReader *reader, ZSlot source, ZUndo *undo);
+extern Size zundo_encode(const ZUndo *undo, ZTransSlot source, const char *bytes, char *record);
+extern bool zundo_decode(ZUndo *undo, ZTransSlot source, const char *record, int length);
+extern bool zundo_read(UndoReader *reader, ZTransSlot source, ZUndo *undo);
 extern const char *zundo_read_bytes(UndoReader *reader, const ZUndo *undo, PGAlignedBlock *space);
 extern bool zundo_revert(UndoReader *reader, const ZUndo *undo, ZVersion *version,
 						 bool contents);
@@ -248,11 +248,11 @@ zversion_from_item(ZVersion *version, const ZPage *zp, const ZItem *item)
 extern void zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record);
 extern bool zheap_touches_tpd(const ZRecord *record, int index);
 extern void zheap_apply_to_tpd(Page page, int index, const ZRecord *record);
-extern void zheap_apply_to_map(Buffer buffer, BlockNumber block, const ZRecord *record);
+extern void zheap_apply_to_vm(Buffer buffer, BlockNumber block, const ZRecord *record);
 
 /* zheap_fsm.c */
 extern Size zheap_reopening_space(Relation rel);
-extern Size zheap_space_for_map(Page page);
+extern Size zheap_space_for_fsm(Page page);
 extern void zheap_set_space(const ZPage *zp, Size space);
 extern void zheap_open_new_pages(Relation rel, BlockNumber first, int count);
 extern void zheap_note_space(const ZPage *zp, Size before);
@@ -285,18 +285,18 @@ typedef struct ZAuthor
 extern void zheap_write(ZPage *zp, ZRecord *record);
 extern void zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo,
 								  const char *bytes);
-extern void zheap_put_rows(ZPage *zp, int slot, const ZAuthor *author,
+extern void zheap_put_rows(ZPage *zp, int trans_slot, const ZAuthor *author,
 						   OffsetNumber offset, ZNewRow *rows, int count);
-extern void zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
+extern void zheap_overwrite_row(ZPage *zp, int trans_slot, const ZAuthor *author,
 								OffsetNumber offset, ZNewRow *row);
-extern void zheap_remove_row(ZPage *zp, int slot, const ZAuthor *author,
+extern void zheap_remove_row(ZPage *zp, int trans_slot, const ZAuthor *author,
 							 OffsetNumber offset, const ZNewRow *moved_to);
 extern bool zheap_sees_own_changes(CommandId curcid);
-extern void zheap_note_debt(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
-							const char *row, Size length, const ZNewRow *successor);
+extern void zheap_note_leftover(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
+								const char *row, Size length, const ZNewRow *successor);
 
 /* zheap_rollback.c */
-extern void zheap_rollback_slot(ZPage *zp, int slot, UndoPtr since);
+extern void zheap_rollback_trans_slot(ZPage *zp, int trans_slot, UndoPtr since);
 
 /* zheap_sweep.c */
 
@@ -311,14 +311,14 @@ typedef enum ZXactStatus
 typedef enum ZSweepPurpose
 {
 	ZSWEEP_FOR_VACUUM,			/* which has no xid, and cannot retire */
-	ZSWEEP_FOR_SLOT,			/* retire, unless a slot comes free anyway */
+	ZSWEEP_FOR_TRANS_SLOT,		/* retire, unless a slot comes free anyway */
 	ZSWEEP_FOR_SPACE,			/* retire, if deleted rows have bytes */
 } ZSweepPurpose;
 
 extern ZXactStatus zheap_xact_status(FullTransactionId xid);
 extern void zheap_sweep(ZPage *zp, ZSweepPurpose purpose);
-extern int	zheap_reserve_slot(ZPage *zp, ZSlot wanted);
-extern int	zheap_reserve_own_slot(ZPage *zp);
+extern int	zheap_reserve_trans_slot(ZPage *zp, ZTransSlot wanted);
+extern int	zheap_reserve_own_trans_slot(ZPage *zp);
 
 /* zheap_tpd.c */
 extern void zheap_add_tpd(ZPage *zp);

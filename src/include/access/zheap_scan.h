@@ -49,19 +49,19 @@ typedef struct ZheapTupleTableSlot
 } ZheapTupleTableSlot;
 extern PGDLLIMPORT const TupleTableSlotOps TTSOpsZheapTuple;
 
-extern void zslot_store(TupleTableSlot *base, Relation rel, BlockNumber block,
-						OffsetNumber offset, const ZVersion *version, bool copy);
-extern bool zslot_flatten(TupleTableSlot *base, const Bitmapset *columns);
-extern void zslot_want_header(TupleTableSlot *base);
-extern void zslot_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row);
-extern char *zslot_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free);
+extern void tts_zheap_store(TupleTableSlot *base, Relation rel, BlockNumber block,
+							OffsetNumber offset, const ZVersion *version, bool copy);
+extern bool tts_zheap_flatten(TupleTableSlot *base, const Bitmapset *columns);
+extern void tts_zheap_want_header(TupleTableSlot *base);
+extern void tts_zheap_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row);
+extern char *tts_zheap_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free);
 extern uint64 zheap_save_version(Relation rel, ItemPointer tid, RowVersion version);
 extern void zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *base);
 
-/* The heart of zslot_store(), for a slot that is known to be zheap's. */
+/* The heart of tts_zheap_store(), for a slot that is known to be zheap's. */
 static inline void
-zslot_point_at(TupleTableSlot *base, Oid table, BlockNumber block, OffsetNumber offset,
-			   const ZVersion *version)
+tts_zheap_point_at(TupleTableSlot *base, Oid table, BlockNumber block, OffsetNumber offset,
+				   const ZVersion *version)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 

@@ -17,28 +17,28 @@
 /* zheap_walk.c */
 
 /* Which changes a walk leaves in place; it undoes all others. */
-typedef enum ZSightKind
+typedef enum ZVisibilityKind
 {
-	ZSEE_SNAPSHOT,				/* what an MVCC snapshot sees */
-	ZSEE_SETTLED,				/* committed ones, and ours before curcid */
-	ZSEE_NEWEST,				/* all that have not aborted */
-	ZSEE_AS_OF,					/* all up to a change number */
-	ZSEE_OLDEST,				/* committed ones below an xid */
-} ZSightKind;
+	ZVIS_SNAPSHOT,				/* what an MVCC snapshot sees */
+	ZVIS_SELF,					/* committed ones, and ours before curcid */
+	ZVIS_NEWEST,				/* all that have not aborted */
+	ZVIS_AS_OF,					/* all up to a change number */
+	ZVIS_OLDEST,				/* committed ones below an xid */
+} ZVisibilityKind;
 
-typedef struct ZSight
+typedef struct ZVisibility
 {
-	ZSightKind	kind;
+	ZVisibilityKind kind;
 	CommandId	curcid;			/* SNAPSHOT, SETTLED */
 	Snapshot	snapshot;		/* SNAPSHOT */
 	uint64		as_of;			/* AS_OF */
 	FullTransactionId cutoff;	/* OLDEST */
-} ZSight;
+} ZVisibility;
 
-#define ZSightSnapshot(snap) ((ZSight) {ZSEE_SNAPSHOT, (snap)->curcid, (snap)})
-#define ZSightSettled(cid)	((ZSight) {ZSEE_SETTLED, (cid)})
-#define ZSightNewest()		((ZSight) {ZSEE_NEWEST, InvalidCommandId})
-#define ZSightAsOf(change)	((ZSight) {ZSEE_AS_OF, .as_of = (change)})
+#define ZVisSnapshot(snap) ((ZVisibility) {ZVIS_SNAPSHOT, (snap)->curcid, (snap)})
+#define ZVisSelf(cid)	((ZVisibility) {ZVIS_SELF, (cid)})
+#define ZVisNewest()		((ZVisibility) {ZVIS_NEWEST, InvalidCommandId})
+#define ZVisAsOf(change)	((ZVisibility) {ZVIS_AS_OF, .as_of = (change)})
 
 /* An undo record, and what a walk knows about its transaction. */
 typedef struct ZChange
@@ -46,7 +46,7 @@ typedef struct ZChange
 	ZUndo		undo;
 
 	/*
-	 * ZSEE_SNAPSHOT does not ask whether a transaction that the snapshot
+	 * ZVIS_SNAPSHOT does not ask whether a transaction that the snapshot
 	 * lists has finished since, and reports it as running.
 	 */
 	ZXactStatus status;
@@ -82,20 +82,20 @@ struct ZWalk
 	ZChange    *origin;			/* gets the change that made the one row */
 
 	/* private to zheap_walk.c */
-	ZSight		sight;
+	ZVisibility visibility;
 	const ZPage *zp;			/* NULL once detached */
 	FullTransactionId self;
 	FullTransactionId horizon;
-	ZSlot		history;
-	bool		history_open;
+	ZTransSlot	retire_chain;
+	bool		retire_chain_open;
 	int			nretires;		/* opened since retire_change was reached */
 	uint64		retire_change;	/* the lowest of their change numbers */
 	ZVersion   *rows;			/* from offset "first" to "last" */
 	OffsetNumber first;
 	OffsetNumber last;
 	int			nopen;
-	int			nslots;
-	ZSlot	   *slots;			/* a copy, once detached */
+	int			ntrans_slots;
+	ZTransSlot *trans_slots;	/* a copy, once detached */
 	UndoReader	reader;
 	bool		lost;
 	ZChange    *chains;			/* the next record of each */
@@ -105,7 +105,7 @@ struct ZWalk
 	uint8		writers[ZWRITER_CODES];
 };
 
-extern void zwalk_begin(ZWalk *walk, const ZPage *zp, ZSight sight, ZVersion *rows,
+extern void zwalk_begin(ZWalk *walk, const ZPage *zp, ZVisibility visibility, ZVersion *rows,
 						OffsetNumber first, OffsetNumber last);
 extern bool zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot);
 extern bool zwalk_sees_page(ZWalk *walk);
@@ -113,13 +113,13 @@ extern void zwalk_add_rows(ZWalk *walk);
 extern void zwalk_drop_row(ZWalk *walk, OffsetNumber offset);
 extern void zwalk_detach(ZWalk *walk);
 extern ZWalkResult zwalk_run(ZWalk *walk);
-extern void zheap_find_version(const ZPage *zp, OffsetNumber offset, ZSight sight,
+extern void zheap_find_version(const ZPage *zp, OffsetNumber offset, ZVisibility visibility,
 							   bool contents, ZVisitor visitor, void *arg,
 							   ZVersion *version);
 extern bool zwalk_keep_newest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change);
 extern bool zwalk_keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change);
 
-/* Every sight has a frozen row as it is stored.  False if it is not one. */
+/* Every visibility has a frozen row as it is stored.  False if it is not one. */
 static inline bool
 zheap_find_frozen(const ZPage *zp, OffsetNumber offset, ZVersion *version)
 {
@@ -139,7 +139,7 @@ typedef struct ZView
 	MemoryContext context;		/* for rebuilt rows */
 	BlockNumber block;
 	OffsetNumber max_offset;
-	bool		plain;			/* is the copy all that is needed? */
+	bool		as_stored;		/* is the copy all that is needed? */
 	ZVersion   *rows;			/* if not */
 	int			max_rows;
 	PGAlignedBlock copy;
@@ -152,7 +152,7 @@ zview_row(ZView *view, OffsetNumber offset, ZVersion *version)
 	const ZPageOpaque *opaque = ZPageGetOpaque(view->copy.data);
 	ZItem		item;
 
-	if (!view->plain)
+	if (!view->as_stored)
 	{
 		*version = view->rows[offset - 1];
 		return version->state == ZROW_LIVE;
@@ -164,10 +164,10 @@ zview_row(ZView *view, OffsetNumber offset, ZVersion *version)
 
 	if (item.writer == ZWRITER_FROZEN)
 		version->writer = ZXID_FROZEN;
-	else if (!ZWriterIsSlot(item.writer))
+	else if (!ZWriterIsTransSlot(item.writer))
 		version->writer = ZXID_RETIRED;
-	else if (item.writer < ZHEAP_PAGE_SLOTS && ZSlotHasChanges(&opaque->slots[item.writer]))
-		version->writer = opaque->slots[item.writer].xid;
+	else if (item.writer < ZHEAP_PAGE_TRANS_SLOTS && ZTransSlotHasChanges(&opaque->trans_slots[item.writer]))
+		version->writer = opaque->trans_slots[item.writer].xid;
 	else
 		zheap_report_item(view->block, offset);
 
@@ -204,7 +204,7 @@ extern FullTransactionId zheap_removable_before(Relation rel);
 extern bool zheap_row_is_dead(const ZPage *zp, OffsetNumber offset,
 							  struct GlobalVisState *vistest,
 							  FullTransactionId *deleter);
-extern ZSight zheap_sight_of_version(RowVersion version, Snapshot snapshot, CommandId cid);
+extern ZVisibility zheap_visibility_of_version(RowVersion version, Snapshot snapshot, CommandId cid);
 extern bool zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b);
 extern TransactionId zheap_recent_creator(const ZPage *zp, OffsetNumber offset);
 extern void zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version,
@@ -220,19 +220,19 @@ typedef struct ZStep
 } ZStep;
 
 /* The versions of a row that anyone may still need. */
-typedef struct ZHistory
+typedef struct ZVersionList
 {
 	ZVersion	newest;			/* that has not aborted */
 	List	   *steps;			/* of ZStep, newest first */
-} ZHistory;
+} ZVersionList;
 
 /* Is a step worth keeping, after those that the history has? */
-typedef bool (*ZStepFilter) (const ZHistory *history, const ZVersion *before, void *arg);
+typedef bool (*ZStepFilter) (const ZVersionList *versions, const ZVersion *before, void *arg);
 
-extern void zheap_read_histories(const ZPage *zp, OffsetNumber first, OffsetNumber last,
-								 TransactionId oldest_xmin, ZStepFilter filter, void *arg,
-								 ZHistory *histories);
-extern const ZVersion *zheap_last_contents(const ZHistory *history);
+extern void zheap_list_versions(const ZPage *zp, OffsetNumber first, OffsetNumber last,
+								TransactionId oldest_xmin, ZStepFilter filter, void *arg,
+								ZVersionList *lists);
+extern const ZVersion *zheap_last_contents(const ZVersionList *versions);
 extern void zheap_name_retired_writers(const ZPage *zp, FullTransactionId cutoff,
 									   FullTransactionId *writers);
 

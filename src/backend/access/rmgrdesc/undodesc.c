@@ -56,7 +56,7 @@ undo_desc(StringInfo buf, XLogReaderState *record)
 					appendStringInfo(buf, " %d=%u", i, control->tablespaces[i]);
 			}
 			break;
-		case XLOG_UNDO_SETTLED:
+		case XLOG_UNDO_ABORTED:
 			appendStringInfo(buf, "xid: " UINT64_FORMAT, ((const FullTransactionId *) data)->value);
 			break;
 		default:
@@ -81,8 +81,8 @@ undo_identify(uint8 info)
 			return "DROP";
 		case XLOG_UNDO_CONTROL:
 			return "CONTROL";
-		case XLOG_UNDO_SETTLED:
-			return "SETTLED";
+		case XLOG_UNDO_ABORTED:
+			return "ABORTED";
 		case XLOG_UNDO_UPGRADE:
 			return "UPGRADE";
 		case XLOG_UNDO_CLEANUP:

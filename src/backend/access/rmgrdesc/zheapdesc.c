@@ -26,7 +26,7 @@ zheap_parse_record(XLogReaderState *reader, ZRecord *record)
 	head->undo_flags = flags >> XLZ_UNDO_SHIFT;
 	head->value.xid = FullTransactionIdFromU64(znumber_get(&from, end));
 	head->value.undo = znumber_get(&from, end);
-	head->slot = (int16) (znumber_get(&from, end) - 1);
+	head->trans_slot = (int16) (znumber_get(&from, end) - 1);
 	head->offset = znumber_get(&from, end);
 	head->undo_length = znumber_get(&from, end);
 	record->data_length = head->flags & XLZ_PATCH ? znumber_get(&from, end) : 0;
@@ -94,13 +94,13 @@ zheap_desc(StringInfo buf, XLogReaderState *record)
 	zheap_parse_record(record, &parsed);
 	extra = parsed.extra;
 	appendStringInfo(buf, "off: %u, flags: 0x%02X", head->offset, head->flags);
-	if (head->slot != ZHEAP_NO_SLOT)
-		appendStringInfo(buf, ", slot: %d", head->slot);
-	if (!ZSlotIsEmpty(&head->value))
+	if (head->trans_slot != ZHEAP_NO_TRANS_SLOT)
+		appendStringInfo(buf, ", slot: %d", head->trans_slot);
+	if (!ZTransSlotIsEmpty(&head->value))
 		appendStringInfo(buf, ", xid: " UINT64_FORMAT, U64FromFullTransactionId(head->value.xid));
-	if (ZSlotIsMulti(&head->value))
-		appendStringInfo(buf, ", multi: %u", ZSlotLockId(&head->value));
-	if (ZSlotHasChanges(&head->value))
+	if (ZTransSlotIsMulti(&head->value))
+		appendStringInfo(buf, ", multi: %u", ZTransSlotLockId(&head->value));
+	if (ZTransSlotHasChanges(&head->value))
 		appendStringInfo(buf, ", undo: " UINT64_FORMAT, head->value.undo);
 	if (head->undo_length > 0)
 		appendStringInfo(buf, ", undo_length: %u", head->undo_length);
@@ -112,9 +112,9 @@ zheap_desc(StringInfo buf, XLogReaderState *record)
 			break;
 		case XLOG_ZHEAP_VACUUM:
 			memcpy(&vacuum, extra, sizeof(vacuum));
-			appendStringInfo(buf, ", conflict: " UINT64_FORMAT ", ndead: %u, nunused: %u, debts: %u, stale_columns: 0x%04X",
+			appendStringInfo(buf, ", conflict: " UINT64_FORMAT ", ndead: %u, nunused: %u, leftovers: %u, stale_columns: 0x%04X",
 							 U64FromFullTransactionId(vacuum.conflict), vacuum.ndead, vacuum.nunused,
-							 vacuum.debts, vacuum.stale_columns);
+							 vacuum.leftovers, vacuum.stale_columns);
 			break;
 		case XLOG_ZHEAP_TPD:
 			memcpy(&tpd, extra, sizeof(tpd));

@@ -356,8 +356,8 @@ undo_redo(XLogReaderState *record)
 							(int) (XLogRecGetDataLen(record) / sizeof(RelFileLocator)),
 							true);
 			break;
-		case XLOG_UNDO_SETTLED:
-			UndoMarkSettled(*(FullTransactionId *) XLogRecGetData(record));
+		case XLOG_UNDO_ABORTED:
+			UndoMarkAborted(*(FullTransactionId *) XLogRecGetData(record));
 			break;
 		case XLOG_UNDO_CLEANUP:
 			if (standbyState != STANDBY_DISABLED)

@@ -28,18 +28,18 @@
 Size
 ZheapShmemSize(void)
 {
-	Size		size = ZheapRunsShmemSize();
+	Size		size = ZheapLeasesShmemSize();
 
 	size = add_size(size, ZheapEntriesShmemSize());
-	return add_size(size, ZheapDebtsShmemSize());
+	return add_size(size, ZheapLeftoversShmemSize());
 }
 
 void
 ZheapShmemInit(void)
 {
-	ZheapRunsShmemInit();
+	ZheapLeasesShmemInit();
 	ZheapEntriesShmemInit();
-	ZheapDebtsShmemInit();
+	ZheapLeftoversShmemInit();
 }
 
 /* Whoever reads a table needs a slot first, and a plan gets them all as it starts. */
@@ -162,7 +162,7 @@ static const TableAmRoutine zheap_methods = {
 	.index_delete_tuples = zheap_index_delete_tuples,
 	.index_build_range_scan = zheap_index_build_range_scan,
 	.index_validate_scan = zheap_index_validate_scan,
-	.index_hints = &zheap_hint_routine,
+	.entry_check = &zheap_entry_check_routine,
 
 	.tuple_fetch_row_version = zheap_plain_fetch,
 	.tuple_tid_valid = zheap_tid_valid,

@@ -64,7 +64,7 @@ my $toast =
 # Places in a page; see bufpage.h and zheap_format.h.
 my ($flags, $lower, $special, $live_bytes) = (10, 12, 16, 20);
 my $slots = $size - 112;
-my ($history, $old_retirer, $change, $tpd, $frozen_bound) =
+my ($retire_chain, $old_retirer, $change, $tpd, $frozen_bound) =
   map { $slots + $_ } 64, 80, 88, 96, 104;
 my ($page_flags, $kind, $version) = map { $size - $_ } 4, 2, 1;
 my $owner = $size - 8;
@@ -194,7 +194,7 @@ in_page('busy', $slot, pack('Q', $future), '0 - - slot . has transaction');
 in_page('busy', $slot, pack('Q', 0), '0 - - slot . has an undo address');
 in_page('busy', $slot, pack('Q', $aborted), '0 - - .* did not commit');
 in_page('busy', $other, pack('QQ', $xid, 0), '0 - - slots . and . both');
-in_page('busy', $history, pack('Q', $future), '0 - - history is invalid');
+in_page('busy', $retire_chain, pack('Q', $future), '0 - - retire chain is invalid');
 in_page('busy', $old_retirer, pack('Q', $future), '0 - - old generation has');
 in_page('busy', pointer(4), item($number, 2, 0), "0 4 - row's bytes are gone");
 in_page('plain', $slots + 48, pack('QQ', $xid, 1 << 63), '0 - - lock slot 3');
@@ -278,11 +278,11 @@ in_undo($splice, $splice->{body} + length($splice->{bytes}) - 25, "\3", 2, 'colu
 in_undo($retired, $retired->{body} + $lp, "\x0A", 10, 'not by its last');
 in_page('busy', $slot + 8, pack('Q', $_), '0 - - undo record')
   foreach 100, 9000, $delete->{address} + 2**40, $delete->{address} + 2**21;
-in_page('busy', $history + 8, pack('Q', $retire->{address} + 1), '0 - - undo record');
+in_page('busy', $retire_chain + 8, pack('Q', $retire->{address} + 1), '0 - - undo record');
 in_page(
-	'busy', $history,
+	'busy', $retire_chain,
 	pack('QQ', $xid, $delete->{address}),
-	'0 - - undo record \d+: history leads to');
+	'0 - - undo record \d+: retire chain leads to');
 
 # It has four slots, and then the row that one of them deleted.
 my $entry = $retire->{body} + length($retire->{bytes}) - 27 - 4;
@@ -311,7 +311,7 @@ substr($circle, $entry - 64, 16,
 write_page($retire->{page}, $circle);
 like(verify('busy'), qr/chain leads to a retire record/, 'a circle');
 $old->query('TABLE busy');
-like($old->{stderr}, qr/history goes in a circle/, 'ends a query');
+like($old->{stderr}, qr/retire chain goes in a circle/, 'ends a query');
 $old->quit;
 write_page($retire->{page}, $sound);
 

@@ -128,7 +128,7 @@ for my $round (1 .. 8)
 }
 cmp_ok($sizes[-1], '<=', $sizes[3], 'line pointers and index pages are reused');
 
-note 'debts that are lost';
+note 'leftovers that are not listed';
 query('CREATE TABLE bulk (n int PRIMARY KEY); INSERT INTO bulk SELECT generate_series(1, 20000);
 	UPDATE bulk SET n = -n');
 ok(soon("SELECT visible('bulk') AND entries('bulk', 'n IS NOT NULL') = 20000"), 'those of a large update are paid');

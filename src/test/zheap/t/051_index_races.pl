@@ -70,12 +70,12 @@ is($session->query_safe('FETCH ALL FROM c; COMMIT'), '', 'which rechecks its row
 
 # An entry that a scan has found dead is needed again before the scan removes it.
 query('UPDATE wide SET k = 20 WHERE k = 1');
-attach($node, 'nbtree-before-hint-kill');
+attach($node, 'nbtree-before-inexact-kill');
 start_query($session, 'SET enable_bitmapscan = off; SELECT k FROM wide WHERE k = 1');
-wait_at($node, 'nbtree-before-hint-kill');
+wait_at($node, 'nbtree-before-inexact-kill');
 query('SET enable_seqscan = on; SET enable_indexscan = off; SET enable_bitmapscan = off;
 	UPDATE wide SET k = 1 WHERE k = 20');
-release($node, 'nbtree-before-hint-kill');
+release($node, 'nbtree-before-inexact-kill');
 $session->query_safe('SELECT');
 is(query('SELECT k FROM wide WHERE k = 1'), 1, 'an entry that has come back stays');
 

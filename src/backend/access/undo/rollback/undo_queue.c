@@ -219,7 +219,7 @@ search_record(UndoPtr address, const UndoRecordHeader *header, const char *body,
 		{
 			.xid = header->xid
 		};
-		state->request->last_run[UndoSegmentPersistence(UndoPtrSegment(address))] = address;
+		state->request->last_extent[UndoSegmentPersistence(UndoPtrSegment(address))] = address;
 	}
 	if (state->request != NULL)
 	{

@@ -264,7 +264,7 @@ UndoWasInterrupted(FullTransactionId xid, TransactionId subxid)
 
 /* Mark a crashed transaction as aborted, so that no later search acts on it. */
 void
-UndoMarkSettled(FullTransactionId xid)
+UndoMarkAborted(FullTransactionId xid)
 {
 	LWLockAcquire(XactTruncationLock, LW_SHARED);
 	if (!FullTransactionIdPrecedes(xid, UndoHorizon()))
@@ -397,13 +397,13 @@ UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
 
 	for (int persistence = 0; persistence < UNDO_PERSISTENCES && !zero_damaged_pages; persistence++)
 	{
-		UndoPtr		run = request->last_run[persistence];
+		UndoPtr		extent = request->last_extent[persistence];
 
 		rollback.last = request->last[persistence];
-		while (UndoPtrIsValid(run))
+		while (UndoPtrIsValid(extent))
 		{
 			rollback.link = rollback.seen = InvalidUndoPtr;
-			UndoScanSegment(run, collect_page, &rollback);
+			UndoScanSegment(extent, collect_page, &rollback);
 
 			/*
 			 * A crash takes unlogged undo away, and logged undo is discarded
@@ -411,10 +411,10 @@ UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
 			 */
 			if ((UndoPtrIsValid(rollback.last) ? rollback.seen != rollback.last : !UndoPtrIsValid(rollback.seen)) &&
 				persistence == UNDO_LOGGED && !FullTransactionIdPrecedes(request->xid, UndoHorizon()))
-				UndoReportDamage(run, _("Records that a rollback needs are missing."));
-			if (rollback.link >= run)
-				UndoReportDamage(run, _("The link to earlier records points forward."));
-			run = rollback.link;
+				UndoReportDamage(extent, _("Records that a rollback needs are missing."));
+			if (rollback.link >= extent)
+				UndoReportDamage(extent, _("The link to earlier records points forward."));
+			extent = rollback.link;
 			rollback.last = InvalidUndoPtr;
 		}
 	}
@@ -424,8 +424,8 @@ UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
 	{
 		XLogBeginInsert();
 		XLogRegisterData(&request->xid, sizeof(FullTransactionId));
-		XLogFlush(XLogInsert(RM_UNDO_ID, XLOG_UNDO_SETTLED));
-		UndoMarkSettled(request->xid);
+		XLogFlush(XLogInsert(RM_UNDO_ID, XLOG_UNDO_ABORTED));
+		UndoMarkAborted(request->xid);
 	}
 }
 

@@ -113,18 +113,18 @@ UndoRollbackAborted(void)
 {
 	bool		own = FullTransactionIdEquals(aborted.xid, UndoXact.request.xid);
 	bool		temporary = own && UndoXact.temporary;
-	bool		settled = false;
+	bool		handled = false;
 
 	if (!FullTransactionIdIsValid(aborted.xid))
 		return;
 
 	if (IsUnderPostmaster && !temporary &&
 		aborted.bytes > (uint64) rollback_overflow_size * 1024)
-		settled = UndoEnqueue(&aborted);
+		handled = UndoEnqueue(&aborted);
 
-	if (!settled)
-		settled = UndoAttempt(own ? roll_back_own : roll_back_prepared, NULL, NULL);
-	if (!settled && !UndoEnqueue(&aborted))
+	if (!handled)
+		handled = UndoAttempt(own ? roll_back_own : roll_back_prepared, NULL, NULL);
+	if (!handled && !UndoEnqueue(&aborted))
 		UndoWantSearch();
 
 	UndoWithdrawAbort();
@@ -133,7 +133,7 @@ UndoRollbackAborted(void)
 		memset(&UndoXact, 0, sizeof(UndoXact));
 
 	/* Nobody else can mend our temporary tables, so they have to go. */
-	if (!settled && temporary)
+	if (!handled && temporary)
 		ereport(FATAL,
 				errcode(ERRCODE_TRANSACTION_ROLLBACK),
 				errmsg("terminating connection because a temporary table could not be rolled back"),
@@ -156,7 +156,7 @@ AtPrepare_Undo(void)
 		RegisterTwoPhaseRecord(TWOPHASE_RM_UNDO_ID, 0, &UndoXact.request, sizeof(UndoRequest));
 	if (UndoXact.written > 0)
 		UndoShowUsage(TwoPhaseGetDummyProcNumber(XidFromFullTransactionId(UndoXact.request.xid), false),
-				   UndoXact.request.xid, UndoXact.written);
+					  UndoXact.request.xid, UndoXact.written);
 }
 
 /* After a restart, we know only of the undo that a rollback would need. */

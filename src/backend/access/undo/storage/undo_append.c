@@ -30,7 +30,7 @@
 #include "access/xlogutils.h"
 #include "catalog/pg_class.h"
 #include "miscadmin.h"
-#include "storage/buf_hint.h"
+#include "storage/buf_recall.h"
 #include "storage/bufmgr.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
@@ -139,7 +139,7 @@ note_savepoint(SubTransactionId subid)
 
 	if (UndoXact.nsavepoints == UndoXact.max_savepoints)
 		UndoXact.savepoints = grow_array(UndoXact.savepoints, &UndoXact.max_savepoints,
-									 sizeof(UndoSavepoint));
+										 sizeof(UndoSavepoint));
 	savepoint = &UndoXact.savepoints[UndoXact.nsavepoints++];
 	savepoint->subid = subid;
 	savepoint->bytes = UndoXact.request.bytes;
@@ -174,9 +174,9 @@ track_record(UndoPtr address, const UndoRecordHeader *header)
 	UndoPersistence persistence = UndoSegmentPersistence(segment);
 	UndoStream *stream = &UndoXact.streams[persistence];
 
-	if (UndoPtrSegment(UndoXact.request.last_run[persistence]) != segment)
+	if (UndoPtrSegment(UndoXact.request.last_extent[persistence]) != segment)
 	{
-		UndoXact.request.last_run[persistence] = address;
+		UndoXact.request.last_extent[persistence] = address;
 		stream->sealed = true;
 	}
 	UndoXact.request.last[persistence] = address;
@@ -331,7 +331,7 @@ UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
 	UndoPersistence persistence =
 		relpersistence == RELPERSISTENCE_PERMANENT ? UNDO_LOGGED : UNDO_UNLOGGED;
 	UndoOpenSegment *open = UndoOwnSegment(persistence);
-	UndoPtr		previous = UndoXact.request.last_run[persistence];
+	UndoPtr		previous = UndoXact.request.last_extent[persistence];
 
 	if (length > UNDO_MAX_BODY)
 		elog(ERROR, "undo record of %zu bytes is too long", length);

@@ -13,7 +13,7 @@
 #include "access/undo_storage.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "storage/buf_hint.h"
+#include "storage/buf_recall.h"
 #include "storage/bufmgr.h"
 
 void

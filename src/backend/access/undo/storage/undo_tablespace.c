@@ -238,7 +238,7 @@ static bool
 has_segments(int number)
 {
 	int			count;
-	bool		found = segments_in_making(number);	/* must come first */
+	bool		found = segments_in_making(number); /* must come first */
 	UndoSegment *segments = UndoListSegments(&count);
 
 	for (int i = 0; i < count; i++)

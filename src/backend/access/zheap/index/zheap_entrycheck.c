@@ -12,7 +12,7 @@
  */
 #include "postgres.h"
 
-#include "access/nbthint.h"
+#include "access/nbtinexact.h"
 #include "access/xact.h"
 #include "access/zheap_index.h"
 #include "storage/predicate.h"
@@ -28,108 +28,108 @@
 /* Those that a serializable scan spends on stale entries before it cuts corners. */
 #define STALE_BUDGET	65536
 
-typedef struct ZHints
+typedef struct ZEntryChecker
 {
-	IndexHints	base;
+	EntryChecker base;
 	uint16		flags;			/* the ZPAGE_STALE_COLUMNS that matter */
 	ZKeys	   *keys;			/* made when first needed */
 	FullTransactionId cutoff;	/* likewise */
 	int64		wasted;			/* against STALE_BUDGET */
 	Buffer		recent;			/* pinned, since the next entry's row is often
 								 * on the same page */
-} ZHints;
+} ZEntryChecker;
 
 static pg_atomic_uint64 *
-hints_clock(Relation table)
+checker_clock(Relation table)
 {
 	return zheap_clock(table->rd_locator);
 }
 
-static IndexHints *
-hints_begin(Relation table, Relation index)
+static EntryChecker *
+checker_begin(Relation table, Relation index)
 {
 	const ZIndexFacts *facts = zheap_index_facts(table, index);
-	ZHints	   *hints;
+	ZEntryChecker *checker;
 
-	if (!facts->hints)
+	if (!facts->inexact)
 		return NULL;
 	index->rd_recall = true;
-	hints = palloc_object(ZHints);
-	*hints = (ZHints)
+	checker = palloc_object(ZEntryChecker);
+	*checker = (ZEntryChecker)
 	{
 		{
-			&zheap_hint_routine, table, index, zheap_clock(table->rd_locator)
+			&zheap_entry_check_routine, table, index, zheap_clock(table->rd_locator)
 		}, facts->flags
 	};
-	return &hints->base;
+	return &checker->base;
 }
 
 static void
-hints_end(IndexHints *base)
+checker_end(EntryChecker *base)
 {
-	ZHints	   *hints = (ZHints *) base;
+	ZEntryChecker *checker = (ZEntryChecker *) base;
 
-	if (hints->keys != NULL)
-		zkeys_destroy(hints->keys);
-	if (BufferIsValid(hints->recent))
-		ReleaseBuffer(hints->recent);
-	pfree(hints);
+	if (checker->keys != NULL)
+		zkeys_destroy(checker->keys);
+	if (BufferIsValid(checker->recent))
+		ReleaseBuffer(checker->recent);
+	pfree(checker);
 }
 
 /* This may read the catalogs, so no table page should be locked. */
 static ZKeys *
-keys_of(ZHints *hints)
+keys_of(ZEntryChecker *checker)
 {
-	if (hints->keys == NULL)
-		hints->keys = zkeys_create(hints->base.table, hints->base.index, GetMemoryChunkContext(hints));
-	return hints->keys;
+	if (checker->keys == NULL)
+		checker->keys = zkeys_create(checker->base.table, checker->base.index, GetMemoryChunkContext(checker));
+	return checker->keys;
 }
 
 /* Verdicts will need no version that was superseded below the cutoff. */
-IndexHints *
-zheap_hints_for_cleanup(Relation rel, Relation index, FullTransactionId cutoff)
+EntryChecker *
+zheap_checker_for_cleanup(Relation rel, Relation index, FullTransactionId cutoff)
 {
-	IndexHints *hints = hints_begin(rel, index);
+	EntryChecker *checker = checker_begin(rel, index);
 
-	if (hints != NULL)
+	if (checker != NULL)
 	{
-		hints->thorough = true;
-		((ZHints *) hints)->cutoff = cutoff;
+		checker->thorough = true;
+		((ZEntryChecker *) checker)->cutoff = cutoff;
 	}
-	return hints;
+	return checker;
 }
 
 /* Like a GlobalVisState, this is worked out again only after a newer snapshot. */
 static FullTransactionId
-cutoff_of(ZHints *hints)
+cutoff_of(ZEntryChecker *checker)
 {
 	static TransactionId known_for;
 	static FullTransactionId known;
 
-	if (FullTransactionIdIsValid(hints->cutoff))
-		return hints->cutoff;
+	if (FullTransactionIdIsValid(checker->cutoff))
+		return checker->cutoff;
 
 	/* A table that only we can see has a later cutoff than any other. */
-	if (RELATION_IS_LOCAL(hints->base.table))
-		return hints->cutoff = zheap_removable_before(hints->base.table);
+	if (RELATION_IS_LOCAL(checker->base.table))
+		return checker->cutoff = zheap_removable_before(checker->base.table);
 	if (known_for != RecentXmin)
 	{
-		known = zheap_removable_before(hints->base.table);
+		known = zheap_removable_before(checker->base.table);
 		known_for = RecentXmin;
 	}
-	return hints->cutoff = known;
+	return checker->cutoff = known;
 }
 
 static Bitmapset *
-hints_columns(Relation table, Relation index)
+checker_columns(Relation table, Relation index)
 {
 	const ZIndexFacts *facts = zheap_index_facts(table, index);
 
-	return facts->hints ? bms_copy(facts->columns) : NULL;
+	return facts->inexact ? bms_copy(facts->columns) : NULL;
 }
 
 static bool
-hints_bitmap_suspect(TableScanDesc scan, const Bitmapset *columns)
+checker_bitmap_suspect(TableScanDesc scan, const Bitmapset *columns)
 {
 	uint16		stale = ((ZScanDesc) scan)->stale_columns;
 
@@ -137,11 +137,11 @@ hints_bitmap_suspect(TableScanDesc scan, const Bitmapset *columns)
 }
 
 static bool
-hints_columns_differ(Relation table, Relation index, TupleTableSlot *a, TupleTableSlot *b)
+checker_columns_differ(Relation table, Relation index, TupleTableSlot *a, TupleTableSlot *b)
 {
 	const ZIndexFacts *facts = zheap_index_facts(table, index);
 
-	for (int member = bms_next_member(facts->columns, -1); facts->hints && member >= 0;
+	for (int member = bms_next_member(facts->columns, -1); facts->inexact && member >= 0;
 		 member = bms_next_member(facts->columns, member))
 	{
 		int			column = member + FirstLowInvalidHeapAttributeNumber;
@@ -165,137 +165,137 @@ hints_columns_differ(Relation table, Relation index, TupleTableSlot *a, TupleTab
 }
 
 /* Does a row need this entry?  If so, base.fresh is its own, until the next call. */
-static HintVerdict
-compare_row(ZHints *hints, IndexTuple entry, const char *row, Size length, ZKeyMode mode)
+static EntryVerdict
+compare_row(ZEntryChecker *checker, IndexTuple entry, const char *row, Size length, ZKeyMode mode)
 {
-	switch (zkeys_entry(keys_of(hints), row, length, mode, &hints->base.fresh))
+	switch (zkeys_entry(keys_of(checker), row, length, mode, &checker->base.fresh))
 	{
 		case ZKEY_FOUND:
-			return zkeys_compare(hints->keys, entry, hints->base.fresh) == 0 ? HINT_NEEDED : HINT_DEAD;
+			return zkeys_compare(checker->keys, entry, checker->base.fresh) == 0 ? ENTRY_NEEDED : ENTRY_DEAD;
 		case ZKEY_NONE:
 		case ZKEY_UNFIT:
-			return HINT_DEAD;
+			return ENTRY_DEAD;
 		case ZKEY_LOST:
-			return HINT_UNKNOWN;
+			return ENTRY_UNKNOWN;
 		case ZKEY_PENDING:
-			return HINT_PENDING;
+			return ENTRY_PENDING;
 	}
 	pg_unreachable();
 }
 
-static HintVerdict
-compare_run(ZHints *hints, IndexTuple entry, const ZRuns *runs, int i, ZKeyMode mode)
+static EntryVerdict
+compare_span(ZEntryChecker *checker, IndexTuple entry, const ZSpans *spans, int i, ZKeyMode mode)
 {
-	const ZVersion *version = &runs->runs[i].version;
+	const ZVersion *version = &spans->spans[i].version;
 
 	if (version->state != ZROW_LIVE)
-		return HINT_DEAD;
-	return runs->keys == NULL ? HINT_NEEDED : compare_row(hints, entry, version->row, version->length, mode);
+		return ENTRY_DEAD;
+	return spans->keys == NULL ? ENTRY_NEEDED : compare_row(checker, entry, version->row, version->length, mode);
 }
 
 static inline bool
-is_suspect(const ZHints *hints, const ZPage *zp)
+is_suspect(const ZEntryChecker *checker, const ZPage *zp)
 {
-	return zp->opaque != NULL && (zp->opaque->trailer.flags & hints->flags) != 0;
+	return zp->opaque != NULL && (zp->opaque->trailer.flags & checker->flags) != 0;
 }
 
 /* Open an entry's page.  The pin belongs to the hints, so do not close it. */
 static ZPage *
-open_page(ZHints *hints, ZPage *zp, ItemPointer tid)
+open_page(ZEntryChecker *checker, ZPage *zp, ItemPointer tid)
 {
-	Buffer		recent = hints->recent;
+	Buffer		recent = checker->recent;
 
 	if (BufferIsValid(recent) && BufferGetBlockNumber(recent) == ItemPointerGetBlockNumber(tid))
-		zpage_attach(zp, hints->base.table, recent);
+		zpage_attach(zp, checker->base.table, recent);
 	else
 	{
-		hints->recent = InvalidBuffer;
+		checker->recent = InvalidBuffer;
 		if (BufferIsValid(recent))
 			ReleaseBuffer(recent);
-		zpage_open(zp, hints->base.table, ItemPointerGetBlockNumber(tid), NULL);
-		hints->recent = zp->buffer;
+		zpage_open(zp, checker->base.table, ItemPointerGetBlockNumber(tid), NULL);
+		checker->recent = zp->buffer;
 	}
 	return zp;
 }
 
 /* Lock an entry's page.  Returns the keys if they are needed there. */
 static const ZKeys *
-lock_page(ZHints *hints, ZPage *zp)
+lock_page(ZEntryChecker *checker, ZPage *zp)
 {
 	zpage_lock(zp, BUFFER_LOCK_SHARE);
-	if (is_suspect(hints, zp) && hints->keys == NULL)
+	if (is_suspect(checker, zp) && checker->keys == NULL)
 	{
 		zpage_unlock(zp);
-		(void) keys_of(hints);
+		(void) keys_of(checker);
 		zpage_lock(zp, BUFFER_LOCK_SHARE);
 	}
-	return is_suspect(hints, zp) ? hints->keys : NULL;
+	return is_suspect(checker, zp) ? checker->keys : NULL;
 }
 
 static bool
-hints_suspect(IndexHints *base, ItemPointer tid)
+checker_suspect(EntryChecker *base, ItemPointer tid)
 {
 	ZPage		zp;
-	bool		suspect = lock_page((ZHints *) base, open_page((ZHints *) base, &zp, tid)) != NULL;
+	bool		suspect = lock_page((ZEntryChecker *) base, open_page((ZEntryChecker *) base, &zp, tid)) != NULL;
 
 	zpage_unlock(&zp);
 	return suspect;
 }
 
 /* The newest version that needs the entry says what else it should hold. */
-static HintVerdict
-judge_runs(ZHints *hints, IndexTuple entry, ItemPointer tid, const ZRuns *runs)
+static EntryVerdict
+judge_spans(ZEntryChecker *checker, IndexTuple entry, ItemPointer tid, const ZSpans *spans)
 {
-	HintVerdict doubt = HINT_DEAD;
+	EntryVerdict doubt = ENTRY_DEAD;
 
-	for (int i = 0; i < runs->count; i++)
+	for (int i = 0; i < spans->count; i++)
 	{
-		HintVerdict verdict = compare_run(hints, entry, runs, i, ZKEYS_LOCKED);
+		EntryVerdict verdict = compare_span(checker, entry, spans, i, ZKEYS_LOCKED);
 
-		if (verdict == HINT_NEEDED)
+		if (verdict == ENTRY_NEEDED)
 		{
-			if (!hints->base.thorough || runs->keys == NULL || BTreeTupleIsPosting(entry))
-				return HINT_NEEDED;
-			hints->base.fresh->t_tid = *tid;
-			if (doubt != HINT_DEAD)
+			if (!checker->base.thorough || spans->keys == NULL || BTreeTupleIsPosting(entry))
+				return ENTRY_NEEDED;
+			checker->base.fresh->t_tid = *tid;
+			if (doubt != ENTRY_DEAD)
 				return doubt;
-			if (_bt_same_contents(entry, hints->base.fresh))
-				return HINT_NEEDED;
+			if (_bt_same_contents(entry, checker->base.fresh))
+				return ENTRY_NEEDED;
 
 			/* The writer of a version that is too large is about to fail. */
-			return IndexTupleSize(hints->base.fresh) > BTMaxItemSize ? HINT_UNKNOWN : HINT_OUTDATED;
+			return IndexTupleSize(checker->base.fresh) > BTMaxItemSize ? ENTRY_UNKNOWN : ENTRY_OUTDATED;
 		}
-		if (verdict != HINT_DEAD && doubt != HINT_PENDING)
+		if (verdict != ENTRY_DEAD && doubt != ENTRY_PENDING)
 			doubt = verdict;
 	}
 	return doubt;
 }
 
-static HintVerdict
-judge_on_page(ZHints *hints, ZPage *zp, IndexTuple entry, ItemPointer tid)
+static EntryVerdict
+judge_on_page(ZEntryChecker *checker, ZPage *zp, IndexTuple entry, ItemPointer tid)
 {
-	IndexHints *base = &hints->base;
+	EntryChecker *base = &checker->base;
 	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
-	ZSight		sight = {ZSEE_OLDEST,.cutoff = cutoff_of(hints)};
+	ZVisibility visibility = {ZVIS_OLDEST,.cutoff = cutoff_of(checker)};
 	FullTransactionId writer = InvalidFullTransactionId;
-	HintVerdict verdict;
-	const ZKeys *keys = lock_page(hints, zp);
+	EntryVerdict verdict;
+	const ZKeys *keys = lock_page(checker, zp);
 	ZItem		item;
-	ZRuns		runs;
+	ZSpans		spans;
 
 	if (!zpage_item(zp, offset, &item))
-		verdict = HINT_DEAD;
+		verdict = ENTRY_DEAD;
 	else if (zheap_is_retracted_chunk(&item))
-		verdict = FullTransactionIdPrecedes(zpage_slot(zp, zrow_locker(item.row))->xid, sight.cutoff) ?
-			HINT_DEAD : HINT_NEEDED;
+		verdict = FullTransactionIdPrecedes(zpage_trans_slot(zp, zrow_locker(item.row))->xid, visibility.cutoff) ?
+			ENTRY_DEAD : ENTRY_NEEDED;
 	else if (keys == NULL && !item.deleted)
-		verdict = HINT_NEEDED;
+		verdict = ENTRY_NEEDED;
 	else
 	{
 		writer = zpage_visible_after(zp, item.writer);
-		verdict = zheap_find_runs(&runs, keys, zp, offset, sight, base->thorough ? THOROUGH_BUDGET : QUICK_BUDGET) ?
-			judge_runs(hints, entry, tid, &runs) : HINT_UNKNOWN;
-		zheap_free_runs(&runs);
+		verdict = zheap_find_spans(&spans, keys, zp, offset, visibility, base->thorough ? THOROUGH_BUDGET : QUICK_BUDGET) ?
+			judge_spans(checker, entry, tid, &spans) : ENTRY_UNKNOWN;
+		zheap_free_spans(&spans);
 	}
 	zpage_unlock(zp);
 
@@ -303,19 +303,19 @@ judge_on_page(ZHints *hints, ZPage *zp, IndexTuple entry, ItemPointer tid)
 	 * The caller may now remove the entry.  Claim no more than this one
 	 * needs.
 	 */
-	if (verdict == HINT_DEAD || verdict == HINT_OUTDATED)
+	if (verdict == ENTRY_DEAD || verdict == ENTRY_OUTDATED)
 		UndoLogRemoval(base->table, FullTransactionIdPrecedes(writer, UndoHorizon()) ?
-					   InvalidFullTransactionId : sight.cutoff);
+					   InvalidFullTransactionId : visibility.cutoff);
 	return verdict;
 }
 
-static HintVerdict
-hints_judge(IndexHints *base, IndexTuple entry, ItemPointer tid)
+static EntryVerdict
+checker_judge(EntryChecker *base, IndexTuple entry, ItemPointer tid)
 {
-	ZHints	   *hints = (ZHints *) base;
+	ZEntryChecker *checker = (ZEntryChecker *) base;
 	ZPage		zp;
 
-	return judge_on_page(hints, open_page(hints, &zp, tid), entry, tid);
+	return judge_on_page(checker, open_page(checker, &zp, tid), entry, tid);
 }
 
 /*
@@ -323,15 +323,15 @@ hints_judge(IndexHints *base, IndexTuple entry, ItemPointer tid)
  * transaction has made, but the last only once its entry is in the index.  Put
  * the oldest of those that has this entry in the slot, if one is given.
  */
-static HintVerdict
-find_dirty(ZHints *hints, const ZKeys *keys, ZPage *zp, IndexTuple entry, ItemPointer tid, Snapshot dirty,
+static EntryVerdict
+find_dirty(ZEntryChecker *checker, const ZKeys *keys, ZPage *zp, IndexTuple entry, ItemPointer tid, Snapshot dirty,
 		   TupleTableSlot *slot)
 {
 	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
-	HintVerdict verdict = HINT_DEAD;
+	EntryVerdict verdict = ENTRY_DEAD;
 	ZItem		item;
 	bool		speculative = zpage_item(zp, offset, &item) && item.row != NULL && (zrow_info(item.row) & ZROW_SPECULATIVE);
-	ZRuns		runs;
+	ZSpans		spans;
 
 	dirty->xmin = dirty->xmax = InvalidTransactionId;
 	dirty->speculativeToken = 0;
@@ -341,22 +341,22 @@ find_dirty(ZHints *hints, const ZKeys *keys, ZPage *zp, IndexTuple entry, ItemPo
 	if (speculative && item.deleted)
 	{
 		zpage_unlock(zp);
-		return HINT_DEAD;
+		return ENTRY_DEAD;
 	}
 
-	(void) zheap_find_runs(&runs, keys, zp, offset, ZSightSettled(InvalidCommandId), 0);
-	for (int i = runs.count - 1; i >= 0 && verdict == HINT_DEAD; i--)
+	(void) zheap_find_spans(&spans, keys, zp, offset, ZVisSelf(InvalidCommandId), 0);
+	for (int i = spans.count - 1; i >= 0 && verdict == ENTRY_DEAD; i--)
 	{
-		const ZMaker *maker = &runs.runs[i].maker;
+		const ZMaker *maker = &spans.spans[i].maker;
 
-		verdict = compare_run(hints, entry, &runs, i, slot == NULL ? ZKEYS_LOCKED : ZKEYS_GUARDED);
+		verdict = compare_span(checker, entry, &spans, i, slot == NULL ? ZKEYS_LOCKED : ZKEYS_GUARDED);
 
 		/* The TOAST values of a version go only when it is aborted or dead. */
-		if (verdict == HINT_UNKNOWN ||
-			(verdict == HINT_NEEDED && maker->known && keys != NULL &&
-			 zheap_entry_is_to_come(hints->base.index, zp->rel, tid, maker->author, maker->change)))
-			verdict = HINT_DEAD;
-		if (verdict != HINT_NEEDED)
+		if (verdict == ENTRY_UNKNOWN ||
+			(verdict == ENTRY_NEEDED && maker->known && keys != NULL &&
+			 zheap_entry_is_to_come(checker->base.index, zp->rel, tid, maker->author, maker->change)))
+			verdict = ENTRY_DEAD;
+		if (verdict != ENTRY_NEEDED)
 			continue;
 
 		if (maker->known)
@@ -365,27 +365,27 @@ find_dirty(ZHints *hints, const ZKeys *keys, ZPage *zp, IndexTuple entry, ItemPo
 			dirty->savepoint = maker->savepoint;
 			dirty->speculativeToken = speculative ? maker->token : 0;
 		}
-		else if (runs.successor.known)
+		else if (spans.successor.known)
 		{
-			dirty->xmax = runs.successor.subxid;
-			dirty->savepoint = runs.successor.savepoint;
+			dirty->xmax = spans.successor.subxid;
+			dirty->savepoint = spans.successor.savepoint;
 		}
 		if (slot != NULL)
-			zslot_store(slot, zp->rel, zp->target.block, offset, &runs.runs[i].version, true);
+			tts_zheap_store(slot, zp->rel, zp->target.block, offset, &spans.spans[i].version, true);
 	}
-	zheap_free_runs(&runs);
+	zheap_free_spans(&spans);
 	return verdict;
 }
 
-static HintVerdict
-hints_find_dirty(IndexHints *base, IndexTuple entry, ItemPointer tid, Snapshot dirty)
+static EntryVerdict
+checker_find_dirty(EntryChecker *base, IndexTuple entry, ItemPointer tid, Snapshot dirty)
 {
-	ZHints	   *hints = (ZHints *) base;
+	ZEntryChecker *checker = (ZEntryChecker *) base;
 	ZPage		zp;
 	const ZKeys *keys;
 
-	keys = lock_page(hints, open_page(hints, &zp, tid));
-	return find_dirty(hints, keys, &zp, entry, tid, dirty, NULL);
+	keys = lock_page(checker, open_page(checker, &zp, tid));
+	return find_dirty(checker, keys, &zp, entry, tid, dirty, NULL);
 }
 
 /*
@@ -396,62 +396,62 @@ hints_find_dirty(IndexHints *base, IndexTuple entry, ItemPointer tid, Snapshot d
  * quadratic time.  When that tells, the reader settles for the page's writers.
  */
 static bool
-reads_row(ZHints *hints, ZPage *zp, IndexTuple entry, OffsetNumber offset, Snapshot snapshot)
+reads_row(ZEntryChecker *checker, ZPage *zp, IndexTuple entry, OffsetNumber offset, Snapshot snapshot)
 {
-	ZRuns		runs;
+	ZSpans		spans;
 	ZItem		item;
 	bool		reads;
-	bool		exact = hints->wasted < STALE_BUDGET || !zpage_item(zp, offset, &item) ||
+	bool		exact = checker->wasted < STALE_BUDGET || !zpage_item(zp, offset, &item) ||
 		FullTransactionIdEquals(zpage_writer_xid(zp, item.writer), GetTopFullTransactionIdIfAny());
 
-	if (!zheap_find_runs(&runs, hints->keys, zp, offset, ZSightSnapshot(snapshot), exact ? PG_INT32_MAX : QUICK_BUDGET))
+	if (!zheap_find_spans(&spans, checker->keys, zp, offset, ZVisSnapshot(snapshot), exact ? PG_INT32_MAX : QUICK_BUDGET))
 	{
 		const ZVersion *version;
 
-		zheap_free_runs(&runs);
+		zheap_free_spans(&spans);
 		zpage_lock(zp, BUFFER_LOCK_SHARE);
 		version = zview_serializable_row(zp, offset, snapshot);
 
 		/* Reading a row needlessly is safe. */
 		return version == NULL ||
 			(version->state == ZROW_LIVE &&
-			 compare_row(hints, entry, version->row, version->length, ZKEYS_TRUSTED) == HINT_NEEDED);
+			 compare_row(checker, entry, version->row, version->length, ZKEYS_TRUSTED) == ENTRY_NEEDED);
 	}
 
-	reads = compare_run(hints, entry, &runs, runs.count - 1, ZKEYS_TRUSTED) == HINT_NEEDED;
-	for (int i = 0; i < runs.count - 1 && !reads; i++)
+	reads = compare_span(checker, entry, &spans, spans.count - 1, ZKEYS_TRUSTED) == ENTRY_NEEDED;
+	for (int i = 0; i < spans.count - 1 && !reads; i++)
 	{
-		if (runs.runs[i].maker.conflicts && compare_run(hints, entry, &runs, i, ZKEYS_GUARDED) != HINT_DEAD)
-			CheckForSerializableConflictOut(zp->rel, XidFromFullTransactionId(runs.runs[i].maker.author), snapshot);
+		if (spans.spans[i].maker.conflicts && compare_span(checker, entry, &spans, i, ZKEYS_GUARDED) != ENTRY_DEAD)
+			CheckForSerializableConflictOut(zp->rel, XidFromFullTransactionId(spans.spans[i].maker.author), snapshot);
 	}
 	if (!reads)
-		hints->wasted += runs.cost;
-	zheap_free_runs(&runs);
+		checker->wasted += spans.cost;
+	zheap_free_spans(&spans);
 	return reads;
 }
 
 static bool
-slot_fits(ZHints *hints, IndexTuple entry, TupleTableSlot *slot, ZKeyMode mode)
+slot_fits(ZEntryChecker *checker, IndexTuple entry, TupleTableSlot *slot, ZKeyMode mode)
 {
 	const ZheapTupleTableSlot *stored = (const ZheapTupleTableSlot *) slot;
 
 	Assert(slot->tts_ops == &TTSOpsZheapTuple && stored->row != NULL);
-	return compare_row(hints, entry, stored->row, stored->length, mode) == HINT_NEEDED;
+	return compare_row(checker, entry, stored->row, stored->length, mode) == ENTRY_NEEDED;
 }
 
 static bool
-hints_fits(IndexHints *base, IndexTuple entry, TupleTableSlot *slot)
+checker_fits(EntryChecker *base, IndexTuple entry, TupleTableSlot *slot)
 {
-	return slot_fits((ZHints *) base, entry, slot, ZKEYS_GUARDED);
+	return slot_fits((ZEntryChecker *) base, entry, slot, ZKEYS_GUARDED);
 }
 
 /* The page is not locked. */
 static pg_noinline bool
-fetch_suspect(ZHints *hints, IndexScanDesc scan, ZPage *zp, TupleTableSlot *slot)
+fetch_suspect(ZEntryChecker *checker, IndexScanDesc scan, ZPage *zp, TupleTableSlot *slot)
 {
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&scan->xs_heaptid);
 	Snapshot	snapshot = scan->xs_snapshot;
-	ZKeys	   *keys = keys_of(hints);
+	ZKeys	   *keys = keys_of(checker);
 
 	if (snapshot->snapshot_type == SNAPSHOT_DIRTY)
 	{
@@ -459,9 +459,9 @@ fetch_suspect(ZHints *hints, IndexScanDesc scan, ZPage *zp, TupleTableSlot *slot
 		do
 		{
 			zpage_lock(zp, BUFFER_LOCK_SHARE);
-			if (find_dirty(hints, keys, zp, scan->xs_itup, &scan->xs_heaptid, snapshot, slot) != HINT_NEEDED)
+			if (find_dirty(checker, keys, zp, scan->xs_itup, &scan->xs_heaptid, snapshot, slot) != ENTRY_NEEDED)
 				return false;
-		} while (TransactionIdIsValid(snapshot->xmin) && !zslot_flatten(slot, NULL) &&
+		} while (TransactionIdIsValid(snapshot->xmin) && !tts_zheap_flatten(slot, NULL) &&
 				 !TransactionIdIsInProgress(snapshot->xmin));
 		return true;
 	}
@@ -469,71 +469,71 @@ fetch_suspect(ZHints *hints, IndexScanDesc scan, ZPage *zp, TupleTableSlot *slot
 	if (snapshot->snapshot_type == SNAPSHOT_MVCC && CheckForSerializableConflictOutNeeded(zp->rel, snapshot))
 	{
 		zpage_lock(zp, BUFFER_LOCK_SHARE);
-		if (!reads_row(hints, zp, scan->xs_itup, offset, snapshot))
+		if (!reads_row(checker, zp, scan->xs_itup, offset, snapshot))
 			return false;
 	}
 
 	if (!zheap_fetch_row(zp, offset, snapshot, slot, NULL) ||
-		!slot_fits(hints, scan->xs_itup, slot, IsMVCCSnapshot(snapshot) ? ZKEYS_TRUSTED : ZKEYS_GUARDED))
+		!slot_fits(checker, scan->xs_itup, slot, IsMVCCSnapshot(snapshot) ? ZKEYS_TRUSTED : ZKEYS_GUARDED))
 		return false;
 	if (scan->xs_want_itup)
-		scan->xs_itup = hints->base.fresh;
+		scan->xs_itup = checker->base.fresh;
 	return true;
 }
 
 static void
-hints_resolve(IndexHints *base)
+checker_resolve(EntryChecker *base)
 {
-	ZHints	   *hints = (ZHints *) base;
+	ZEntryChecker *checker = (ZEntryChecker *) base;
 
-	if (hints->keys != NULL)
-		zkeys_resolve(hints->keys);
+	if (checker->keys != NULL)
+		zkeys_resolve(checker->keys);
 
 	/*
 	 * Under an aging cutoff, each verdict on a busy page would read more
 	 * undo.
 	 */
 	if (base->thorough)
-		hints->cutoff = FullTransactionIdNewer(hints->cutoff, zheap_removable_before(base->table));
+		checker->cutoff = FullTransactionIdNewer(checker->cutoff, zheap_removable_before(base->table));
 }
 
 static pg_noinline bool
 entry_is_dead(IndexScanDesc scan, ZPage *zp)
 {
-	ZHints	   *hints = (ZHints *) scan->xs_hints;
-	HintVerdict verdict;
+	ZEntryChecker *checker = (ZEntryChecker *) scan->xs_checker;
+	EntryVerdict verdict;
 
 	if (scan->xactStartedInRecovery)
 		return false;
-	hints_resolve(scan->xs_hints);
-	verdict = judge_on_page(hints, zp, scan->xs_itup, &scan->xs_heaptid);
-	if (verdict != HINT_PENDING)
-		return verdict == HINT_DEAD;
-	hints_resolve(scan->xs_hints);
-	return judge_on_page(hints, zp, scan->xs_itup, &scan->xs_heaptid) == HINT_DEAD;
+	checker_resolve(scan->xs_checker);
+	verdict = judge_on_page(checker, zp, scan->xs_itup, &scan->xs_heaptid);
+	if (verdict != ENTRY_PENDING)
+		return verdict == ENTRY_DEAD;
+	checker_resolve(scan->xs_checker);
+	return judge_on_page(checker, zp, scan->xs_itup, &scan->xs_heaptid) == ENTRY_DEAD;
 }
 
 static bool
-hints_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
+checker_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 {
-	ZHints	   *hints = (ZHints *) scan->xs_hints;
+	ZEntryChecker *checker = (ZEntryChecker *) scan->xs_checker;
 	ZPage	   *zp = zheap_index_fetch_page(scan->xs_heapfetch, &scan->xs_heaptid);
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&scan->xs_heaptid);
 	ZVersion	version;
 	bool		found;
 
 	zpage_lock(zp, BUFFER_LOCK_SHARE);
-	if (unlikely(is_suspect(hints, zp) || index_hint_clock_moved(hints->base.clock, scan->xs_hint_clock)))
+	if (unlikely(is_suspect(checker, zp) || entry_clock_moved(checker->base.clock, scan->xs_entry_clock)))
 	{
 		zpage_unlock(zp);
-		found = fetch_suspect(hints, scan, zp, slot);
+		found = fetch_suspect(checker, scan, zp, slot);
 	}
 	else if (scan->xs_snapshot->snapshot_type == SNAPSHOT_MVCC && !IsolationIsSerializable() &&
 			 zheap_find_frozen(zp, offset, &version) && version.state == ZROW_LIVE)
 	{
 		/* The usual case is worth having without more calls. */
 		zpage_check_snapshot(zp, scan->xs_snapshot);
-		zslot_store(slot, zp->rel, zp->target.block, offset, &version, true);
+		tts_zheap_store(slot, zp->rel, zp->target.block, offset, &version, true);
 		zpage_unlock(zp);
 		return true;
 	}
@@ -547,37 +547,37 @@ hints_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 }
 
 static void
-hints_inserting(IndexHints *base)
+checker_inserting(EntryChecker *base)
 {
 	(void) zheap_order_holds(base->table, base->index);
 }
 
 static void
-hints_placed(IndexHints *base, ItemPointer tid)
+checker_placed(EntryChecker *base, ItemPointer tid)
 {
 	zheap_entry_placed(base->index, base->table, tid);
 }
 
 static void
-hints_retired(IndexHints *base, const BlockNumber *blocks, int count)
+checker_removed(EntryChecker *base, const BlockNumber *blocks, int count)
 {
 	zheap_give_receipts(base->table, base->index, blocks, count);
 }
 
-const IndexHintRoutine zheap_hint_routine = {
-	.clock = hints_clock,
-	.begin = hints_begin,
-	.end = hints_end,
-	.columns = hints_columns,
-	.bitmap_suspect = hints_bitmap_suspect,
-	.columns_differ = hints_columns_differ,
-	.fetch = hints_fetch,
-	.fits = hints_fits,
-	.suspect = hints_suspect,
-	.find_dirty = hints_find_dirty,
-	.judge = hints_judge,
-	.resolve = hints_resolve,
-	.inserting = hints_inserting,
-	.placed = hints_placed,
-	.retired = hints_retired,
+const EntryCheckRoutine zheap_entry_check_routine = {
+	.clock = checker_clock,
+	.begin = checker_begin,
+	.end = checker_end,
+	.columns = checker_columns,
+	.bitmap_suspect = checker_bitmap_suspect,
+	.columns_differ = checker_columns_differ,
+	.fetch = checker_fetch,
+	.fits = checker_fits,
+	.suspect = checker_suspect,
+	.find_dirty = checker_find_dirty,
+	.judge = checker_judge,
+	.resolve = checker_resolve,
+	.inserting = checker_inserting,
+	.placed = checker_placed,
+	.removed = checker_removed,
 };

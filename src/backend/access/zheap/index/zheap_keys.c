@@ -20,7 +20,7 @@
 
 #include "access/detoast.h"
 #include "access/heaptoast.h"
-#include "access/nbthint.h"
+#include "access/nbtinexact.h"
 #include "access/toast_internals.h"
 #include "access/zheap_index.h"
 #include "catalog/pg_authid_d.h"
@@ -94,7 +94,7 @@ zkeys_create(Relation rel, Relation index, MemoryContext parent)
 	MemoryContext caller_context = MemoryContextSwitchTo(context);
 	ZKeys	   *keys = palloc0_object(ZKeys);
 
-	Assert(facts->hints);
+	Assert(facts->inexact);
 	keys->rel = rel;
 	keys->index = index;
 	keys->columns = bms_copy(facts->columns);

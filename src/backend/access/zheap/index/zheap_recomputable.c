@@ -106,14 +106,14 @@ is_unreliable(Oid oid, void *context)
  * changes what a stored composite value means.
  */
 static bool
-is_plain_type(Oid type)
+is_builtin_type(Oid type)
 {
 	Oid			element;
 
 	type = getBaseType(type);
 	element = get_element_type(type);
 	if (OidIsValid(element))
-		return is_plain_type(element);
+		return is_builtin_type(element);
 	return type_is_enum(type) || (type < FirstNormalObjectId && !type_is_rowtype(type));
 }
 
@@ -137,7 +137,7 @@ is_opaque(Node *node, void *context)
 		return true;
 	if (IsA(node, Var) && ((Var *) node)->varattno <= 0)
 		return true;
-	if (has_user_operator(node) || (!IsA(node, List) && !is_plain_type(exprType(node))))
+	if (has_user_operator(node) || (!IsA(node, List) && !is_builtin_type(exprType(node))))
 		return true;
 	return check_functions_in_node(node, is_unreliable, NULL) ||
 		expression_tree_walker(node, is_opaque, NULL);
@@ -145,7 +145,7 @@ is_opaque(Node *node, void *context)
 
 /* Do an index's expressions, or its predicate, allow hints? */
 bool
-zheap_expression_is_hintable(Node *tree)
+zheap_expression_is_recomputable(Node *tree)
 {
 	return !is_opaque(tree, NULL);
 }

@@ -14,7 +14,7 @@
 
 #include "access/amapi.h"
 #include "access/htup_details.h"
-#include "access/nbthint.h"
+#include "access/nbtinexact.h"
 #include "access/zheap_index.h"
 #include "catalog/pg_am_d.h"
 #include "catalog/pg_index.h"
@@ -30,8 +30,8 @@ typedef struct ZTableCache
 {
 	ZInserter	inserter;
 	int			nindexes;		/* -1 if they have not been looked at */
-	const Bitmapset *pinned;	/* columns that cannot change in place */
-	const Bitmapset *foreign;	/* those of them that are not in B-trees alone */
+	const Bitmapset *moving;	/* columns that cannot change in place */
+	const Bitmapset *non_btree; /* those of them that are not in B-trees alone */
 	ZIndexFacts indexes[FLEXIBLE_ARRAY_MEMBER]; /* the sets follow */
 } ZTableCache;
 
@@ -82,7 +82,7 @@ read_index(Oid oid, ZIndexFacts *facts)
 	Oid			method = get_rel_relam(oid);
 	Bitmapset  *columns = NULL;
 	Form_pg_index form;
-	bool		pins;
+	bool		moves;
 
 	if (!HeapTupleIsValid(tuple))
 		elog(ERROR, "cache lookup failed for index %u", oid);
@@ -90,7 +90,7 @@ read_index(Oid oid, ZIndexFacts *facts)
 
 	memset(facts, 0, sizeof(ZIndexFacts));
 	facts->oid = oid;
-	facts->btree = facts->hints = method == BTREE_AM_OID;
+	facts->btree = facts->inexact = method == BTREE_AM_OID;
 	for (int i = 0; i < form->indnatts; i++)
 	{
 		if (form->indkey.values[i] != 0)
@@ -104,17 +104,17 @@ read_index(Oid oid, ZIndexFacts *facts)
 
 		pull_varattnos(tree, 1, &columns);
 		facts->computed |= tree != NULL;
-		facts->hints = facts->hints && zheap_expression_is_hintable(tree);
+		facts->inexact = facts->inexact && zheap_expression_is_recomputable(tree);
 	}
-	if (facts->hints)
+	if (facts->inexact)
 		facts->flags = zheap_column_flags(columns);
 	facts->columns = columns;
 
 	/* A concurrent build compares only TIDs. */
-	pins = facts->hints ? !form->indisvalid || !zheap_entries_are_reusable(tuple) :
+	moves = facts->inexact ? !form->indisvalid || !zheap_entries_are_reusable(tuple) :
 		!GetIndexAmRoutineByAmId(method, false)->amsummarizing;
 	ReleaseSysCache(tuple);
-	return pins;
+	return moves;
 }
 
 static Size
@@ -138,8 +138,8 @@ read_indexes(Relation rel)
 	ZIndexFacts *indexes = palloc_array(ZIndexFacts, list_length(oids));
 	Size		size = MAXALIGN(offsetof(ZTableCache, indexes) + list_length(oids) * sizeof(ZIndexFacts));
 	Size		sets_size = 0;
-	Bitmapset  *pinned = NULL;
-	Bitmapset  *foreign = NULL;
+	Bitmapset  *moving = NULL;
+	Bitmapset  *non_btree = NULL;
 	ZTableCache *cache;
 	char	   *to;
 
@@ -147,18 +147,18 @@ read_indexes(Relation rel)
 	{
 		if (read_index(list_nth_oid(oids, i), &indexes[i]))
 		{
-			pinned = bms_add_members(pinned, indexes[i].columns);
-			foreign = bms_add_members(foreign, indexes[i].btree ? NULL : indexes[i].columns);
+			moving = bms_add_members(moving, indexes[i].columns);
+			non_btree = bms_add_members(non_btree, indexes[i].btree ? NULL : indexes[i].columns);
 		}
 		sets_size += set_size(indexes[i].columns);
 	}
 	if (!equal(oids, RelationGetIndexList(rel)))
 		return false;
 
-	cache = allocate_cache(rel, size + sets_size + set_size(pinned) + set_size(foreign));
+	cache = allocate_cache(rel, size + sets_size + set_size(moving) + set_size(non_btree));
 	to = (char *) cache + size;
-	cache->pinned = move_set(pinned, &to);
-	cache->foreign = move_set(foreign, &to);
+	cache->moving = move_set(moving, &to);
+	cache->non_btree = move_set(non_btree, &to);
 	cache->nindexes = list_length(oids);
 	for (int i = 0; i < cache->nindexes; i++)
 	{
@@ -229,7 +229,7 @@ zheap_order_holds(Relation rel, Relation index)
 
 /* Add the columns of the indexes in which an insertion might miss the entry to reuse. */
 static Bitmapset *
-add_misordered_columns(Relation rel, Bitmapset *pinned)
+add_misordered_columns(Relation rel, Bitmapset *moving)
 {
 	const ZTableCache *cache = get_cache(rel);
 	List	   *doubtful = NIL;
@@ -238,7 +238,7 @@ add_misordered_columns(Relation rel, Bitmapset *pinned)
 	{
 		const ZIndexFacts *facts = &cache->indexes[i];
 
-		if (facts->hints && !facts->order_holds && !bms_is_subset(facts->columns, pinned))
+		if (facts->inexact && !facts->order_holds && !bms_is_subset(facts->columns, moving))
 			doubtful = lappend_oid(doubtful, facts->oid);
 	}
 	foreach_oid(oid, doubtful)
@@ -246,11 +246,11 @@ add_misordered_columns(Relation rel, Bitmapset *pinned)
 		Relation	index = index_open(oid, RowExclusiveLock);
 
 		if (!zheap_order_holds(rel, index))
-			pinned = bms_add_members(pinned, zheap_index_facts(rel, index)->columns);
+			moving = bms_add_members(moving, zheap_index_facts(rel, index)->columns);
 		index_close(index, RowExclusiveLock);
 	}
 	list_free(doubtful);
-	return pinned;
+	return moving;
 }
 
 /*
@@ -258,8 +258,8 @@ add_misordered_columns(Relation rel, Bitmapset *pinned)
  * change, and of those among them that an index other than a B-tree uses.
  */
 Bitmapset *
-zheap_pinned_columns(Relation rel, Bitmapset **foreign)
+zheap_moving_columns(Relation rel, Bitmapset **non_btree)
 {
-	*foreign = bms_copy(get_cache(rel)->foreign);
-	return add_misordered_columns(rel, bms_copy(get_cache(rel)->pinned));
+	*non_btree = bms_copy(get_cache(rel)->non_btree);
+	return add_misordered_columns(rel, bms_copy(get_cache(rel)->moving));
 }

@@ -16,39 +16,39 @@
 #include "access/zheap_index.h"
 
 static void
-set_version(ZRun *run, const ZVersion *version)
+set_version(ZSpan *span, const ZVersion *version)
 {
-	zheap_release_version(&run->version);
-	run->version = *version;
-	run->version.owned = false;
+	zheap_release_version(&span->version);
+	span->version = *version;
+	span->version.owned = false;
 	if (version->state != ZROW_LIVE)
-		run->version.row = NULL;
-	zversion_own_row(&run->version);
-	run->maker.known = false;
+		span->version.row = NULL;
+	zversion_own_row(&span->version);
+	span->maker.known = false;
 }
 
 static void
-add_run(ZRuns *runs, const ZVersion *version)
+add_span(ZSpans *spans, const ZVersion *version)
 {
-	if (runs->count == runs->capacity)
+	if (spans->count == spans->capacity)
 	{
-		ZRun	   *more = palloc_extended((Size) runs->capacity * 2 * sizeof(ZRun), MCXT_ALLOC_HUGE);
+		ZSpan	   *more = palloc_extended((Size) spans->capacity * 2 * sizeof(ZSpan), MCXT_ALLOC_HUGE);
 
-		memcpy(more, runs->runs, runs->count * sizeof(ZRun));
-		if (runs->runs != runs->inline_runs)
-			pfree(runs->runs);
-		runs->runs = more;
-		runs->capacity *= 2;
+		memcpy(more, spans->spans, spans->count * sizeof(ZSpan));
+		if (spans->spans != spans->inline_spans)
+			pfree(spans->spans);
+		spans->spans = more;
+		spans->capacity *= 2;
 	}
-	runs->runs[runs->count].version.owned = false;
-	set_version(&runs->runs[runs->count++], version);
+	spans->spans[spans->count].version.owned = false;
+	set_version(&spans->spans[spans->count++], version);
 }
 
 static bool
 note_version(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
-	ZRuns	   *runs = walk->arg;
-	ZRun	   *last = &runs->runs[runs->count - 1];
+	ZSpans	   *spans = walk->arg;
+	ZSpan	   *last = &spans->spans[spans->count - 1];
 	const ZUndo *undo = &change->undo;
 
 	if (change->status == ZXACT_ABORTED)
@@ -57,55 +57,55 @@ note_version(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCh
 		return true;
 	}
 
-	runs->successor = last->maker = (ZMaker)
+	spans->successor = last->maker = (ZMaker)
 	{
 		true, zheap_conflicts_out(change), undo->author, undo->header.subxid, undo->header.savepoint,
 			undo->token, undo->header.change
 	};
 	if (last->version.state == ZROW_LIVE && before->state == ZROW_LIVE &&
-		(runs->keys == NULL ||
-		 !zkeys_differ(runs->keys, last->version.row, last->version.length, before->row, before->length)))
+		(spans->keys == NULL ||
+		 !zkeys_differ(spans->keys, last->version.row, last->version.length, before->row, before->length)))
 		set_version(last, before);
 	else
-		add_run(runs, before);
+		add_span(spans, before);
 	return true;
 }
 
 /* Walk back on a locked page, and unlock it.  False if the budget ran out. */
 bool
-zheap_find_runs(ZRuns *runs, const ZKeys *keys, ZPage *zp, OffsetNumber offset, ZSight sight, int budget)
+zheap_find_spans(ZSpans *spans, const ZKeys *keys, ZPage *zp, OffsetNumber offset, ZVisibility visibility, int budget)
 {
 	ZVersion	version;
 	ZWalk		walk;
 	bool		complete;
 
-	runs->keys = keys;
-	runs->successor.known = false;
-	runs->count = 0;
-	runs->capacity = ZINLINE_RUNS;
-	runs->runs = runs->inline_runs;
+	spans->keys = keys;
+	spans->successor.known = false;
+	spans->count = 0;
+	spans->capacity = ZINLINE_SPANS;
+	spans->spans = spans->inline_spans;
 
-	zwalk_begin(&walk, zp, sight, &version, offset, offset);
+	zwalk_begin(&walk, zp, visibility, &version, offset, offset);
 	walk.contents = keys != NULL;
 	walk.budget = budget;
 	walk.visitor = note_version;
-	walk.arg = runs;
+	walk.arg = spans;
 	zwalk_add_rows(&walk);
 	if (keys == NULL)
 		version.row = NULL;
-	add_run(runs, &version);
+	add_span(spans, &version);
 	complete = zwalk_run(&walk) == ZWALK_DONE;
-	runs->cost = budget - walk.budget;
+	spans->cost = budget - walk.budget;
 	zheap_release_version(&version);
 	zpage_unlock(zp);
 	return complete;
 }
 
 void
-zheap_free_runs(ZRuns *runs)
+zheap_free_spans(ZSpans *spans)
 {
-	for (int i = 0; i < runs->count; i++)
-		zheap_release_version(&runs->runs[i].version);
-	if (runs->runs != runs->inline_runs)
-		pfree(runs->runs);
+	for (int i = 0; i < spans->count; i++)
+		zheap_release_version(&spans->spans[i].version);
+	if (spans->spans != spans->inline_spans)
+		pfree(spans->spans);
 }

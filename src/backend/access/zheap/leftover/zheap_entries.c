@@ -4,7 +4,7 @@
  *	  What backends tell each other about index entries that come and go.
  *
  * The clocks let a scan learn that an entry which it has read may be gone, as
- * access/indexhint.h describes.  The announcements tell a unique check that an
+ * access/entrycheck.h describes.  The announcements tell a unique check that an
  * entry has yet to come.
  *
  * IDENTIFICATION

@@ -3,15 +3,15 @@
  * zheap_worklist.c
  *	  The index cleaner's work list, in shared memory.
  *
- * A page counts its debts, and this list has the rows that it takes to pay them.
+ * A page counts its leftovers, and this list has the rows that it takes to pay them.
  * It may lose any, which only leaves more for a pass over whole indexes.  But it
- * must never hold a debt that its page no longer counts.
+ * must never hold a leftover that its page no longer counts.
  *
  * Each table has an agenda, and lists of chunks from a common pool.
  *
  * Receipts count the entries that have left an index, by table page.  They stand in
  * for lookups that prove nothing; see "Changed orders" in the README.  Any may be
- * lost, but none must outlast the debt that it is for.
+ * lost, but none must outlast the leftover that it is for.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/leftover/zheap_worklist.c
@@ -35,8 +35,8 @@
 #include "utils/timestamp.h"
 
 #define MAX_TABLES		1024
-#define NO_CHUNK		(-1)
-#define DEBT_KINDS		(ZDEBT_INDEX_PAGE + 1)
+#define NO_WORK_BUFFER		(-1)
+#define LEFTOVER_KINDS		(ZLEFTOVER_INDEX_PAGE + 1)
 
 /* A table with this part of the pool wakes the cleaner, or gets no more. */
 #define URGENT_FRACTION 8
@@ -44,14 +44,14 @@
 #define FIRST_WAIT_MS	10
 
 /*
- * When a transaction has listed this many debts of a table, and one for every
+ * When a transaction has listed this many leftovers of a table, and one for every
  * other page, it is cheaper to read the indexes.  The rest is reported in bulk.
  */
-#define FEW_DEBTS		1024
-#define LOST_AT_A_TIME	256
+#define FEW_LEFTOVERS		1024
+#define UNLISTED_AT_A_TIME	256
 
-/* A chunk holds about this many debts, each perhaps of another page. */
-#define RECEIPTS_PER_CHUNK	64
+/* A chunk holds about this many leftovers, each perhaps of another page. */
+#define RECEIPTS_PER_BUFFER	64
 #define BUCKET_RECEIPTS		8
 
 typedef struct ZReceipts
@@ -65,68 +65,68 @@ typedef struct ZReceipts
 /* Newest first, so that what is never taken drops out at the end. */
 typedef ZReceipts ZReceiptBucket[BUCKET_RECEIPTS];
 
-typedef struct ZChunk
+typedef struct ZWorkBuffer
 {
-	FullTransactionId ripe;		/* for all its debts */
+	FullTransactionId ripe;		/* for all its leftovers */
 	int			next;
 	int			used;
 	int			count;
-} ZChunk;
+} ZWorkBuffer;
 
-typedef struct ZTableDebts
+typedef struct ZTableLeftovers
 {
 	ZAgenda		agenda;			/* must be first */
-	int			head[DEBT_KINDS];
-	int			tail[DEBT_KINDS];
-	int			nchunks;
+	int			head[LEFTOVER_KINDS];
+	int			tail[LEFTOVER_KINDS];
+	int			nbuffers;
 	int			urgent_ms;		/* the last wait of an urgent table */
 	uint32		era;			/* names it in receipts; changing voids them */
-} ZTableDebts;
+} ZTableLeftovers;
 
-typedef struct ZDebtPool
+typedef struct ZLeftoverPool
 {
 	ProcNumber	cleaner;
 	int			free;
 	uint32		last_era;
-	ZChunk		chunks[FLEXIBLE_ARRAY_MEMBER];	/* their contents follow */
-} ZDebtPool;
+	ZWorkBuffer buffers[FLEXIBLE_ARRAY_MEMBER]; /* their contents follow */
+} ZLeftoverPool;
 
 int			index_cleaner_delay = 1000;
 int			index_cleaner_buffers = 2048;
 
-static ZDebtPool *pool;
+static ZLeftoverPool *pool;
 static HTAB *tables;
 static ZReceiptBucket *buckets;
 
 static inline Size
-contents_offset(int chunk)
+contents_offset(int buffer)
 {
-	return MAXALIGN(offsetof(ZDebtPool, chunks) + index_cleaner_buffers * sizeof(ZChunk)) + (Size) chunk * BLCKSZ;
+	return MAXALIGN(offsetof(ZLeftoverPool, buffers) + index_cleaner_buffers * sizeof(ZWorkBuffer)) + (Size) buffer * BLCKSZ;
 }
 
 static inline Size
 count_buckets(void)
 {
-	return (Size) index_cleaner_buffers * (RECEIPTS_PER_CHUNK / BUCKET_RECEIPTS);
+	return (Size) index_cleaner_buffers * (RECEIPTS_PER_BUFFER / BUCKET_RECEIPTS);
 }
 
 Size
-ZheapDebtsShmemSize(void)
+ZheapLeftoversShmemSize(void)
 {
 	Size		size = add_size(contents_offset(index_cleaner_buffers), mul_size(count_buckets(), sizeof(ZReceiptBucket)));
 
-	return add_size(size, hash_estimate_size(MAX_TABLES, sizeof(ZTableDebts)));
+	return add_size(size, hash_estimate_size(MAX_TABLES, sizeof(ZTableLeftovers)));
 }
 
 void
-ZheapDebtsShmemInit(void)
+ZheapLeftoversShmemInit(void)
 {
-	HASHCTL		info = {.keysize = sizeof(RelFileLocator),.entrysize = sizeof(ZTableDebts)};
+	HASHCTL		info = {.keysize = sizeof(RelFileLocator),.entrysize = sizeof(ZTableLeftovers)};
 	bool		found;
 
 	tables = ShmemInitHash("zheap cleaner tables", MAX_TABLES, MAX_TABLES, &info,
 						   HASH_ELEM | HASH_BLOBS | HASH_FIXED_SIZE);
-	pool = ShmemInitStruct("zheap cleaner debts", contents_offset(index_cleaner_buffers), &found);
+	pool = ShmemInitStruct("zheap cleaner leftovers", contents_offset(index_cleaner_buffers), &found);
 	buckets = ShmemInitStruct("zheap cleaner receipts", count_buckets() * sizeof(ZReceiptBucket), &found);
 	if (found)
 		return;
@@ -136,7 +136,7 @@ ZheapDebtsShmemInit(void)
 	pool->cleaner = INVALID_PROC_NUMBER;
 	pool->free = 0;
 	for (int i = 0; i < index_cleaner_buffers; i++)
-		pool->chunks[i].next = i + 1 < index_cleaner_buffers ? i + 1 : NO_CHUNK;
+		pool->buffers[i].next = i + 1 < index_cleaner_buffers ? i + 1 : NO_WORK_BUFFER;
 }
 
 /* Should the cleaner hear of changes to this table?  Reads no catalog. */
@@ -154,10 +154,10 @@ after(FullTransactionId xid)
 }
 
 /* Lock the list, and find or add a table.  NULL if there are too many. */
-static ZTableDebts *
+static ZTableLeftovers *
 lock_table(RelFileLocator locator, FullTransactionId ripe)
 {
-	ZTableDebts *table;
+	ZTableLeftovers *table;
 	bool		found;
 
 	LWLockAcquire(IndexCleanerLock, LW_EXCLUSIVE);
@@ -166,16 +166,16 @@ lock_table(RelFileLocator locator, FullTransactionId ripe)
 		return NULL;
 	if (!found)
 	{
-		memset(table, 0, sizeof(ZTableDebts));
+		memset(table, 0, sizeof(ZTableLeftovers));
 		table->agenda.locator = locator;
 		table->era = ++pool->last_era;
-		table->head[ZDEBT_ROW] = table->head[ZDEBT_INDEX_PAGE] = NO_CHUNK;
+		table->head[ZLEFTOVER_ROW] = table->head[ZLEFTOVER_INDEX_PAGE] = NO_WORK_BUFFER;
 	}
 	table->agenda.all_ripe = FullTransactionIdNewer(table->agenda.all_ripe, ripe);
 	return table;
 }
 
-static ZTableDebts *
+static ZTableLeftovers *
 lock_known_table(RelFileLocator locator)
 {
 	LWLockAcquire(IndexCleanerLock, LW_EXCLUSIVE);
@@ -183,21 +183,21 @@ lock_known_table(RelFileLocator locator)
 }
 
 static bool
-add_chunk(ZTableDebts *table, ZDebtKind kind)
+add_buffer(ZTableLeftovers *table, ZLeftoverKind kind)
 {
 	int			number = pool->free;
 
-	if (number == NO_CHUNK || table->nchunks >= index_cleaner_buffers / GREEDY_FRACTION)
+	if (number == NO_WORK_BUFFER || table->nbuffers >= index_cleaner_buffers / GREEDY_FRACTION)
 		return false;
-	pool->free = pool->chunks[number].next;
-	pool->chunks[number] = (ZChunk)
+	pool->free = pool->buffers[number].next;
+	pool->buffers[number] = (ZWorkBuffer)
 	{
-		.next = NO_CHUNK
+		.next = NO_WORK_BUFFER
 	};
-	*(table->head[kind] == NO_CHUNK ? &table->head[kind] : &pool->chunks[table->tail[kind]].next) = number;
+	*(table->head[kind] == NO_WORK_BUFFER ? &table->head[kind] : &pool->buffers[table->tail[kind]].next) = number;
 	table->tail[kind] = number;
 
-	if (++table->nchunks == index_cleaner_buffers / URGENT_FRACTION)
+	if (++table->nbuffers == index_cleaner_buffers / URGENT_FRACTION)
 	{
 		table->agenda.due = 1;
 		if (pool->cleaner != INVALID_PROC_NUMBER)
@@ -207,72 +207,72 @@ add_chunk(ZTableDebts *table, ZDebtKind kind)
 }
 
 static void
-drop_first_chunk(ZTableDebts *table, ZDebtKind kind)
+drop_first_buffer(ZTableLeftovers *table, ZLeftoverKind kind)
 {
 	int			number = table->head[kind];
 
-	if (kind == ZDEBT_ROW)
-		table->agenda.listed -= pool->chunks[number].count;
-	table->head[kind] = pool->chunks[number].next;
-	table->nchunks--;
-	pool->chunks[number].next = pool->free;
+	if (kind == ZLEFTOVER_ROW)
+		table->agenda.listed -= pool->buffers[number].count;
+	table->head[kind] = pool->buffers[number].next;
+	table->nbuffers--;
+	pool->buffers[number].next = pool->free;
 	pool->free = number;
 }
 
 static void
-drop_chunks(ZTableDebts *table)
+drop_buffers(ZTableLeftovers *table)
 {
-	for (ZDebtKind kind = 0; kind < DEBT_KINDS; kind++)
+	for (ZLeftoverKind kind = 0; kind < LEFTOVER_KINDS; kind++)
 	{
-		while (table->head[kind] != NO_CHUNK)
-			drop_first_chunk(table, kind);
+		while (table->head[kind] != NO_WORK_BUFFER)
+			drop_first_buffer(table, kind);
 	}
 }
 
 static bool
-append(ZTableDebts *table, ZDebtKind kind, FullTransactionId ripe, const ZDebt *debt,
+append(ZTableLeftovers *table, ZLeftoverKind kind, FullTransactionId ripe, const ZLeftover *leftover,
 	   const void *first, const void *second)
 {
-	ZChunk	   *chunk;
-	ZDebt	   *stored;
+	ZWorkBuffer *buffer;
+	ZLeftover  *stored;
 
-	if (ZDebtSize(debt) > BLCKSZ)
+	if (ZLeftoverSize(leftover) > BLCKSZ)
 		return false;
-	if ((table->head[kind] == NO_CHUNK || pool->chunks[table->tail[kind]].used + ZDebtSize(debt) > BLCKSZ) &&
-		!add_chunk(table, kind))
+	if ((table->head[kind] == NO_WORK_BUFFER || pool->buffers[table->tail[kind]].used + ZLeftoverSize(leftover) > BLCKSZ) &&
+		!add_buffer(table, kind))
 		return false;
 
-	chunk = &pool->chunks[table->tail[kind]];
-	stored = (ZDebt *) ((char *) pool + contents_offset(table->tail[kind]) + chunk->used);
-	*stored = *debt;
-	memcpy(ZDebtRow(stored, 0), first, debt->length[0]);
+	buffer = &pool->buffers[table->tail[kind]];
+	stored = (ZLeftover *) ((char *) pool + contents_offset(table->tail[kind]) + buffer->used);
+	*stored = *leftover;
+	memcpy(ZLeftoverRow(stored, 0), first, leftover->length[0]);
 	if (second != NULL)
-		memcpy(ZDebtRow(stored, 1), second, debt->length[1]);
-	chunk->used += (int) ZDebtSize(debt);
-	chunk->count++;
-	chunk->ripe = FullTransactionIdNewer(chunk->ripe, ripe);
+		memcpy(ZLeftoverRow(stored, 1), second, leftover->length[1]);
+	buffer->used += (int) ZLeftoverSize(leftover);
+	buffer->count++;
+	buffer->ripe = FullTransactionIdNewer(buffer->ripe, ripe);
 	return true;
 }
 
 static void
-add_lost(ZAgenda *agenda, int64 count, FullTransactionId ripe)
+add_unlisted(ZAgenda *agenda, int64 count, FullTransactionId ripe)
 {
-	agenda->lost += count;
-	agenda->lost_ripe = FullTransactionIdNewer(agenda->lost_ripe, ripe);
+	agenda->unlisted += count;
+	agenda->unlisted_ripe = FullTransactionIdNewer(agenda->unlisted_ripe, ripe);
 	agenda->changed = FullTransactionIdNewer(agenda->changed, ripe);
 }
 
 void
-zheap_note_lost_debts(RelFileLocator locator, int64 count, FullTransactionId ripe)
+zheap_note_unlisted_leftovers(RelFileLocator locator, int64 count, FullTransactionId ripe)
 {
-	ZTableDebts *table = lock_table(locator, ripe);
+	ZTableLeftovers *table = lock_table(locator, ripe);
 
 	if (table != NULL)
-		add_lost(&table->agenda, count, ripe);
+		add_unlisted(&table->agenda, count, ripe);
 	LWLockRelease(IndexCleanerLock);
 }
 
-/* Count a transaction's debts of one table, and take care of those beyond the limit. */
+/* Count a transaction's leftovers of one table, and take care of those beyond the limit. */
 static bool
 is_one_of_many(Relation rel, RelFileLocator locator, FullTransactionId xid)
 {
@@ -286,40 +286,40 @@ is_one_of_many(Relation rel, RelFileLocator locator, FullTransactionId xid)
 		last_xid = xid;
 		last_file = locator.relNumber;
 		count = 0;
-		limit = FEW_DEBTS;
+		limit = FEW_LEFTOVERS;
 	}
-	if (count == FEW_DEBTS && rel != NULL)
+	if (count == FEW_LEFTOVERS && rel != NULL)
 		limit = Max(limit, RelationGetNumberOfBlocks(rel) / 2);
 	if (count++ < limit)
 		return false;
-	if ((count - limit) % LOST_AT_A_TIME == 1)
-		zheap_note_lost_debts(locator, LOST_AT_A_TIME, after(xid));
+	if ((count - limit) % UNLISTED_AT_A_TIME == 1)
+		zheap_note_unlisted_leftovers(locator, UNLISTED_AT_A_TIME, after(xid));
 	return true;
 }
 
 /*
- * List a debt of this transaction that a page, which is still locked, has just
+ * List a leftover of this transaction that a page, which is still locked, has just
  * counted.  "rel" is NULL in a rollback.  "successor" is NULL unless the change is
  * an update.
  */
 void
-zheap_list_debt(Relation rel, RelFileLocator locator, FullTransactionId xid, const ZDebt *debt,
-				const char *row, const char *successor)
+zheap_list_leftover(Relation rel, RelFileLocator locator, FullTransactionId xid, const ZLeftover *leftover,
+					const char *row, const char *successor)
 {
 	FullTransactionId ripe = after(xid);
-	ZTableDebts *table;
+	ZTableLeftovers *table;
 
 	if (is_one_of_many(rel, locator, xid))
 		return;
 
 	table = lock_table(locator, ripe);
-	if (table != NULL && append(table, ZDEBT_ROW, ripe, debt, row, successor))
+	if (table != NULL && append(table, ZLEFTOVER_ROW, ripe, leftover, row, successor))
 	{
 		table->agenda.listed++;
 		table->agenda.changed = FullTransactionIdNewer(table->agenda.changed, ripe);
 	}
 	else if (table != NULL)
-		add_lost(&table->agenda, 1, ripe);
+		add_unlisted(&table->agenda, 1, ripe);
 	LWLockRelease(IndexCleanerLock);
 }
 
@@ -327,7 +327,7 @@ zheap_list_debt(Relation rel, RelFileLocator locator, FullTransactionId xid, con
 void
 zheap_note_change(RelFileLocator locator, FullTransactionId xid)
 {
-	ZTableDebts *table = lock_table(locator, after(xid));
+	ZTableLeftovers *table = lock_table(locator, after(xid));
 
 	if (table != NULL)
 		table->agenda.changed = FullTransactionIdNewer(table->agenda.changed, after(xid));
@@ -338,24 +338,24 @@ zheap_note_change(RelFileLocator locator, FullTransactionId xid)
 void
 zheap_note_index_page(Relation rel, Relation index, BlockNumber block, FullTransactionId safexid)
 {
-	ZDebt		debt = {.block = block,.length = {sizeof(Oid)}};
-	ZTableDebts *table;
+	ZLeftover	leftover = {.block = block,.length = {sizeof(Oid)}};
+	ZTableLeftovers *table;
 
 	if (!zheap_is_cleaned(rel))
 		return;
 	table = lock_table(rel->rd_locator, after(safexid));
 	if (table != NULL)
-		(void) append(table, ZDEBT_INDEX_PAGE, after(safexid), &debt, &RelationGetRelid(index), NULL);
+		(void) append(table, ZLEFTOVER_INDEX_PAGE, after(safexid), &leftover, &RelationGetRelid(index), NULL);
 	LWLockRelease(IndexCleanerLock);
 }
 
 /*
- * Move ripe debts to a buffer, and return their size.  No later transaction than
+ * Move ripe leftovers to a buffer, and return their size.  No later transaction than
  * *newest has made any of them.
  */
 Size
-zheap_take_debts(RelFileLocator locator, ZDebtKind kind, FullTransactionId cutoff,
-				 char *buffer, Size size, FullTransactionId *newest)
+zheap_take_leftovers(RelFileLocator locator, ZLeftoverKind kind, FullTransactionId cutoff,
+					 char *out, Size size, FullTransactionId *newest)
 {
 	Size		taken = 0;
 	bool		more = true;
@@ -363,16 +363,16 @@ zheap_take_debts(RelFileLocator locator, ZDebtKind kind, FullTransactionId cutof
 	*newest = InvalidFullTransactionId;
 	while (more)
 	{
-		ZTableDebts *table = lock_known_table(locator);
-		const ZChunk *chunk = table != NULL && table->head[kind] != NO_CHUNK ? &pool->chunks[table->head[kind]] : NULL;
+		ZTableLeftovers *table = lock_known_table(locator);
+		const ZWorkBuffer *buffer = table != NULL && table->head[kind] != NO_WORK_BUFFER ? &pool->buffers[table->head[kind]] : NULL;
 
-		more = chunk != NULL && FullTransactionIdPrecedesOrEquals(chunk->ripe, cutoff) && taken + chunk->used <= size;
+		more = buffer != NULL && FullTransactionIdPrecedesOrEquals(buffer->ripe, cutoff) && taken + buffer->used <= size;
 		if (more)
 		{
-			memcpy(buffer + taken, (char *) pool + contents_offset(table->head[kind]), chunk->used);
-			taken += chunk->used;
-			*newest = FullTransactionIdNewer(*newest, chunk->ripe);
-			drop_first_chunk(table, kind);
+			memcpy(out + taken, (char *) pool + contents_offset(table->head[kind]), buffer->used);
+			taken += buffer->used;
+			*newest = FullTransactionIdNewer(*newest, buffer->ripe);
+			drop_first_buffer(table, kind);
 		}
 		LWLockRelease(IndexCleanerLock);
 	}
@@ -381,18 +381,18 @@ zheap_take_debts(RelFileLocator locator, ZDebtKind kind, FullTransactionId cutof
 	return taken;
 }
 
-/* Cancel debts that are about to be paid in another way. */
+/* Cancel leftovers that are about to be paid in another way. */
 void
-zheap_cancel_debts(RelFileLocator locator, ZDebtTest test, void *arg)
+zheap_cancel_leftovers(RelFileLocator locator, ZLeftoverTest test, void *arg)
 {
-	ZTableDebts *table = lock_known_table(locator);
+	ZTableLeftovers *table = lock_known_table(locator);
 
-	for (int i = table != NULL ? table->head[ZDEBT_ROW] : NO_CHUNK; i != NO_CHUNK; i = pool->chunks[i].next)
+	for (int i = table != NULL ? table->head[ZLEFTOVER_ROW] : NO_WORK_BUFFER; i != NO_WORK_BUFFER; i = pool->buffers[i].next)
 	{
 		char	   *contents = (char *) pool + contents_offset(i);
 
-		for (Size at = 0; at < pool->chunks[i].used; at += ZDebtSize((ZDebt *) (contents + at)))
-			((ZDebt *) (contents + at))->cancelled |= test((ZDebt *) (contents + at), arg);
+		for (Size at = 0; at < pool->buffers[i].used; at += ZLeftoverSize((ZLeftover *) (contents + at)))
+			((ZLeftover *) (contents + at))->cancelled |= test((ZLeftover *) (contents + at), arg);
 	}
 	LWLockRelease(IndexCleanerLock);
 }
@@ -402,7 +402,7 @@ zheap_cancel_debts(RelFileLocator locator, ZDebtTest test, void *arg)
  * make room for them.  The list must be locked.
  */
 static ZReceipts *
-find_receipts(const ZTableDebts *table, Relation index, BlockNumber block, bool add)
+find_receipts(const ZTableLeftovers *table, Relation index, BlockNumber block, bool add)
 {
 	ZReceipts	key = {table->era, RelationGetRelid(index), block};
 	ZReceipts  *bucket = buckets[hash_bytes((const unsigned char *) &key, offsetof(ZReceipts, count)) % count_buckets()];
@@ -427,7 +427,7 @@ find_receipts(const ZTableDebts *table, Relation index, BlockNumber block, bool 
 void
 zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int count)
 {
-	ZTableDebts *table;
+	ZTableLeftovers *table;
 
 	if (!zheap_is_cleaned(rel))
 		return;
@@ -445,7 +445,7 @@ zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int
 int
 zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted)
 {
-	ZTableDebts *table = lock_known_table(rel->rd_locator);
+	ZTableLeftovers *table = lock_known_table(rel->rd_locator);
 	ZReceipts  *receipts = table != NULL ? find_receipts(table, index, block, false) : NULL;
 	int			taken = receipts != NULL ? Min(receipts->count, wanted) : 0;
 
@@ -456,14 +456,14 @@ zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted)
 }
 
 /*
- * An index is being built.  Since the debts were listed, the table may have had
+ * An index is being built.  Since the leftovers were listed, the table may have had
  * no index, or been truncated, or been another table.
  */
 void
-zheap_forget_debts(Relation rel)
+zheap_forget_leftovers(Relation rel)
 {
 	FullTransactionId now = ReadNextFullTransactionId();
-	ZTableDebts *table;
+	ZTableLeftovers *table;
 
 	if (RelationUsesLocalBuffers(rel) || RecoveryInProgress())
 		return;
@@ -471,24 +471,24 @@ zheap_forget_debts(Relation rel)
 		lock_table(rel->rd_locator, now) : lock_known_table(rel->rd_locator);
 	if (table != NULL)
 	{
-		add_lost(&table->agenda, table->agenda.listed, now);
-		drop_chunks(table);
+		add_unlisted(&table->agenda, table->agenda.listed, now);
+		drop_buffers(table);
 		table->era = ++pool->last_era;
 	}
 	LWLockRelease(IndexCleanerLock);
 }
 
 static void
-remove_table(ZTableDebts *table)
+remove_table(ZTableLeftovers *table)
 {
-	drop_chunks(table);
+	drop_buffers(table);
 	hash_search(tables, &table->agenda.locator, HASH_REMOVE, NULL);
 }
 
 void
 zheap_drop_agenda(RelFileLocator locator)
 {
-	ZTableDebts *table = lock_known_table(locator);
+	ZTableLeftovers *table = lock_known_table(locator);
 
 	if (table != NULL)
 		remove_table(table);
@@ -500,7 +500,7 @@ void
 ZheapForgetDatabase(Oid database)
 {
 	HASH_SEQ_STATUS scan;
-	ZTableDebts *table;
+	ZTableLeftovers *table;
 
 	LWLockAcquire(IndexCleanerLock, LW_EXCLUSIVE);
 	hash_seq_init(&scan, tables);
@@ -521,15 +521,15 @@ zheap_set_cleaner(ProcNumber number)
 }
 
 static FullTransactionId
-first_ripe(const ZTableDebts *table)
+first_ripe(const ZTableLeftovers *table)
 {
 	FullTransactionId first = InvalidFullTransactionId;
 
-	for (ZDebtKind kind = 0; kind < DEBT_KINDS; kind++)
+	for (ZLeftoverKind kind = 0; kind < LEFTOVER_KINDS; kind++)
 	{
-		if (table->head[kind] != NO_CHUNK &&
-			(!FullTransactionIdIsValid(first) || FullTransactionIdPrecedes(pool->chunks[table->head[kind]].ripe, first)))
-			first = pool->chunks[table->head[kind]].ripe;
+		if (table->head[kind] != NO_WORK_BUFFER &&
+			(!FullTransactionIdIsValid(first) || FullTransactionIdPrecedes(pool->buffers[table->head[kind]].ripe, first)))
+			first = pool->buffers[table->head[kind]].ripe;
 	}
 	return first;
 }
@@ -545,7 +545,7 @@ zheap_next_agenda(Oid database, TimestampTz round, TimestampTz now, ZAgenda *age
 	FullTransactionId next_xid = ReadNextFullTransactionId();
 	TimestampTz best = 0;
 	HASH_SEQ_STATUS scan;
-	ZTableDebts *table;
+	ZTableLeftovers *table;
 
 	/* Under the shared lock, only the one cleaner writes. */
 	LWLockAcquire(IndexCleanerLock, LW_SHARED);
@@ -574,9 +574,9 @@ zheap_next_agenda(Oid database, TimestampTz round, TimestampTz now, ZAgenda *age
 	return best != 0 ? agenda->due : 0;
 }
 
-/* A visit has left many debts.  Return at once, or later each time that none was ripe. */
+/* A visit has left many leftovers.  Return at once, or later each time that none was ripe. */
 static void
-hurry(ZTableDebts *table, bool progress)
+hurry(ZTableLeftovers *table, bool progress)
 {
 	table->urgent_ms = progress ? 0 : Max(Min(table->urgent_ms * 2, index_cleaner_delay), FIRST_WAIT_MS);
 	table->agenda.due = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), table->urgent_ms);
@@ -586,7 +586,7 @@ hurry(ZTableDebts *table, bool progress)
 void
 zheap_update_agenda(const ZAgenda *before, const ZAgenda *after, bool completed)
 {
-	ZTableDebts *table = lock_known_table(before->locator);
+	ZTableLeftovers *table = lock_known_table(before->locator);
 
 	if (table != NULL)
 	{
@@ -594,16 +594,16 @@ zheap_update_agenda(const ZAgenda *before, const ZAgenda *after, bool completed)
 
 		if (agenda->due == before->due)
 			agenda->due = after->due;
-		if (completed && table->nchunks >= index_cleaner_buffers / URGENT_FRACTION)
+		if (completed && table->nbuffers >= index_cleaner_buffers / URGENT_FRACTION)
 			hurry(table, !FullTransactionIdEquals(first_ripe(table), before->first_ripe));
 		agenda->survey = after->survey;
-		agenda->lost = Max(agenda->lost - (before->lost - after->lost), 0);
+		agenda->unlisted = Max(agenda->unlisted - (before->unlisted - after->unlisted), 0);
 		if (FullTransactionIdEquals(agenda->changed, before->changed) && !FullTransactionIdIsValid(after->changed))
 			agenda->changed = InvalidFullTransactionId;
 		agenda->changed = FullTransactionIdNewer(agenda->changed, after->changed);
 		agenda->all_ripe = FullTransactionIdNewer(agenda->all_ripe, after->changed);
 
-		if (table->nchunks == 0 && !FullTransactionIdIsValid(agenda->changed) && agenda->survey.due == 0)
+		if (table->nbuffers == 0 && !FullTransactionIdIsValid(agenda->changed) && agenda->survey.due == 0)
 			remove_table(table);
 	}
 	LWLockRelease(IndexCleanerLock);

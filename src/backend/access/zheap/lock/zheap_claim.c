@@ -76,7 +76,7 @@ note_successor(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const Z
 
 /* Set the claim's row and its successors, from the locked page and undo. */
 static void
-walk_to_version(ZClaim *claim, ZSight sight)
+walk_to_version(ZClaim *claim, ZVisibility visibility)
 {
 	ZSuccessor	none = {0};
 
@@ -84,7 +84,7 @@ walk_to_version(ZClaim *claim, ZSight sight)
 	if (Exists(claim->first))
 		claim->first = claim->first_exclusive = claim->last_finished = claim->last = none;
 	zheap_release_version(&claim->row);
-	zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), sight,
+	zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), visibility,
 					   claim->contents, note_successor, claim, &claim->row);
 	if ((claim->first.flags & ZUNDO_BESIDE_LOCK) && !claim->after_move)
 		claim->first_exclusive = claim->first;
@@ -99,21 +99,21 @@ examine(ZClaim *claim)
 {
 	ZPage	   *zp = &claim->page;
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&claim->tid);
-	ZSight		sight = zheap_sight_of_version(claim->version, claim->snapshot, claim->cid);
+	ZVisibility visibility = zheap_visibility_of_version(claim->version, claim->snapshot, claim->cid);
 	ZItem		item;
 
 	CHECK_FOR_INTERRUPTS();
 	if (!BufferIsValid(zp->buffer))
 		zpage_open(zp, claim->rel, ItemPointerGetBlockNumber(&claim->tid), NULL);
 	zpage_lock_for_change(zp);
-	walk_to_version(claim, sight);
+	walk_to_version(claim, visibility);
 
 	/*
 	 * Race: a transaction that the snapshot takes for running may have ended
 	 * since.  A walk by change number asks for its present state.
 	 */
-	if (sight.kind == ZSEE_SNAPSHOT && Exists(claim->first) && claim->row.state == ZROW_LIVE)
-		walk_to_version(claim, ZSightAsOf(claim->row.version));
+	if (visibility.kind == ZVIS_SNAPSHOT && Exists(claim->first) && claim->row.state == ZROW_LIVE)
+		walk_to_version(claim, ZVisAsOf(claim->row.version));
 
 	/* It may point into the page, where a rollback can shift it. */
 	if (claim->contents)
@@ -125,10 +125,10 @@ examine(ZClaim *claim)
 	 * running, so the wait for it returns at once, and the next look gets
 	 * here.
 	 */
-	if (zpage_item(zp, offset, &item) && ZWriterIsSlot(item.writer) &&
+	if (zpage_item(zp, offset, &item) && ZWriterIsTransSlot(item.writer) &&
 		claim->row.version != zp->opaque->change && claim->last.status != ZXACT_RUNNING &&
 		zheap_xact_status(zpage_writer_xid(zp, item.writer)) == ZXACT_ABORTED)
-		zheap_rollback_slot(zp, item.writer, InvalidUndoPtr);
+		zheap_rollback_trans_slot(zp, item.writer, InvalidUndoPtr);
 
 	/* From now on the claim means this version, whatever commits. */
 	if (claim->row.state == ZROW_LIVE)
@@ -247,7 +247,7 @@ is_unexpected(ZClaim *claim)
 	ZVersion	version;
 
 	if (RowVersionIsExact(claim->expected))
-		zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), ZSightAsOf(claim->expected),
+		zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), ZVisAsOf(claim->expected),
 						   false, stop_at_committed, &changed, &version);
 	claim->expected = ROW_VERSION_SCANNED;
 	return changed;

@@ -130,9 +130,9 @@ zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version, Snapshot 
 	if (result == TM_Ok)
 	{
 		claim.row.version = *version = claim.version;
-		zslot_store(slot, rel, ItemPointerGetBlockNumber(&claim.tid),
-					ItemPointerGetOffsetNumber(&claim.tid), &claim.row, true);
-		zslot_want_header(slot);
+		tts_zheap_store(slot, rel, ItemPointerGetBlockNumber(&claim.tid),
+						ItemPointerGetOffsetNumber(&claim.tid), &claim.row, true);
+		tts_zheap_want_header(slot);
 		if (tmfd->traversed && ItemPointerEquals(tid, &claim.tid))
 			slot->tts_flags |= TTS_FLAG_SUPERSEDED;
 		*tid = claim.tid;

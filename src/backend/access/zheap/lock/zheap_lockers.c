@@ -38,25 +38,25 @@ zlockers_free(ZLockers *lockers)
 void
 zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers)
 {
-	const ZSlot *slot;
+	const ZTransSlot *trans_slot;
 	ZItem		item;
 	int			count;
 
 	zlockers_free(lockers);
-	if (!zpage_item(zp, offset, &item) || item.row == NULL || zrow_locker(item.row) == ZHEAP_NO_SLOT)
+	if (!zpage_item(zp, offset, &item) || item.row == NULL || zrow_locker(item.row) == ZHEAP_NO_TRANS_SLOT)
 		return;
 
-	slot = zpage_slot(zp, zrow_locker(item.row));
-	if (FullTransactionIdPrecedes(slot->xid, UndoHorizon()))
+	trans_slot = zpage_trans_slot(zp, zrow_locker(item.row));
+	if (FullTransactionIdPrecedes(trans_slot->xid, UndoHorizon()))
 		return;
-	if (!ZSlotIsMulti(slot))
+	if (!ZTransSlotIsMulti(trans_slot))
 	{
-		if (TransactionIdIsInProgress(XidFromFullTransactionId(slot->xid)))
-			zlockers_add(lockers, XidFromFullTransactionId(slot->xid), zrow_lock_mode(item.row));
+		if (TransactionIdIsInProgress(XidFromFullTransactionId(trans_slot->xid)))
+			zlockers_add(lockers, XidFromFullTransactionId(trans_slot->xid), zrow_lock_mode(item.row));
 		return;
 	}
 
-	count = GetMultiXactIdMembers(ZSlotLockId(slot), &lockers->members, false, true);
+	count = GetMultiXactIdMembers(ZTransSlotLockId(trans_slot), &lockers->members, false, true);
 	for (int i = 0; i < count; i++)
 	{
 		if (TransactionIdIsInProgress(lockers->members[i].xid))
@@ -131,16 +131,16 @@ is_single(const ZLockers *lockers)
 }
 
 /* The slot contents that stand for a set of lockers. */
-static ZSlot
-slot_for_lockers(const ZLockers *lockers)
+static ZTransSlot
+trans_slot_for_lockers(const ZLockers *lockers)
 {
 	FullTransactionId top = GetTopFullTransactionId();
 	TransactionId newest = lockers->members[0].xid;
 	bool		single = is_single(lockers);
-	ZSlot		slot;
+	ZTransSlot	trans_slot;
 
 	if (single && newest == XidFromFullTransactionId(top))
-		return (ZSlot)
+		return (ZTransSlot)
 	{
 		top, InvalidUndoPtr
 	};
@@ -150,11 +150,11 @@ slot_for_lockers(const ZLockers *lockers)
 		if (TransactionIdFollows(lockers->members[i].xid, newest))
 			newest = lockers->members[i].xid;
 	}
-	slot.xid = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), newest);
-	slot.undo = ZSLOT_LOCK | (single ? newest :
-							  ZSLOT_MULTI | MultiXactIdCreateFromMembers(lockers->count,
-																		 lockers->members));
-	return slot;
+	trans_slot.xid = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), newest);
+	trans_slot.undo = ZTRANS_SLOT_LOCK | (single ? newest :
+										  ZTRANS_SLOT_MULTI | MultiXactIdCreateFromMembers(lockers->count,
+																						   lockers->members));
+	return trans_slot;
 }
 
 /*
@@ -167,18 +167,18 @@ zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 {
 	char		mode = is_single(lockers) ? (char) lockers->members[0].status : 0;
 	ZRecord		record = {XLOG_ZHEAP_LOCK,.head.offset = offset,.data = &mode,.data_length = 1};
-	ZSlot		wanted;
-	int			slot;
+	ZTransSlot	wanted;
+	int			trans_slot;
 	ZItem		item;
 
 	/* Even a lone locker may end up in someone else's multixact. */
 	MultiXactIdSetOldestMember();
-	wanted = slot_for_lockers(lockers);
+	wanted = trans_slot_for_lockers(lockers);
 	UndoNoteWriter(wanted.xid);
 
 	INJECTION_POINT("zheap-before-lock-slot", NULL);
-	slot = zheap_reserve_slot(zp, wanted);
-	if (slot == ZHEAP_NO_SLOT)
+	trans_slot = zheap_reserve_trans_slot(zp, wanted);
+	if (trans_slot == ZHEAP_NO_TRANS_SLOT)
 	{
 		zheap_add_tpd(zp);
 		return false;
@@ -194,8 +194,8 @@ zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 		return false;
 	}
 
-	record.head.slot = (int16) slot;
-	record.head.value = ZSlotIsEmpty(zpage_slot(zp, slot)) ? wanted : *zpage_slot(zp, slot);
+	record.head.trans_slot = (int16) trans_slot;
+	record.head.value = ZTransSlotIsEmpty(zpage_trans_slot(zp, trans_slot)) ? wanted : *zpage_trans_slot(zp, trans_slot);
 	zheap_write(zp, &record);
 	return true;
 }

@@ -49,7 +49,7 @@
 #define SURVEY_SLICE_MS		100
 
 /*
- * Reading whole indexes pays off at one lost debt per index page.  In a table
+ * Reading whole indexes pays off at one lost leftover per index page.  In a table
  * that has become quiet, it is done for this much less.
  */
 #define QUIET_DISCOUNT		100
@@ -99,20 +99,20 @@ is_ripe(const ZVisit *visit, FullTransactionId xid)
 static bool
 changed_since(const ZPage *zp, FullTransactionId xid)
 {
-	for (int i = 0; i < ZHEAP_PAGE_SLOTS; i++)
+	for (int i = 0; i < ZHEAP_PAGE_TRANS_SLOTS; i++)
 	{
-		if (ZSlotHasChanges(&zp->opaque->slots[i]) && FullTransactionIdFollowsOrEquals(zp->opaque->slots[i].xid, xid))
+		if (ZTransSlotHasChanges(&zp->opaque->trans_slots[i]) && FullTransactionIdFollowsOrEquals(zp->opaque->trans_slots[i].xid, xid))
 			return true;
 	}
 	return false;
 }
 
-/* Make a page all-visible, if it is quiet and has no debts.  Free an idle TPD page. */
+/* Make a page all-visible, if it is quiet and has no leftovers.  Free an idle TPD page. */
 static void
 survey_page(ZVisit *visit, BlockNumber block, BufferAccessStrategy strategy)
 {
 	ZSurvey    *survey = &visit->agenda.survey;
-	ZPageCensus census;
+	ZLiveness	liveness;
 	ZPage		zp;
 	bool		wanted;
 
@@ -132,13 +132,13 @@ survey_page(ZVisit *visit, BlockNumber block, BufferAccessStrategy strategy)
 	}
 
 	zheap_sweep(&zp, ZSWEEP_FOR_VACUUM);
-	zheap_take_census(&zp, visit->cutoff, &census);
-	survey->left_some |= !census.all_visible;
-	survey->debts += ZPageDebts(zp.page);
-	if (ZPageDebts(zp.page) == 0)
+	zheap_get_liveness(&zp, visit->cutoff, &liveness);
+	survey->left_some |= !liveness.all_visible;
+	survey->leftovers += ZPageLeftovers(zp.page);
+	if (ZPageLeftovers(zp.page) == 0)
 	{
-		zheap_tidy_page(&zp, &census, census.dead, census.ndead, 0);
-		pgstat_update_heap_dead_tuples(visit->rel, census.ndead);
+		zheap_tidy_page(&zp, &liveness, liveness.dead, liveness.ndead, 0);
+		pgstat_update_heap_dead_tuples(visit->rel, liveness.ndead);
 	}
 	zheap_finish_vacuuming(&zp);
 }
@@ -150,19 +150,19 @@ continue_survey(ZVisit *visit, BufferAccessStrategy strategy)
 	ZSurvey    *survey = &visit->agenda.survey;
 	BlockNumber nblocks = RelationGetNumberOfBlocks(visit->rel);
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SURVEY_SLICE_MS);
-	Buffer		map = InvalidBuffer;
+	Buffer		vm_buffer = InvalidBuffer;
 
 	for (int seen = 1; survey->next_block < nblocks; survey->next_block++)
 	{
-		if (VM_ALL_VISIBLE(visit->rel, survey->next_block, &map))
+		if (VM_ALL_VISIBLE(visit->rel, survey->next_block, &vm_buffer))
 			continue;
 		if (seen++ % 64 == 0 && GetCurrentTimestamp() > deadline)
 			break;
 		CHECK_FOR_INTERRUPTS();
 		survey_page(visit, survey->next_block, strategy);
 	}
-	if (BufferIsValid(map))
-		ReleaseBuffer(map);
+	if (BufferIsValid(vm_buffer))
+		ReleaseBuffer(vm_buffer);
 	return survey->next_block >= nblocks;
 }
 
@@ -211,16 +211,16 @@ clean_table(ZVisit *visit)
 	ZAgenda    *agenda = &visit->agenda;
 	ZSurvey    *survey = &agenda->survey;
 	int64		pages = index_pages(visit);
-	bool		read_indexes = is_ripe(visit, agenda->lost_ripe) && agenda->lost > 0 && agenda->lost >= pages;
+	bool		read_indexes = is_ripe(visit, agenda->unlisted_ripe) && agenda->unlisted > 0 && agenda->unlisted >= pages;
 
 	zheap_release_index_pages(visit->rel, visit->indexes, visit->nindexes, visit->cutoff);
-	zheap_repay_debts(visit->rel, visit->indexes, visit->nindexes, visit->cutoff);
+	zheap_clear_leftovers(visit->rel, visit->indexes, visit->nindexes, visit->cutoff);
 
 	if (!read_indexes && survey_is_due(visit) && continue_survey(visit, strategy))
 	{
-		int64		lost = survey->debts - (FullTransactionIdIsValid(agenda->changed) ? agenda->listed : 0);
+		int64		unlisted = survey->leftovers - (FullTransactionIdIsValid(agenda->changed) ? agenda->listed : 0);
 
-		read_indexes = lost > 0 && lost * QUIET_DISCOUNT >= pages;
+		read_indexes = unlisted > 0 && unlisted * QUIET_DISCOUNT >= pages;
 		survey->due = 0;
 		survey->delays = survey->left_some ? Min(survey->delays * 2, MAX_SURVEY_DELAYS) : 0;
 		if (survey->left_some)
@@ -228,9 +228,9 @@ clean_table(ZVisit *visit)
 	}
 
 	if (read_indexes && pages >= 0)
-		zheap_repay_lost_debts(visit->rel, strategy);
+		zheap_clear_unlisted_leftovers(visit->rel, strategy);
 	if (read_indexes)
-		agenda->lost = 0;
+		agenda->unlisted = 0;
 }
 
 static bool
@@ -256,14 +256,14 @@ visit_table(ZVisit *visit)
 	int			nest_level;
 
 	if (!RelFileLocatorEquals(visit->rel->rd_locator, visit->agenda.locator) ||
-		index_hint_routine(visit->rel) != &zheap_hint_routine ||
+		entry_check_routine(visit->rel) != &zheap_entry_check_routine ||
 		(options != NULL && options->vacuum_index_cleanup == STDRD_OPTION_VACUUM_INDEX_CLEANUP_OFF))
 		return false;
 
 	visit->cutoff = zheap_removable_before(visit->rel);
 	plan_survey(visit);
 	if (!(is_ripe(visit, visit->agenda.first_ripe) || survey_is_due(visit) ||
-		  (visit->agenda.lost > 0 && is_ripe(visit, visit->agenda.lost_ripe))) ||
+		  (visit->agenda.unlisted > 0 && is_ripe(visit, visit->agenda.unlisted_ripe))) ||
 		!lock_for_cleaning(visit))
 		return true;
 

@@ -12,7 +12,7 @@
 
 #include "access/amapi.h"
 #include "access/genam.h"
-#include "access/nbthint.h"
+#include "access/nbtinexact.h"
 #include "access/sysattr.h"
 #include "access/zheap_maint.h"
 #include "catalog/index.h"
@@ -99,11 +99,11 @@ static void
 index_version(ZBuild *build, BlockNumber block, OffsetNumber offset,
 			  const ZVersion *version, bool alive)
 {
-	zslot_store(build->slot, build->rel, block, offset, version, false);
+	tts_zheap_store(build->slot, build->rel, block, offset, version, false);
 
 	/* If a version's TOAST values are gone, nobody needs it any more. */
 	if ((!alive || build->among_writers) && build->columns != NULL &&
-		!zslot_flatten(build->slot, build->columns))
+		!tts_zheap_flatten(build->slot, build->columns))
 		return;
 	if (form_entry(build))
 		build->callback(build->index, &build->slot->tts_tid, build->values, build->isnull,
@@ -112,11 +112,11 @@ index_version(ZBuild *build, BlockNumber block, OffsetNumber offset,
 
 /* A row may have millions of versions, so keep only those that tell us more. */
 static bool
-step_matters(const ZHistory *history, const ZVersion *before, void *arg)
+step_matters(const ZVersionList *versions, const ZVersion *before, void *arg)
 {
 	const ZBuild *build = arg;
-	const ZVersion *last = zheap_last_contents(history);
-	const ZVersion *kept = history->steps != NIL ? &((ZStep *) llast(history->steps))->before : last;
+	const ZVersion *last = zheap_last_contents(versions);
+	const ZVersion *kept = versions->steps != NIL ? &((ZStep *) llast(versions->steps))->before : last;
 
 	if (last == NULL)
 		return true;
@@ -127,10 +127,10 @@ step_matters(const ZHistory *history, const ZVersion *before, void *arg)
 
 /* Give each older version an entry, if it has none yet.  They are all hints. */
 static void
-index_older_keys(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHistory *history,
+index_older_keys(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZVersionList *versions,
 				 const ZVersion *last)
 {
-	IndexTuple *entries = palloc_array(IndexTuple, list_length(history->steps));
+	IndexTuple *entries = palloc_array(IndexTuple, list_length(versions->steps));
 	IndexTuple	newest = NULL;
 	IndexTuple	entry;
 	int			count = 0;
@@ -138,7 +138,7 @@ index_older_keys(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZH
 	if (zkeys_entry(build->keys, last->row, last->length, ZKEYS_GUARDED, &entry) == ZKEY_FOUND)
 		newest = CopyIndexTuple(entry);
 
-	foreach_ptr(ZStep, step, history->steps)
+	foreach_ptr(ZStep, step, versions->steps)
 	{
 		ZKeyResult	result = zkeys_entry(build->keys, step->before.row, step->before.length, ZKEYS_GUARDED, &entry);
 
@@ -166,11 +166,11 @@ index_older_keys(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZH
  * needed would get another and cannot, snapshots that old must not use the index.
  */
 static void
-index_history(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHistory *history,
-			  MemoryContext context)
+index_versions(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZVersionList *versions,
+			   MemoryContext context)
 {
-	const ZVersion *last = zheap_last_contents(history);
-	bool		alive = history->newest.state == ZROW_LIVE;
+	const ZVersion *last = zheap_last_contents(versions);
+	bool		alive = versions->newest.state == ZROW_LIVE;
 
 	if (last == NULL)
 		return;
@@ -178,16 +178,16 @@ index_history(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZHist
 	index_version(build, block, offset, last, alive);
 	build->has_dead |= !alive;
 
-	if (build->keys != NULL && history->steps != NIL)
+	if (build->keys != NULL && versions->steps != NIL)
 	{
 		MemoryContext caller_context = MemoryContextSwitchTo(context);
 
-		index_older_keys(build, block, offset, history, last);
+		index_older_keys(build, block, offset, versions, last);
 		MemoryContextSwitchTo(caller_context);
 		return;
 	}
 
-	foreach_ptr(ZStep, step, history->steps)
+	foreach_ptr(ZStep, step, versions->steps)
 	{
 		if (&step->before == last)
 			continue;
@@ -202,21 +202,21 @@ static void
 index_all_needed(ZBuild *build, ZPage *zp, TransactionId oldest_xmin, MemoryContext context)
 {
 	MemoryContext caller_context = MemoryContextSwitchTo(context);
-	ZHistory   *histories;
+	ZVersionList *lists;
 	OffsetNumber max_offset;
 
 	zpage_lock(zp, BUFFER_LOCK_SHARE);
 	max_offset = zp->max_offset;
-	histories = palloc_array(ZHistory, max_offset);
-	zheap_read_histories(zp, FirstOffsetNumber, max_offset, oldest_xmin, step_matters, build, histories);
+	lists = palloc_array(ZVersionList, max_offset);
+	zheap_list_versions(zp, FirstOffsetNumber, max_offset, oldest_xmin, step_matters, build, lists);
 	zpage_unlock(zp);
 	MemoryContextSwitchTo(caller_context);
 
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
-		index_history(build, zp->target.block, offset, &histories[offset - 1], context);
+		index_versions(build, zp->target.block, offset, &lists[offset - 1], context);
 
 	if ((build->has_dead || build->has_stale) && !build->index->rd_indam->amsummarizing)
-		zheap_add_debt(zp, build->has_stale ? build->stale_columns : 0);
+		zheap_add_leftover(zp, build->has_stale ? build->stale_columns : 0);
 	build->has_dead = build->has_stale = false;
 	ExecClearTuple(build->slot);
 	MemoryContextReset(context);
@@ -266,7 +266,7 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 	/* A summarizing index that is already in use cannot be kept from anyone. */
 	build.all_versions = index->rd_indam->amsummarizing &&
 		(anyvisible || ReindexIsProcessingIndex(RelationGetRelid(index)));
-	if (!info->ii_Concurrent && zheap_index_facts(rel, index)->hints)
+	if (!info->ii_Concurrent && zheap_index_facts(rel, index)->inexact)
 	{
 		build.stale_columns = zheap_index_facts(rel, index)->flags;
 		build.keys = zkeys_create(rel, index, CurrentMemoryContext);
@@ -275,7 +275,7 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 
 	/* A check of a valid index comes here too. */
 	if (!index->rd_indam->amsummarizing && !(info->ii_Concurrent && index->rd_index->indisvalid))
-		zheap_forget_debts(rel);
+		zheap_forget_leftovers(rel);
 
 	if (base == NULL)
 	{

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_indexclean.c
- *	  Paying pages' debts: removing the index entries that changes left.
+ *	  Paying pages' leftovers: removing the index entries that changes left.
  *
  * The caller holds ShareUpdateExclusiveLock on the table.
  *
@@ -12,7 +12,7 @@
  */
 #include "postgres.h"
 
-#include "access/nbthint.h"
+#include "access/nbtinexact.h"
 #include "access/zheap_maint.h"
 #include "catalog/pg_type_d.h"
 #include "common/int.h"
@@ -30,50 +30,50 @@
 
 typedef struct ZCleanup
 {
-	BTHintCleanup base;
-	ZOwingPage *pages;
+	BTEntryCleanup base;
+	ZLeftoverPage *pages;
 	Size		npages;
 	uint16		stale_columns;	/* pages with none of these are skipped */
 	ZRowsMet   *met;			/* for each page, if there may be twins */
 } ZCleanup;
 
 static int
-compare_owing(const void *block, const void *page)
+compare_pages(const void *block, const void *page)
 {
-	return pg_cmp_u32(*(const BlockNumber *) block, ((const ZOwingPage *) page)->block);
+	return pg_cmp_u32(*(const BlockNumber *) block, ((const ZLeftoverPage *) page)->block);
 }
 
 /* The pages must be in block order. */
-ZOwingPage *
-zheap_find_owing(ZOwingPage *pages, Size count, BlockNumber block)
+ZLeftoverPage *
+zheap_find_leftover_page(ZLeftoverPage *pages, Size count, BlockNumber block)
 {
-	return bsearch(&block, pages, count, sizeof(ZOwingPage), compare_owing);
+	return bsearch(&block, pages, count, sizeof(ZLeftoverPage), compare_pages);
 }
 
-static ZOwingPage *
-page_of(BTHintCleanup *base, ItemPointer tid)
+static ZLeftoverPage *
+page_of(BTEntryCleanup *base, ItemPointer tid)
 {
-	return zheap_find_owing(((ZCleanup *) base)->pages, ((ZCleanup *) base)->npages, ItemPointerGetBlockNumber(tid));
+	return zheap_find_leftover_page(((ZCleanup *) base)->pages, ((ZCleanup *) base)->npages, ItemPointerGetBlockNumber(tid));
 }
 
 static bool
-is_on_owing_page(BTHintCleanup *base, ItemPointer tid)
+is_on_leftover_page(BTEntryCleanup *base, ItemPointer tid)
 {
 	return page_of(base, tid) != NULL;
 }
 
 static bool
-is_on_stale_page(BTHintCleanup *base, ItemPointer tid)
+is_on_stale_page(BTEntryCleanup *base, ItemPointer tid)
 {
-	const ZOwingPage *page = page_of(base, tid);
+	const ZLeftoverPage *page = page_of(base, tid);
 
 	return page != NULL && (page->stale_columns & ((ZCleanup *) base)->stale_columns) != 0;
 }
 
 static void
-leave_unsettled(BTHintCleanup *base, ItemPointer tid)
+leave_uncleared(BTEntryCleanup *base, ItemPointer tid)
 {
-	page_of(base, tid)->settled = false;
+	page_of(base, tid)->clearable = false;
 }
 
 /*
@@ -81,16 +81,16 @@ leave_unsettled(BTHintCleanup *base, ItemPointer tid)
  * twins, unless the page has changed since.
  */
 static bool
-is_twin(BTHintCleanup *base, ItemPointer tid)
+is_twin(BTEntryCleanup *base, ItemPointer tid)
 {
 	ZCleanup   *cleanup = (ZCleanup *) base;
-	ZOwingPage *page = page_of(base, tid);
+	ZLeftoverPage *page = page_of(base, tid);
 	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
 	bits8		bit = (bits8) (1 << offset % BITS_PER_BYTE);
 	bits8	   *met;
 	ZPage		zp;
 
-	if (page == NULL || !page->settled || (page->stale_columns & cleanup->stale_columns) == 0 || offset > ZHEAP_MAX_ROWS)
+	if (page == NULL || !page->clearable || (page->stale_columns & cleanup->stale_columns) == 0 || offset > ZHEAP_MAX_ROWS)
 		return false;
 	met = &cleanup->met[page - cleanup->pages].offsets[offset / BITS_PER_BYTE];
 	if ((*met & bit) == 0)
@@ -99,35 +99,35 @@ is_twin(BTHintCleanup *base, ItemPointer tid)
 		return false;
 	}
 
-	zpage_open(&zp, base->hints->table, page->block, NULL);
+	zpage_open(&zp, base->checker->table, page->block, NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
-	page->settled = zp.opaque != NULL && zp.opaque->change == page->change;
+	page->clearable = zp.opaque != NULL && zp.opaque->change == page->change;
 	zpage_close(&zp);
-	return page->settled;
+	return page->clearable;
 }
 
-/* The receipt for the entry that a mended one has replaced belongs to no debt. */
+/* The receipt for the entry that a mended one has replaced belongs to no leftover. */
 static void
-take_back_receipt(BTHintCleanup *base, ItemPointer tid)
+take_back_receipt(BTEntryCleanup *base, ItemPointer tid)
 {
-	(void) zheap_take_receipts(base->hints->table, base->hints->index, ItemPointerGetBlockNumber(tid), 1);
+	(void) zheap_take_receipts(base->checker->table, base->checker->index, ItemPointerGetBlockNumber(tid), 1);
 }
 
 static void
-note_deleted_page(BTHintCleanup *base, BlockNumber block, FullTransactionId safexid)
+note_deleted_page(BTEntryCleanup *base, BlockNumber block, FullTransactionId safexid)
 {
-	zheap_note_index_page(base->hints->table, base->hints->index, block, safexid);
+	zheap_note_index_page(base->checker->table, base->checker->index, block, safexid);
 }
 
 static void
-pause_or_yield(BTHintCleanup *base)
+pause_or_yield(BTEntryCleanup *base)
 {
-	zheap_cleanup_pause(base->hints->table);
+	zheap_cleanup_pause(base->checker->table);
 }
 
-/* A batch is short, and its debts would be lost. */
+/* A batch is short, and its leftovers would be lost. */
 static void
-only_pause(BTHintCleanup *base)
+only_pause(BTEntryCleanup *base)
 {
 	CHECK_FOR_INTERRUPTS();
 }
@@ -138,17 +138,17 @@ only_pause(BTHintCleanup *base)
  */
 bool
 zheap_clean_whole_index(Relation rel, Relation index, FullTransactionId cutoff,
-						ZOwingPage *pages, Size count, bool with_dead, BufferAccessStrategy strategy)
+						ZLeftoverPage *pages, Size count, bool with_dead, BufferAccessStrategy strategy)
 {
 	ZCleanup	cleanup = {
-		{zheap_hints_for_cleanup(rel, index, cutoff), with_dead ? is_on_owing_page : is_on_stale_page,
-		NULL, leave_unsettled, take_back_receipt, note_deleted_page, pause_or_yield},
+		{zheap_checker_for_cleanup(rel, index, cutoff), with_dead ? is_on_leftover_page : is_on_stale_page,
+		NULL, leave_uncleared, take_back_receipt, note_deleted_page, pause_or_yield},
 		pages, count, zheap_index_facts(rel, index)->flags
 	};
 	bool		stale = false;
 	bool		dead = false;
 
-	if (cleanup.base.hints == NULL)
+	if (cleanup.base.checker == NULL)
 		return false;
 	for (Size i = 0; i < count && !stale; i++)
 	{
@@ -161,28 +161,28 @@ zheap_clean_whole_index(Relation rel, Relation index, FullTransactionId cutoff,
 		cleanup.met = palloc_extended(count * sizeof(ZRowsMet), MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
 	}
 	if (stale || dead)
-		_bt_clean_all_hints(&cleanup.base, strategy);
+		_bt_clean_all_entries(&cleanup.base, strategy);
 	if (cleanup.met != NULL)
 		pfree(cleanup.met);
-	index_hints_end(cleanup.base.hints);
+	entry_checker_end(cleanup.base.checker);
 	return true;
 }
 
-typedef struct ZDebtBatch
+typedef struct ZLeftoverBatch
 {
 	Relation	rel;
 	FullTransactionId cutoff;
-	ZDebt	  **debts;			/* in block order */
-	int			ndebts;
-	ZOwingPage *pages;
+	ZLeftover **leftovers;		/* in block order */
+	int			nleftovers;
+	ZLeftoverPage *pages;
 	Size		npages;
-	int		   *unproven;		/* by page: debts whose entries may remain */
-} ZDebtBatch;
+	int		   *unproven;		/* by page: leftovers whose entries may remain */
+} ZLeftoverBatch;
 
 /* The lookups in one index for a batch. */
 typedef struct ZLookups
 {
-	IndexHints *hints;
+	EntryChecker *checker;
 	ZKeys	   *keys;
 	bool		same_keys_same_bytes;
 	bool		computed;
@@ -194,9 +194,9 @@ typedef struct ZLookups
 } ZLookups;
 
 static inline bool
-is_update(const ZDebt *debt)
+is_update(const ZLeftover *leftover)
 {
-	return debt->length[1] > 0;
+	return leftover->length[1] > 0;
 }
 
 typedef enum ZOutcome
@@ -206,19 +206,19 @@ typedef enum ZOutcome
 	ZOUTCOME_ABORTED,
 } ZOutcome;
 
-/* What has become of a ripe debt's change, if that is certain. */
+/* What has become of a ripe leftover's change, if that is certain. */
 static ZOutcome
-outcome_of(const ZDebt *debt)
+outcome_of(const ZLeftover *leftover)
 {
 	ZOutcome	outcome = ZOUTCOME_UNKNOWN;
 
-	if (!FullTransactionIdIsValid(debt->xid))
+	if (!FullTransactionIdIsValid(leftover->xid))
 		return outcome;
 	LWLockAcquire(XactTruncationLock, LW_SHARED);
-	if (FullTransactionIdFollowsOrEquals(debt->xid,
+	if (FullTransactionIdFollowsOrEquals(leftover->xid,
 										 FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(),
 																		  TransamVariables->oldestClogXid)))
-		outcome = TransactionIdDidCommit(XidFromFullTransactionId(debt->xid)) ? ZOUTCOME_COMMITTED : ZOUTCOME_ABORTED;
+		outcome = TransactionIdDidCommit(XidFromFullTransactionId(leftover->xid)) ? ZOUTCOME_COMMITTED : ZOUTCOME_ABORTED;
 	LWLockRelease(XactTruncationLock);
 	return outcome;
 }
@@ -274,66 +274,66 @@ may_change(Node *node, void *context)
 
 /* Ask the table about an entry, with no page locked.  False if in doubt. */
 static bool
-is_needed(IndexHints *hints, IndexTuple entry)
+is_needed(EntryChecker *checker, IndexTuple entry)
 {
-	HintVerdict verdict = hints->routine->judge(hints, entry, &entry->t_tid);
+	EntryVerdict verdict = checker->routine->judge(checker, entry, &entry->t_tid);
 
-	if (verdict == HINT_PENDING)
+	if (verdict == ENTRY_PENDING)
 	{
-		hints->routine->resolve(hints);
-		verdict = hints->routine->judge(hints, entry, &entry->t_tid);
+		checker->routine->resolve(checker);
+		verdict = checker->routine->judge(checker, entry, &entry->t_tid);
 	}
-	return verdict == HINT_NEEDED || verdict == HINT_OUTDATED;
+	return verdict == ENTRY_NEEDED || verdict == ENTRY_OUTDATED;
 }
 
 /*
- * May a debt have left an entry, of these for its two rows?  NULL means that a row
- * has none.  No debt leaves both.  A wrong yes costs only a pass over the index.
+ * May a leftover have left an entry, of these for its two rows?  NULL means that a row
+ * has none.  No leftover leaves both.  A wrong yes costs only a pass over the index.
  */
 static bool
-leaves_entry(const ZLookups *lookups, const ZDebt *debt, IndexTuple before, IndexTuple after)
+leaves_entry(const ZLookups *lookups, const ZLeftover *leftover, IndexTuple before, IndexTuple after)
 {
 	ZOutcome	outcome;
 
 	if (before != NULL && after != NULL)
 		return !_bt_same_contents(before, after);
 	if (before == NULL)
-		return after != NULL && outcome_of(debt) != ZOUTCOME_COMMITTED;
-	if (debt->removed)
+		return after != NULL && outcome_of(leftover) != ZOUTCOME_COMMITTED;
+	if (leftover->removed)
 		return true;
 
-	outcome = outcome_of(debt);
-	if (outcome == ZOUTCOME_UNKNOWN && !is_update(debt))
-		return !is_needed(lookups->hints, before);
+	outcome = outcome_of(leftover);
+	if (outcome == ZOUTCOME_UNKNOWN && !is_update(leftover))
+		return !is_needed(lookups->checker, before);
 	return outcome != ZOUTCOME_ABORTED;
 }
 
 /*
- * Add the entries that a debt may have left.  Returns the number of receipts that it
+ * Add the entries that a leftover may have left.  Returns the number of receipts that it
  * takes, or -1 if the entries cannot be worked out.
  */
 static int
-add_entries(ZLookups *lookups, const ZDebt *debt)
+add_entries(ZLookups *lookups, const ZLeftover *leftover)
 {
-	IndexHints *hints = lookups->hints;
+	EntryChecker *checker = lookups->checker;
 	IndexTuple	entries[2] = {NULL, NULL};
 	bool		committed;
 
-	if (is_update(debt) &&
-		!zkeys_differ(lookups->keys, ZDebtRow(debt, 0), debt->length[0], ZDebtRow(debt, 1), debt->length[1]))
+	if (is_update(leftover) &&
+		!zkeys_differ(lookups->keys, ZLeftoverRow(leftover, 0), leftover->length[0], ZLeftoverRow(leftover, 1), leftover->length[1]))
 		return 0;
 
 	/*
 	 * The update may have overwritten an entry.  No receipt shows that one
 	 * mended.
 	 */
-	if (is_update(debt) && !lookups->order_holds)
+	if (is_update(leftover) && !lookups->order_holds)
 		return -1;
 
 	/* The new entry is stale only after a rollback. */
-	committed = is_update(debt) && lookups->same_keys_same_bytes && outcome_of(debt) == ZOUTCOME_COMMITTED;
+	committed = is_update(leftover) && lookups->same_keys_same_bytes && outcome_of(leftover) == ZOUTCOME_COMMITTED;
 
-	for (int i = 0; i <= is_update(debt); i++)
+	for (int i = 0; i <= is_update(leftover); i++)
 	{
 		IndexTuple	entry;
 		ZKeyResult	result;
@@ -343,41 +343,41 @@ add_entries(ZLookups *lookups, const ZDebt *debt)
 			break;
 
 		/* The value may be gone by now, and its OID another's. */
-		if (zkeys_are_external(lookups->keys, ZDebtRow(debt, i), debt->length[i]))
+		if (zkeys_are_external(lookups->keys, ZLeftoverRow(leftover, i), leftover->length[i]))
 			return -1;
 
 		/* A row that would get no entry today may have got one then. */
-		result = zkeys_entry(lookups->keys, ZDebtRow(debt, i), debt->length[i], ZKEYS_GUARDED, &entry);
+		result = zkeys_entry(lookups->keys, ZLeftoverRow(leftover, i), leftover->length[i], ZKEYS_GUARDED, &entry);
 		if (result != ZKEY_FOUND && (!lookups->predicate_is_fixed || (result != ZKEY_NONE && lookups->needs_receipts)))
 			return -1;
 		if (result != ZKEY_FOUND)
 			continue;
 		entries[i] = entry = CopyIndexTuple(entry);
-		ItemPointerSet(&entry->t_tid, debt->block, debt->offset);
+		ItemPointerSet(&entry->t_tid, leftover->block, leftover->offset);
 
 		/* Asking the table about a new entry costs less than looking it up. */
 		if (i == 0 || !lookups->same_keys_same_bytes ||
-			(!committed && hints->routine->judge(hints, entry, &entry->t_tid) != HINT_NEEDED))
+			(!committed && checker->routine->judge(checker, entry, &entry->t_tid) != ENTRY_NEEDED))
 			lookups->entries[lookups->count++] = entry;
 	}
-	return lookups->needs_receipts && leaves_entry(lookups, debt, entries[0], entries[1]);
+	return lookups->needs_receipts && leaves_entry(lookups, leftover, entries[0], entries[1]);
 }
 
-/* Remove a batch's entries from one index, and note the debts for which that is not certain. */
+/* Remove a batch's entries from one index, and note the leftovers for which that is not certain. */
 static void
-clean_index(const ZDebtBatch *batch, Relation index)
+clean_index(const ZLeftoverBatch *batch, Relation index)
 {
 	ZCleanup	cleanup = {
-		{zheap_hints_for_cleanup(batch->rel, index, batch->cutoff), NULL,
-		NULL, leave_unsettled, take_back_receipt, note_deleted_page, only_pause},
+		{zheap_checker_for_cleanup(batch->rel, index, batch->cutoff), NULL,
+		NULL, leave_uncleared, take_back_receipt, note_deleted_page, only_pause},
 		batch->pages, batch->npages
 	};
 	ZLookups	lookups = {
-		.hints = cleanup.base.hints,.keys = zkeys_create(batch->rel, index, CurrentMemoryContext),
+		.checker = cleanup.base.checker,.keys = zkeys_create(batch->rel, index, CurrentMemoryContext),
 		.needs_receipts = !_bt_order_is_fixed(index),
 		.order_holds = _bt_confirm_order(batch->rel, index),
 		.predicate_is_fixed = !may_change((Node *) RelationGetIndexPredicate(index), NULL),
-		.entries = palloc_array(IndexTuple, (Size) batch->ndebts * 2),
+		.entries = palloc_array(IndexTuple, (Size) batch->nleftovers * 2),
 	};
 	uint16		flags = zheap_index_facts(batch->rel, index)->flags;
 	int		   *receipts = palloc0_array(int, batch->npages);
@@ -386,24 +386,24 @@ clean_index(const ZDebtBatch *batch, Relation index)
 
 	lookups.computed = zheap_index_facts(batch->rel, index)->computed;
 	_bt_metaversion(index, &heapkeyspace, &lookups.same_keys_same_bytes);
-	for (int i = 0; i < batch->ndebts; i++)
+	for (int i = 0; i < batch->nleftovers; i++)
 	{
-		const ZDebt *debt = batch->debts[i];
+		const ZLeftover *leftover = batch->leftovers[i];
 		int			needed = 0;
 
 		CHECK_FOR_INTERRUPTS();
-		page += batch->pages[page].block != debt->block;
-		if (!is_update(debt) || (batch->pages[page].stale_columns & flags) != 0)
-			needed = add_entries(&lookups, debt);
+		page += batch->pages[page].block != leftover->block;
+		if (!is_update(leftover) || (batch->pages[page].stale_columns & flags) != 0)
+			needed = add_entries(&lookups, leftover);
 		if (needed < 0)
-			batch->pages[page].settled = false;
+			batch->pages[page].clearable = false;
 		else
 			receipts[page] += needed;
 	}
 	zkeys_destroy(lookups.keys);
 
-	_bt_clean_hints(&cleanup.base, lookups.entries, lookups.count);
-	index_hints_end(cleanup.base.hints);
+	_bt_clean_entries(&cleanup.base, lookups.entries, lookups.count);
+	entry_checker_end(cleanup.base.checker);
 
 	for (page = 0; page < batch->npages; page++)
 	{
@@ -415,42 +415,42 @@ clean_index(const ZDebtBatch *batch, Relation index)
 
 /* Returns the number of line pointers that were freed. */
 static int
-pay(const ZDebtBatch *batch, const ZOwingPage *page)
+clear_page(const ZLeftoverBatch *batch, const ZLeftoverPage *page)
 {
-	ZPageCensus census;
+	ZLiveness	liveness;
 	ZPage		zp;
-	int			debts;
+	int			leftovers;
 
 	CHECK_FOR_INTERRUPTS();
 	zpage_open(&zp, batch->rel, page->block, NULL);
 	zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
-	if (zp.opaque == NULL || ZPageDebts(zp.page) < page->debts)
-		elog(ERROR, "block %u of table \"%s\" has fewer debts than were listed",
+	if (zp.opaque == NULL || ZPageLeftovers(zp.page) < page->leftovers)
+		elog(ERROR, "block %u of table \"%s\" has fewer leftovers than were listed",
 			 page->block, RelationGetRelationName(batch->rel));
-	debts = ZPageDebts(zp.page) == ZDEBTS_COUNTLESS ? ZDEBTS_COUNTLESS : ZPageDebts(zp.page) - page->debts;
+	leftovers = ZPageLeftovers(zp.page) == ZLEFTOVERS_COUNTLESS ? ZLEFTOVERS_COUNTLESS : ZPageLeftovers(zp.page) - page->leftovers;
 
-	memset(&census, 0, offsetof(ZPageCensus, dead));
-	if (debts == 0)
-		zheap_take_census(&zp, batch->cutoff, &census);
-	if (census.ndead == 0)
-		census.newest = InvalidFullTransactionId;
+	memset(&liveness, 0, offsetof(ZLiveness, dead));
+	if (leftovers == 0)
+		zheap_get_liveness(&zp, batch->cutoff, &liveness);
+	if (liveness.ndead == 0)
+		liveness.newest = InvalidFullTransactionId;
 
 	/* Standbys must see the updates before the page stops warning of them. */
 	if (ZPageStaleColumns(zp.page) != 0)
-		census.newest = FullTransactionIdNewer(census.newest, page->newest);
-	zheap_tidy_page(&zp, &census, census.dead, census.ndead, debts);
+		liveness.newest = FullTransactionIdNewer(liveness.newest, page->newest);
+	zheap_tidy_page(&zp, &liveness, liveness.dead, liveness.ndead, leftovers);
 
-	if (census.ndead > 0)
+	if (liveness.ndead > 0)
 		zheap_finish_vacuuming(&zp);
 	else
 		zpage_close(&zp);
-	return census.ndead;
+	return liveness.ndead;
 }
 
 static int
-compare_debts(const void *a, const void *b)
+compare_leftovers(const void *a, const void *b)
 {
-	return pg_cmp_u32((*(ZDebt *const *) a)->block, (*(ZDebt *const *) b)->block);
+	return pg_cmp_u32((*(ZLeftover *const *) a)->block, (*(ZLeftover *const *) b)->block);
 }
 
 /* Which indexes an update concerns is known soonest from its page. */
@@ -469,86 +469,86 @@ stale_columns_of(Relation rel, BlockNumber block)
 
 /* Without "deletes", the table has an index that only VACUUM can clean. */
 static int64
-sort_batch(ZDebtBatch *batch, char *buffer, Size size, FullTransactionId newest, bool deletes)
+sort_batch(ZLeftoverBatch *batch, char *buffer, Size size, FullTransactionId newest, bool deletes)
 {
-	int64		lost = 0;
+	int64		unlisted = 0;
 
-	batch->debts = palloc_array(ZDebt *, size / sizeof(ZDebt));
-	for (ZDebt *debt = (ZDebt *) buffer; (char *) debt < buffer + size; debt = (ZDebt *) ((char *) debt + ZDebtSize(debt)))
+	batch->leftovers = palloc_array(ZLeftover *, size / sizeof(ZLeftover));
+	for (ZLeftover *leftover = (ZLeftover *) buffer; (char *) leftover < buffer + size; leftover = (ZLeftover *) ((char *) leftover + ZLeftoverSize(leftover)))
 	{
-		if (!debt->cancelled && (deletes || is_update(debt)))
-			batch->debts[batch->ndebts++] = debt;
+		if (!leftover->cancelled && (deletes || is_update(leftover)))
+			batch->leftovers[batch->nleftovers++] = leftover;
 		else
-			lost += !debt->cancelled;
+			unlisted += !leftover->cancelled;
 	}
-	qsort(batch->debts, batch->ndebts, sizeof(ZDebt *), compare_debts);
+	qsort(batch->leftovers, batch->nleftovers, sizeof(ZLeftover *), compare_leftovers);
 
-	batch->pages = palloc_array(ZOwingPage, batch->ndebts);
-	batch->unproven = palloc0_array(int, batch->ndebts);
-	for (int i = 0; i < batch->ndebts; i++)
+	batch->pages = palloc_array(ZLeftoverPage, batch->nleftovers);
+	batch->unproven = palloc0_array(int, batch->nleftovers);
+	for (int i = 0; i < batch->nleftovers; i++)
 	{
-		BlockNumber block = batch->debts[i]->block;
+		BlockNumber block = batch->leftovers[i]->block;
 
-		if (i == 0 || block != batch->debts[i - 1]->block)
-			batch->pages[batch->npages++] = (ZOwingPage)
+		if (i == 0 || block != batch->leftovers[i - 1]->block)
+			batch->pages[batch->npages++] = (ZLeftoverPage)
 		{
-			block, 0, stale_columns_of(batch->rel, block),.newest = newest,.settled = true
+			block, 0, stale_columns_of(batch->rel, block),.newest = newest,.clearable = true
 		};
-		batch->pages[batch->npages - 1].debts += batch->pages[batch->npages - 1].debts < ZDEBTS_COUNTLESS;
+		batch->pages[batch->npages - 1].leftovers += batch->pages[batch->npages - 1].leftovers < ZLEFTOVERS_COUNTLESS;
 	}
-	return lost;
+	return unlisted;
 }
 
-/* Pay the listed debts that are ripe.  The indexes are all that take inserts. */
+/* Pay the listed leftovers that are ripe.  The indexes are all that take inserts. */
 void
-zheap_repay_debts(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff)
+zheap_clear_leftovers(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff)
 {
-	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "zheap debts", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "zheap leftovers", ALLOCSET_DEFAULT_SIZES);
 	char	   *buffer = palloc(BATCH_SIZE);
 	MemoryContext caller_context = MemoryContextSwitchTo(context);
 	FullTransactionId newest;
-	bool		any_hints = false;
+	bool		any_inexact = false;
 	bool		deletes = true;
 	Size		size;
 
 	for (int i = 0; i < nindexes; i++)
 	{
-		any_hints |= zheap_index_facts(rel, indexes[i])->hints;
-		deletes &= zheap_index_facts(rel, indexes[i])->hints || indexes[i]->rd_indam->amsummarizing;
+		any_inexact |= zheap_index_facts(rel, indexes[i])->inexact;
+		deletes &= zheap_index_facts(rel, indexes[i])->inexact || indexes[i]->rd_indam->amsummarizing;
 	}
 
-	while ((size = zheap_take_debts(rel->rd_locator, ZDEBT_ROW, cutoff, buffer, BATCH_SIZE, &newest)) > 0)
+	while ((size = zheap_take_leftovers(rel->rd_locator, ZLEFTOVER_ROW, cutoff, buffer, BATCH_SIZE, &newest)) > 0)
 	{
-		ZDebtBatch	batch = {rel, cutoff};
-		int64		lost;
+		ZLeftoverBatch batch = {rel, cutoff};
+		int64		unlisted;
 
 		/* Without such an index, the pages' counts may have been cleared. */
-		if (!any_hints)
+		if (!any_inexact)
 		{
-			zheap_note_lost_debts(rel->rd_locator, 1, cutoff);
+			zheap_note_unlisted_leftovers(rel->rd_locator, 1, cutoff);
 			continue;
 		}
 
-		lost = sort_batch(&batch, buffer, size, newest, deletes);
+		unlisted = sort_batch(&batch, buffer, size, newest, deletes);
 		for (int i = 0; i < nindexes; i++)
 		{
-			if (zheap_index_facts(rel, indexes[i])->hints)
+			if (zheap_index_facts(rel, indexes[i])->inexact)
 				clean_index(&batch, indexes[i]);
 		}
 
 		INJECTION_POINT("zheap-entries-removed", NULL);
 		for (Size i = 0; i < batch.npages; i++)
 		{
-			ZOwingPage *page = &batch.pages[i];
-			int			unpaid = page->settled ? Min(batch.unproven[i], page->debts) : page->debts;
+			ZLeftoverPage *page = &batch.pages[i];
+			int			uncleared = page->clearable ? Min(batch.unproven[i], page->leftovers) : page->leftovers;
 
-			lost += unpaid;
-			page->debts -= unpaid;
-			if (page->debts > 0)
-				pgstat_update_heap_dead_tuples(rel, pay(&batch, page));
+			unlisted += uncleared;
+			page->leftovers -= uncleared;
+			if (page->leftovers > 0)
+				pgstat_update_heap_dead_tuples(rel, clear_page(&batch, page));
 		}
-		if (lost > 0)
-			zheap_note_lost_debts(rel->rd_locator, lost, cutoff);
+		if (unlisted > 0)
+			zheap_note_unlisted_leftovers(rel->rd_locator, unlisted, cutoff);
 		MemoryContextReset(context);
 	}
 
@@ -565,7 +565,7 @@ zheap_release_index_pages(Relation rel, Relation *indexes, int nindexes, FullTra
 	FullTransactionId newest;
 	Size		size;
 
-	while ((size = zheap_take_debts(rel->rd_locator, ZDEBT_INDEX_PAGE, cutoff, buffer.data, BLCKSZ, &newest)) > 0)
+	while ((size = zheap_take_leftovers(rel->rd_locator, ZLEFTOVER_INDEX_PAGE, cutoff, buffer.data, BLCKSZ, &newest)) > 0)
 	{
 		for (int i = 0; i < nindexes; i++)
 		{
@@ -573,15 +573,15 @@ zheap_release_index_pages(Relation rel, Relation *indexes, int nindexes, FullTra
 			BlockNumber end = 0;
 			const BlockNumber nblocks = first;
 
-			for (Size at = 0; at < size; at += ZDebtSize((ZDebt *) (buffer.data + at)))
+			for (Size at = 0; at < size; at += ZLeftoverSize((ZLeftover *) (buffer.data + at)))
 			{
-				const ZDebt *debt = (ZDebt *) (buffer.data + at);
+				const ZLeftover *leftover = (ZLeftover *) (buffer.data + at);
 
-				if (*(const Oid *) ZDebtRow(debt, 0) != RelationGetRelid(indexes[i]) || debt->block >= nblocks)
+				if (*(const Oid *) ZLeftoverRow(leftover, 0) != RelationGetRelid(indexes[i]) || leftover->block >= nblocks)
 					continue;
-				RecordFreeIndexPage(indexes[i], debt->block);
-				first = Min(first, debt->block);
-				end = Max(end, debt->block + 1);
+				RecordFreeIndexPage(indexes[i], leftover->block);
+				first = Min(first, leftover->block);
+				end = Max(end, leftover->block + 1);
 			}
 			FreeSpaceMapVacuumRange(indexes[i], first, end);
 		}

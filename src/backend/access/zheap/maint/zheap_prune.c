@@ -42,30 +42,30 @@ zheap_cleanup_pause(Relation rel)
 void
 zheap_lock_for_vacuum(ZPage *zp)
 {
-	visibilitymap_pin(zp->rel, zp->target.block, &zp->map_buffer);
+	visibilitymap_pin(zp->rel, zp->target.block, &zp->vm_buffer);
 	zpage_lock(zp, BUFFER_LOCK_EXCLUSIVE);
 }
 
 /* No snapshot that matters misses a committed xid below "removable". */
 void
-zheap_take_census(const ZPage *zp, FullTransactionId removable, ZPageCensus *census)
+zheap_get_liveness(const ZPage *zp, FullTransactionId removable, ZLiveness *liveness)
 {
 	int			known_writer = -1;
 	bool		committed = true;
 	bool		any_dead = false;
 	ZItem		item;
 
-	memset(census, 0, offsetof(ZPageCensus, dead));
-	census->all_visible = true;
+	memset(liveness, 0, offsetof(ZLiveness, dead));
+	liveness->all_visible = true;
 
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
 	{
 		FullTransactionId xid;
 		bool		seen_by_all;
 
-		if (zheap_is_plain_row(zp->page, PageGetItemId(zp->page, offset)))
+		if (zheap_is_idle_row(zp->page, PageGetItemId(zp->page, offset)))
 		{
-			census->live++;
+			liveness->live++;
 			continue;
 		}
 		if (!zpage_item(zp, offset, &item))
@@ -75,28 +75,28 @@ zheap_take_census(const ZPage *zp, FullTransactionId removable, ZPageCensus *cen
 		}
 		xid = zpage_visible_after(zp, item.writer);
 		if (item.writer != known_writer)
-			committed = !ZWriterIsSlot(item.writer) || zheap_xact_status(xid) == ZXACT_COMMITTED;
+			committed = !ZWriterIsTransSlot(item.writer) || zheap_xact_status(xid) == ZXACT_COMMITTED;
 		known_writer = item.writer;
 
 		seen_by_all = committed && FullTransactionIdPrecedes(xid, removable) && !zheap_is_retracted_chunk(&item);
 		if (seen_by_all)
-			census->newest = FullTransactionIdNewer(census->newest, xid);
+			liveness->newest = FullTransactionIdNewer(liveness->newest, xid);
 		else
-			census->all_visible = false;
+			liveness->all_visible = false;
 
 		if (!item.deleted || !committed)
-			census->live++;
+			liveness->live++;
 		else if (seen_by_all)
-			census->dead[census->ndead++] = offset;
+			liveness->dead[liveness->ndead++] = offset;
 		else
-			census->recently_dead++;
+			liveness->recently_dead++;
 	}
 
-	census->nremovable = census->ndead;
+	liveness->nremovable = liveness->ndead;
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset && any_dead; offset++)
 	{
 		if (ItemIdIsDead(PageGetItemId(zp->page, offset)))
-			census->dead[census->ndead++] = offset;
+			liveness->dead[liveness->ndead++] = offset;
 	}
 }
 
@@ -104,7 +104,7 @@ static void
 write_vacuum(ZPage *zp, const xl_zheap_vacuum *xlrec, const OffsetNumber *offsets, uint8 flags)
 {
 	ZRecord		record = {
-		XLOG_ZHEAP_VACUUM,.head = {.slot = ZHEAP_NO_SLOT,.flags = flags},
+		XLOG_ZHEAP_VACUUM,.head = {.trans_slot = ZHEAP_NO_TRANS_SLOT,.flags = flags},
 		.extra = (const char *) xlrec,.extra_length = sizeof(xl_zheap_vacuum),
 		.data = (const char *) offsets,.data_length = (xlrec->ndead + xlrec->nunused) * sizeof(OffsetNumber),
 	};
@@ -114,40 +114,40 @@ write_vacuum(ZPage *zp, const xl_zheap_vacuum *xlrec, const OffsetNumber *offset
 
 /* Take the rows from the line pointers that can go once no index names them. */
 void
-zheap_mark_dead(ZPage *zp, const ZPageCensus *census)
+zheap_mark_dead(ZPage *zp, const ZLiveness *liveness)
 {
-	xl_zheap_vacuum xlrec = {census->newest, census->nremovable, 0, ZPageDebts(zp->page), ZPageStaleColumns(zp->page)};
+	xl_zheap_vacuum xlrec = {liveness->newest, liveness->nremovable, 0, ZPageLeftovers(zp->page), ZPageStaleColumns(zp->page)};
 
-	if (census->nremovable > 0)
-		write_vacuum(zp, &xlrec, census->dead, 0);
+	if (liveness->nremovable > 0)
+		write_vacuum(zp, &xlrec, liveness->dead, 0);
 }
 
 /*
- * Free some line pointers, and lower the page's debts to the given number.  If
+ * Free some line pointers, and lower the page's leftovers to the given number.  If
  * the visibility map is pinned and nothing is left to do, set the page's bit.
  */
 void
-zheap_tidy_page(ZPage *zp, const ZPageCensus *census, const OffsetNumber *unused, int count, int debts)
+zheap_tidy_page(ZPage *zp, const ZLiveness *liveness, const OffsetNumber *unused, int count, int leftovers)
 {
-	xl_zheap_vacuum xlrec = {census->newest, 0, count, debts, debts > 0 ? ZPageStaleColumns(zp->page) : 0};
-	bool		set_visible = BufferIsValid(zp->map_buffer) && debts == 0 && census->all_visible &&
-		census->ndead == count &&
-		!(PageIsAllVisible(zp->page) && VM_ALL_VISIBLE(zp->rel, zp->target.block, &zp->map_buffer));
+	xl_zheap_vacuum xlrec = {liveness->newest, 0, count, leftovers, leftovers > 0 ? ZPageStaleColumns(zp->page) : 0};
+	bool		set_visible = BufferIsValid(zp->vm_buffer) && leftovers == 0 && liveness->all_visible &&
+		liveness->ndead == count &&
+		!(PageIsAllVisible(zp->page) && VM_ALL_VISIBLE(zp->rel, zp->target.block, &zp->vm_buffer));
 
-	if (count > 0 || (debts == 0 && ZPageDebts(zp->page) > 0))
+	if (count > 0 || (leftovers == 0 && ZPageLeftovers(zp->page) > 0))
 		pg_atomic_fetch_add_u64(zheap_clock(zp->target.locator), 1);
-	if (count > 0 || set_visible || debts != ZPageDebts(zp->page))
+	if (count > 0 || set_visible || leftovers != ZPageLeftovers(zp->page))
 		write_vacuum(zp, &xlrec, unused, set_visible ? XLZ_SET_VISIBLE : 0);
 }
 
 /* A new index has entries for old versions on this page, which is not locked. */
 void
-zheap_add_debt(ZPage *zp, uint16 stale_columns)
+zheap_add_leftover(ZPage *zp, uint16 stale_columns)
 {
 	xl_zheap_vacuum xlrec = {0};
 
 	zpage_lock_for_change(zp);
-	xlrec.debts = Min(ZPageDebts(zp->page) + 1, ZDEBTS_COUNTLESS);
+	xlrec.leftovers = Min(ZPageLeftovers(zp->page) + 1, ZLEFTOVERS_COUNTLESS);
 	xlrec.stale_columns = ZPageStaleColumns(zp->page) | stale_columns;
 	write_vacuum(zp, &xlrec, NULL, PageIsAllVisible(zp->page) ? XLZ_CLEAR_VISIBLE : 0);
 	zpage_unlock(zp);
@@ -159,7 +159,7 @@ zheap_finish_vacuuming(ZPage *zp)
 {
 	/* Without line pointers, spare bytes are of no use. */
 	if (zp->opaque != NULL && !OffsetNumberIsValid(zheap_free_offset(zp->page)))
-		zheap_set_space(zp, zheap_may_get_room(zp) ? zheap_space_for_map(zp->page) : 0);
+		zheap_set_space(zp, zheap_may_get_room(zp) ? zheap_space_for_fsm(zp->page) : 0);
 	else
 		zheap_review_space(zp, GetRecordedFreeSpace(zp->rel, zp->target.block) > 0);
 	zpage_close(zp);

@@ -151,17 +151,17 @@ repeat_change(ZRewrite *rewrite, ItemPointer tid, const ZAuthor *author, ZNewRow
 {
 	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
 	ZPage		zp;
-	int			slot;
+	int			trans_slot;
 
 	UndoBeginWriting();
 	zpage_open(&zp, rewrite->new_rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock_for_change(&zp);
-	slot = zheap_reserve_own_slot(&zp);
-	Assert(slot != ZHEAP_NO_SLOT);
+	trans_slot = zheap_reserve_own_trans_slot(&zp);
+	Assert(trans_slot != ZHEAP_NO_TRANS_SLOT);
 	if (after != NULL && !moved)
-		zheap_overwrite_row(&zp, slot, author, offset, after);
+		zheap_overwrite_row(&zp, trans_slot, author, offset, after);
 	else
-		zheap_remove_row(&zp, slot, author, offset, after);
+		zheap_remove_row(&zp, trans_slot, author, offset, after);
 	zpage_close(&zp);
 }
 
@@ -213,9 +213,9 @@ repeat_moves(ZRewrite *rewrite)
 }
 
 static void
-write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
+write_versions(ZRewrite *rewrite, const ZVersionList *versions, ItemPointer old_tid)
 {
-	int			nsteps = list_length(history->steps);
+	int			nsteps = list_length(versions->steps);
 	ZNewRow    *rows = palloc0_array(ZNewRow, nsteps + 1);
 	ZPlacement	placement = {REWRITE_OPTIONS, rewrite->strategy,.exact = true};
 	ZAuthor		author = {.undo_flags = ZUNDO_REWRITTEN,.xid = ZXID_FROZEN,.subxid = FrozenTransactionId};
@@ -224,8 +224,8 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 	/* Step i leads from rows[i + 1] to rows[i].  The page must fit each. */
 	for (int i = 0; i <= nsteps; i++)
 	{
-		const ZVersion *version = i == 0 ? &history->newest :
-			&((ZStep *) list_nth(history->steps, i - 1))->before;
+		const ZVersion *version = i == 0 ? &versions->newest :
+			&((ZStep *) list_nth(versions->steps, i - 1))->before;
 
 		if (version->state == ZROW_LIVE)
 			rows[i] = reform_version(rewrite, version, i > 0);
@@ -245,26 +245,26 @@ write_history(ZRewrite *rewrite, const ZHistory *history, ItemPointer old_tid)
 
 	/* Everyone sees the oldest version, unless its insert is a step too. */
 	if (rows[base].row == NULL)
-		author = author_of(list_nth(history->steps, --base));
+		author = author_of(list_nth(versions->steps, --base));
 
 	flush_batch(rewrite);
 	zheap_place_rows(rewrite->new_rel, &author, &placement, &rows[base], 1);
 	if (base < nsteps)
 		((ZArrival *) hash_search(rewrite->arrivals, old_tid, HASH_ENTER, NULL))->place = rows[base];
 	for (int i = base - 1; i >= 0; i--)
-		repeat_step(rewrite, &placement, list_nth(history->steps, i), &rows[i + 1], &rows[i]);
+		repeat_step(rewrite, &placement, list_nth(versions->steps, i), &rows[i + 1], &rows[i]);
 }
 
 static void
-write_row(ZRewrite *rewrite, const ZHistory *history, BlockNumber block, OffsetNumber offset)
+write_row(ZRewrite *rewrite, const ZVersionList *versions, BlockNumber block, OffsetNumber offset)
 {
 	ItemPointerData tid;
 
 	ItemPointerSet(&tid, block, offset);
-	if (history->steps == NIL)
-		write_frozen(rewrite, reform_version(rewrite, &history->newest, false));
+	if (versions->steps == NIL)
+		write_frozen(rewrite, reform_version(rewrite, &versions->newest, false));
 	else
-		write_history(rewrite, history, &tid);
+		write_versions(rewrite, versions, &tid);
 	pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_WRITTEN, ++rewrite->written);
 }
 
@@ -291,20 +291,20 @@ fetch_keys(const ZRewrite *rewrite, ZValues *row)
 
 /* A row with history is sorted with an invalid xmin, and read again later. */
 static void
-sort_row(ZRewrite *rewrite, const ZHistory *history, BlockNumber block, OffsetNumber offset)
+sort_row(ZRewrite *rewrite, const ZVersionList *versions, BlockNumber block, OffsetNumber offset)
 {
 	TupleDesc	desc = RelationGetDescr(rewrite->old_rel);
-	const ZVersion *last = zheap_last_contents(history);
+	const ZVersion *last = zheap_last_contents(versions);
 	ZValues		values;
 	HeapTuple	tuple;
 
 	zrow_get_values(last->row, last->length, desc, &values);
-	if (history->newest.state != ZROW_LIVE && !fetch_keys(rewrite, &values))
+	if (versions->newest.state != ZROW_LIVE && !fetch_keys(rewrite, &values))
 		return;
 	tuple = heap_form_tuple(desc, values.values, values.isnull);
 	ItemPointerSet(&tuple->t_self, block, offset);
 	HeapTupleHeaderSetXmin(tuple->t_data,
-						   history->steps == NIL ? xmin_of(rewrite, last) : InvalidTransactionId);
+						   versions->steps == NIL ? xmin_of(rewrite, last) : InvalidTransactionId);
 	tuplesort_putheaptuple(rewrite->sort, tuple);
 }
 
@@ -316,12 +316,12 @@ static void
 copy_rows(ZRewrite *rewrite, ZPage *zp, OffsetNumber first, OffsetNumber last, bool sorted)
 {
 	MemoryContext caller_context = MemoryContextSwitchTo(rewrite->row_context);
-	ZHistory   *histories;
+	ZVersionList *lists;
 
 	zpage_lock(zp, BUFFER_LOCK_SHARE);
 	last = Max(Min(last, zp->max_offset), first);
-	histories = palloc_array(ZHistory, last - first + 1);
-	zheap_read_histories(zp, first, last, rewrite->oldest_xmin, NULL, NULL, histories);
+	lists = palloc_array(ZVersionList, last - first + 1);
+	zheap_list_versions(zp, first, last, rewrite->oldest_xmin, NULL, NULL, lists);
 	if (zp->opaque != NULL)
 		rewrite->page_xmin = zp->opaque->frozen_bound;
 	zpage_unlock(zp);
@@ -329,19 +329,19 @@ copy_rows(ZRewrite *rewrite, ZPage *zp, OffsetNumber first, OffsetNumber last, b
 
 	for (OffsetNumber offset = first; offset <= last; offset++)
 	{
-		const ZHistory *history = &histories[offset - first];
-		bool		needed = zheap_last_contents(history) != NULL;
+		const ZVersionList *versions = &lists[offset - first];
+		bool		needed = zheap_last_contents(versions) != NULL;
 
 		if (!sorted)
 		{
 			rewrite->kept += needed;
-			*(needed ? &rewrite->recently_dead : &rewrite->removed) += history->newest.state == ZROW_GONE;
+			*(needed ? &rewrite->recently_dead : &rewrite->removed) += versions->newest.state == ZROW_GONE;
 			pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_SCANNED, (int64) rewrite->kept);
 		}
 		if (needed && rewrite->sort != NULL && !sorted)
-			sort_row(rewrite, history, zp->target.block, offset);
+			sort_row(rewrite, versions, zp->target.block, offset);
 		else if (needed)
-			write_row(rewrite, history, zp->target.block, offset);
+			write_row(rewrite, versions, zp->target.block, offset);
 	}
 
 	MemoryContextSwitchTo(caller_context);

@@ -15,7 +15,7 @@
 
 #include "access/genam.h"
 #include "access/multixact.h"
-#include "access/nbthint.h"
+#include "access/nbtinexact.h"
 #include "access/table.h"
 #include "access/tidstore.h"
 #include "access/visibilitymap.h"
@@ -49,16 +49,17 @@ typedef struct ZVacuum
 									 * xids */
 	BlockNumber nblocks;
 	BlockNumber next_block;		/* for the read stream */
-	Buffer		skip_map;
+	Buffer		skip_vm;
 
 	Relation   *indexes;
 	IndexBulkDeleteResult **index_stats;
 	int			nindexes;
 	TidStore   *dead;			/* NULL if no index pass is wanted */
 	VacDeadItemsInfo *dead_info;
-	ZOwingPage *owing;			/* the pages of "dead", and others with debts */
-	Size		nowing;
-	Size		max_owing;
+	ZLeftoverPage *pages;		/* the pages of "dead", and others with
+								 * leftovers */
+	Size		npages;
+	Size		max_pages;
 	ParallelVacuumState *parallel;	/* if workers help with the indexes */
 
 	BlockNumber scanned;
@@ -77,25 +78,25 @@ compare_offsets(const void *a, const void *b)
 }
 
 static void
-add_owing_page(ZVacuum *vacuum, const ZPage *zp, const ZPageCensus *census)
+add_leftover_page(ZVacuum *vacuum, const ZPage *zp, const ZLiveness *liveness)
 {
-	if (vacuum->nowing == vacuum->max_owing)
+	if (vacuum->npages == vacuum->max_pages)
 	{
-		vacuum->max_owing *= 2;
-		vacuum->owing = repalloc_huge(vacuum->owing, vacuum->max_owing * sizeof(ZOwingPage));
+		vacuum->max_pages *= 2;
+		vacuum->pages = repalloc_huge(vacuum->pages, vacuum->max_pages * sizeof(ZLeftoverPage));
 	}
-	vacuum->owing[vacuum->nowing++] = (ZOwingPage)
+	vacuum->pages[vacuum->npages++] = (ZLeftoverPage)
 	{
-		zp->target.block, ZPageDebts(zp->page), ZPageStaleColumns(zp->page), zp->opaque->change,
-			census->newest, census->all_visible, census->ndead > 0
+		zp->target.block, ZPageLeftovers(zp->page), ZPageStaleColumns(zp->page), zp->opaque->change,
+			liveness->newest, liveness->all_visible, liveness->ndead > 0
 	};
-	vacuum->dead_pages += census->ndead > 0 || ZPageStaleColumns(zp->page) != 0;
+	vacuum->dead_pages += liveness->ndead > 0 || ZPageStaleColumns(zp->page) != 0;
 }
 
 static void
 scan_page(ZVacuum *vacuum, Buffer buffer)
 {
-	ZPageCensus census;
+	ZLiveness	liveness;
 	ZPage		zp;
 	bool		in_indexes;
 
@@ -113,31 +114,31 @@ scan_page(ZVacuum *vacuum, Buffer buffer)
 	}
 
 	zheap_sweep(&zp, ZSWEEP_FOR_VACUUM);
-	zheap_take_census(&zp, vacuum->removable, &census);
-	vacuum->live_rows += census.live;
-	vacuum->kept_rows += census.recently_dead;
-	if (census.live + census.recently_dead > 0)
+	zheap_get_liveness(&zp, vacuum->removable, &liveness);
+	vacuum->live_rows += liveness.live;
+	vacuum->kept_rows += liveness.recently_dead;
+	if (liveness.live + liveness.recently_dead > 0)
 		vacuum->in_use = Max(vacuum->in_use, zp.target.block + 1);
 
-	in_indexes = vacuum->nindexes > 0 && ZPageDebts(zp.page) > 0;
+	in_indexes = vacuum->nindexes > 0 && ZPageLeftovers(zp.page) > 0;
 	if (!in_indexes)
-		zheap_tidy_page(&zp, &census, census.dead, census.ndead, census.all_visible ? 0 : ZPageDebts(zp.page));
+		zheap_tidy_page(&zp, &liveness, liveness.dead, liveness.ndead, liveness.all_visible ? 0 : ZPageLeftovers(zp.page));
 	else
-		zheap_mark_dead(&zp, &census);
+		zheap_mark_dead(&zp, &liveness);
 	if (in_indexes && vacuum->dead != NULL)
-		add_owing_page(vacuum, &zp, &census);
+		add_leftover_page(vacuum, &zp, &liveness);
 	zheap_finish_vacuuming(&zp);
 
 	if (in_indexes && vacuum->dead == NULL)
-		vacuum->kept_rows += census.ndead;
+		vacuum->kept_rows += liveness.ndead;
 	else
-		vacuum->removed_rows += census.ndead;
+		vacuum->removed_rows += liveness.ndead;
 
-	if (in_indexes && vacuum->dead != NULL && census.ndead > 0)
+	if (in_indexes && vacuum->dead != NULL && liveness.ndead > 0)
 	{
-		qsort(census.dead, census.ndead, sizeof(OffsetNumber), compare_offsets);
-		TidStoreSetBlockOffsets(vacuum->dead, zp.target.block, census.dead, census.ndead);
-		vacuum->dead_info->num_items += census.ndead;
+		qsort(liveness.dead, liveness.ndead, sizeof(OffsetNumber), compare_offsets);
+		TidStoreSetBlockOffsets(vacuum->dead, zp.target.block, liveness.dead, liveness.ndead);
+		vacuum->dead_info->num_items += liveness.ndead;
 		pgstat_progress_update_param(PROGRESS_VACUUM_NUM_DEAD_ITEM_IDS, vacuum->dead_info->num_items);
 		pgstat_progress_update_param(PROGRESS_VACUUM_DEAD_TUPLE_BYTES,
 									 (int64) TidStoreMemoryUsage(vacuum->dead));
@@ -176,8 +177,8 @@ begin_index_work(ZVacuum *vacuum)
 {
 	const VacuumParams *params = vacuum->params;
 
-	vacuum->max_owing = 64;
-	vacuum->owing = palloc_array(ZOwingPage, vacuum->max_owing);
+	vacuum->max_pages = 64;
+	vacuum->pages = palloc_array(ZLeftoverPage, vacuum->max_pages);
 
 	if (params->nworkers >= 0 && vacuum->nindexes > 1 && !RelationUsesLocalBuffers(vacuum->rel))
 		vacuum->parallel = parallel_vacuum_init(vacuum->rel, vacuum->indexes, vacuum->nindexes,
@@ -212,7 +213,7 @@ clean_indexes(ZVacuum *vacuum)
 		 * should not.
 		 */
 		if (zheap_clean_whole_index(vacuum->rel, vacuum->indexes[i], vacuum->removable,
-									vacuum->owing, vacuum->nowing, vacuum->background, vacuum->strategy) &&
+									vacuum->pages, vacuum->npages, vacuum->background, vacuum->strategy) &&
 			vacuum->background)
 			continue;
 		if (vacuum->parallel != NULL)
@@ -228,15 +229,15 @@ clean_indexes(ZVacuum *vacuum)
 }
 
 static bool
-is_being_paid(const ZDebt *debt, void *arg)
+is_being_cleared(const ZLeftover *leftover, void *arg)
 {
 	const ZVacuum *vacuum = arg;
-	const ZOwingPage *page = zheap_find_owing(vacuum->owing, vacuum->nowing, debt->block);
+	const ZLeftoverPage *page = zheap_find_leftover_page(vacuum->pages, vacuum->npages, leftover->block);
 
-	return page != NULL && page->settled && debt->change <= page->change;
+	return page != NULL && page->clearable && leftover->change <= page->change;
 }
 
-/* Debts of a page are being written off without their receipts.  Drop all that it has. */
+/* Leftovers of a page are being written off without their receipts.  Drop all that it has. */
 static void
 void_receipts(Relation rel, Relation *indexes, int nindexes, BlockNumber block)
 {
@@ -248,58 +249,58 @@ void_receipts(Relation rel, Relation *indexes, int nindexes, BlockNumber block)
 }
 
 static void
-settle_page(ZVacuum *vacuum, const ZOwingPage *page, const OffsetNumber *dead, int ndead)
+finish_page(ZVacuum *vacuum, const ZLeftoverPage *page, const OffsetNumber *dead, int ndead)
 {
-	ZPageCensus census;
+	ZLiveness	liveness;
 	ZPage		zp;
-	int			debts;
+	int			leftovers;
 
 	zheap_cleanup_pause(vacuum->rel);
 	zpage_open(&zp, vacuum->rel, page->block, vacuum->strategy);
 	zheap_lock_for_vacuum(&zp);
-	zheap_take_census(&zp, vacuum->removable, &census);
-	census.newest = FullTransactionIdNewer(census.newest, page->newest);
+	zheap_get_liveness(&zp, vacuum->removable, &liveness);
+	liveness.newest = FullTransactionIdNewer(liveness.newest, page->newest);
 
-	debts = ZPageDebts(zp.page);
-	if (page->settled && (debts != ZDEBTS_COUNTLESS || zp.opaque->change == page->change))
-		debts -= page->debts;
-	if (page->settled)
+	leftovers = ZPageLeftovers(zp.page);
+	if (page->clearable && (leftovers != ZLEFTOVERS_COUNTLESS || zp.opaque->change == page->change))
+		leftovers -= page->leftovers;
+	if (page->clearable)
 		void_receipts(vacuum->rel, vacuum->indexes, vacuum->nindexes, page->block);
-	zheap_tidy_page(&zp, &census, dead, ndead, debts);
+	zheap_tidy_page(&zp, &liveness, dead, ndead, leftovers);
 	zheap_finish_vacuuming(&zp);
 	pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_VACUUMED, page->block);
 }
 
 /*
  * Clean the indexes, if asked to, and then free line pointers and write off
- * debts.  Those of a delete that was rolled back need no index pass.
+ * leftovers.  Those of a delete that was rolled back need no index pass.
  */
 static void
-settle_pages(ZVacuum *vacuum, bool with_indexes)
+finish_pages(ZVacuum *vacuum, bool with_indexes)
 {
 	TidStoreIter *iterator;
 
 	if (with_indexes)
 		clean_indexes(vacuum);
-	for (Size i = 0; i < vacuum->nowing && !with_indexes; i++)
-		vacuum->owing[i].settled &= !vacuum->owing[i].has_dead && vacuum->owing[i].stale_columns == 0;
-	zheap_cancel_debts(vacuum->rel->rd_locator, is_being_paid, vacuum);
+	for (Size i = 0; i < vacuum->npages && !with_indexes; i++)
+		vacuum->pages[i].clearable &= !vacuum->pages[i].has_dead && vacuum->pages[i].stale_columns == 0;
+	zheap_cancel_leftovers(vacuum->rel->rd_locator, is_being_cleared, vacuum);
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_VACUUM_HEAP);
 	iterator = TidStoreBeginIterate(vacuum->dead);
-	for (Size i = 0; i < vacuum->nowing; i++)
+	for (Size i = 0; i < vacuum->npages; i++)
 	{
 		OffsetNumber dead[ZHEAP_MAX_ROWS];
 		int			ndead = 0;
 
-		if (with_indexes && vacuum->owing[i].has_dead)
+		if (with_indexes && vacuum->pages[i].has_dead)
 			ndead = TidStoreGetBlockOffsets(TidStoreIterateNext(iterator), dead, lengthof(dead));
-		if (ndead > 0 || vacuum->owing[i].settled)
-			settle_page(vacuum, &vacuum->owing[i], dead, ndead);
+		if (ndead > 0 || vacuum->pages[i].clearable)
+			finish_page(vacuum, &vacuum->pages[i], dead, ndead);
 	}
 	TidStoreEndIterate(iterator);
 	reset_dead_items(vacuum);
-	vacuum->nowing = 0;
+	vacuum->npages = 0;
 }
 
 static BlockNumber
@@ -312,7 +313,7 @@ next_block_with_work(ReadStream *stream, void *arg, void *per_buffer_data)
 		BlockNumber block = vacuum->next_block++;
 
 		if ((vacuum->params->options & VACOPT_DISABLE_PAGE_SKIPPING) ||
-			!VM_ALL_VISIBLE(vacuum->rel, block, &vacuum->skip_map))
+			!VM_ALL_VISIBLE(vacuum->rel, block, &vacuum->skip_vm))
 			return block;
 	}
 	return InvalidBlockNumber;
@@ -335,15 +336,15 @@ scan_table(ZVacuum *vacuum)
 		pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_SCANNED, BufferGetBlockNumber(buffer));
 		scan_page(vacuum, buffer);
 
-		if (vacuum->nowing > 0 &&
-			TidStoreMemoryUsage(vacuum->dead) + vacuum->nowing * (sizeof(ZOwingPage) + sizeof(ZRowsMet)) >
+		if (vacuum->npages > 0 &&
+			TidStoreMemoryUsage(vacuum->dead) + vacuum->npages * (sizeof(ZLeftoverPage) + sizeof(ZRowsMet)) >
 			vacuum->dead_info->max_bytes)
-			settle_pages(vacuum, true);
+			finish_pages(vacuum, true);
 		zheap_cleanup_pause(vacuum->rel);
 	}
 	read_stream_end(stream);
-	if (BufferIsValid(vacuum->skip_map))
-		ReleaseBuffer(vacuum->skip_map);
+	if (BufferIsValid(vacuum->skip_vm))
+		ReleaseBuffer(vacuum->skip_vm);
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_SCANNED, vacuum->nblocks);
 	if (vacuum->dead_pages == 0 ||
@@ -352,11 +353,11 @@ scan_table(ZVacuum *vacuum)
 	{
 		vacuum->removed_rows -= (double) vacuum->dead_info->num_items;
 		vacuum->kept_rows += (double) vacuum->dead_info->num_items;
-		if (vacuum->nowing > 0)
-			settle_pages(vacuum, false);
+		if (vacuum->npages > 0)
+			finish_pages(vacuum, false);
 	}
-	else if (vacuum->nowing > 0)
-		settle_pages(vacuum, true);
+	else if (vacuum->npages > 0)
+		finish_pages(vacuum, true);
 }
 
 static void
@@ -440,7 +441,7 @@ find_new_end(Relation rel, BlockNumber nblocks, BlockNumber in_use, BufferAccess
  */
 static BlockNumber
 truncate_tail(Relation rel, BlockNumber nblocks, BlockNumber in_use,
-					BufferAccessStrategy strategy)
+			  BufferAccessStrategy strategy)
 {
 	BlockNumber end = nblocks;
 	BlockNumber worthwhile = Max(Min(WORTHWHILE_PAGES, nblocks / WORTHWHILE_FRACTION), 1);
@@ -509,9 +510,9 @@ begin_vacuum(ZVacuum *vacuum, Relation rel, VacuumParams *params, BufferAccessSt
 		begin_index_work(vacuum);
 }
 
-/* The index cleaner's way out when its list does not have a table's debts. */
+/* The index cleaner's way out when its list does not have a table's leftovers. */
 void
-zheap_repay_lost_debts(Relation rel, BufferAccessStrategy strategy)
+zheap_clear_unlisted_leftovers(Relation rel, BufferAccessStrategy strategy)
 {
 	VacuumParams params = {.options = VACOPT_VACUUM,.index_cleanup = VACOPTVALUE_ENABLED,.nworkers = -1};
 	ZVacuum		vacuum;

@@ -132,7 +132,7 @@ zheap_store_toast_value(Relation rel, Relation *indexes, int nindexes, Oid value
 		zheap_find_place(&place, rel, &placement,
 						 ZCHUNK_OVERHEAD + Min(size - writer.done, MIN_CHUNK_SIZE), size - writer.done);
 		count = cut_chunks(&writer, &place, space.data, rows);
-		zheap_put_rows(&place.page, place.slot, &author, place.offset, rows, count);
+		zheap_put_rows(&place.page, place.trans_slot, &author, place.offset, rows, count);
 		zpage_close(&place.page);
 
 		pgstat_count_heap_insert(rel, count);
@@ -158,11 +158,11 @@ delete_chunk(Relation rel, TupleTableSlot *chunk, const ZAuthor *author)
 
 	while (zheap_claim(&claim) == TM_Ok)
 	{
-		int			slot = zheap_reserve_own_slot(&claim.page);
+		int			trans_slot = zheap_reserve_own_trans_slot(&claim.page);
 
-		if (slot != ZHEAP_NO_SLOT)
+		if (trans_slot != ZHEAP_NO_TRANS_SLOT)
 		{
-			zheap_remove_row(&claim.page, slot, author, ItemPointerGetOffsetNumber(tid), NULL);
+			zheap_remove_row(&claim.page, trans_slot, author, ItemPointerGetOffsetNumber(tid), NULL);
 			pgstat_count_heap_delete(rel);
 			break;
 		}

@@ -135,7 +135,7 @@ static bool
 prepare_row(Relation rel, TupleTableSlot *slot, const ZAuthor *author, int options, ZNewRow *row)
 {
 	bool		allocated;
-	char	   *original = row->row = zslot_get_row(slot, rel, &row->length, &allocated);
+	char	   *original = row->row = tts_zheap_get_row(slot, rel, &row->length, &allocated);
 
 	if (zheap_needs_toast(rel, row))
 	{
@@ -188,7 +188,7 @@ insert_slots(Relation rel, TupleTableSlot **slots, int count, ZAuthor author, in
 
 	for (int i = 0; i < count; i++)
 	{
-		zslot_set_location(slots[i], rel, &rows[i]);
+		tts_zheap_set_location(slots[i], rel, &rows[i]);
 		if (zheap_is_decoded(rel) && !(options & TABLE_INSERT_NO_LOGICAL))
 			zheap_log_logical(rel, author.undo_flags & ZUNDO_SPECULATIVE ? ZLOGICAL_SPECULATE :
 							  i < count - 1 ? ZLOGICAL_INSERT_MORE : ZLOGICAL_INSERT,
@@ -252,7 +252,7 @@ zheap_complete_speculative(Relation rel, TupleTableSlot *slot, uint32 token, boo
 
 	if (succeeded)
 	{
-		ZRecord		record = {XLOG_ZHEAP_CONFIRM,.head = {.slot = ZHEAP_NO_SLOT,.offset = offset}};
+		ZRecord		record = {XLOG_ZHEAP_CONFIRM,.head = {.trans_slot = ZHEAP_NO_TRANS_SLOT,.offset = offset}};
 
 		zheap_write(&zp, &record);
 		zpage_close(&zp);

@@ -40,10 +40,10 @@
 #define MAX_MISSES		8
 #define LEAP_FACTOR		4
 
-#define ZHEAP_MAX_RUN		64
+#define MAX_LEASE_PAGES		64
 
 /* A run is this part of the table, which bounds the unused pages at its end. */
-#define RUN_FRACTION	128
+#define LEASE_FRACTION	128
 
 /* How far from its page a moved row looks for another, and at how many. */
 #define NEARBY_PAGES	32
@@ -77,7 +77,7 @@ typedef struct ZSearch
 #define LASTING_TICKS		8
 #define SHARED_PAGES		8
 
-typedef union ZMark
+typedef union ZLease
 {
 	uint64		word;
 	struct
@@ -87,32 +87,32 @@ typedef union ZMark
 		uint16		lxid;
 		uint16		page;		/* more bits of its hash */
 	}			part;
-} ZMark;
+} ZLease;
 
-static pg_atomic_uint64 *marks;
-static uint32 nmarks;
+static pg_atomic_uint64 *leases;
+static uint32 nleases;
 
 Size
-ZheapRunsShmemSize(void)
+ZheapLeasesShmemSize(void)
 {
-	return mul_size(pg_nextpower2_32(Max(MaxBackends, 64) * ZHEAP_MAX_RUN), sizeof(pg_atomic_uint64));
+	return mul_size(pg_nextpower2_32(Max(MaxBackends, 64) * MAX_LEASE_PAGES), sizeof(pg_atomic_uint64));
 }
 
 void
-ZheapRunsShmemInit(void)
+ZheapLeasesShmemInit(void)
 {
 	bool		found;
 
-	marks = ShmemInitStruct("zheap runs", ZheapRunsShmemSize(), &found);
-	nmarks = ZheapRunsShmemSize() / sizeof(pg_atomic_uint64);
-	for (uint32 i = 0; i < nmarks && !found; i++)
-		pg_atomic_init_u64(&marks[i], 0);
+	leases = ShmemInitStruct("zheap leases", ZheapLeasesShmemSize(), &found);
+	nleases = ZheapLeasesShmemSize() / sizeof(pg_atomic_uint64);
+	for (uint32 i = 0; i < nleases && !found; i++)
+		pg_atomic_init_u64(&leases[i], 0);
 }
 
-static ZMark
-own_mark(void)
+static ZLease
+own_lease(void)
 {
-	return (ZMark)
+	return (ZLease)
 	{
 		.part =
 		{
@@ -123,36 +123,36 @@ own_mark(void)
 
 /* Return the page's entry, and make our mark one for that page. */
 static pg_atomic_uint64 *
-entry_of(Relation rel, BlockNumber block, ZMark *own)
+entry_of(Relation rel, BlockNumber block, ZLease *own)
 {
 	uint32		hash = murmurhash32(rel->rd_locator.relNumber ^ rel->rd_locator.dbOid << 16) + block;
 
 	own->part.page = murmurhash32(hash);
-	return &marks[hash & (nmarks - 1)];
+	return &leases[hash & (nleases - 1)];
 }
 
 static bool
-is_taken(pg_atomic_uint64 *entry, BlockNumber block, ZMark own)
+is_taken(pg_atomic_uint64 *entry, BlockNumber block, ZLease own)
 {
-	ZMark		mark = {pg_atomic_read_u64(entry)};
+	ZLease		lease = {pg_atomic_read_u64(entry)};
 	volatile PGPROC *owner;
 
-	if (mark.part.owner == 0 || mark.part.owner == own.part.owner || mark.part.page != own.part.page)
+	if (lease.part.owner == 0 || lease.part.owner == own.part.owner || lease.part.page != own.part.page)
 		return false;
 
 	/* This wraps round as the field does, and allows for a later mark. */
-	own.part.time -= mark.part.time - 1;
-	owner = GetPGProcByNumber(mark.part.owner - 1);
+	own.part.time -= lease.part.time - 1;
+	owner = GetPGProcByNumber(lease.part.owner - 1);
 	return owner->pid != 0 &&
-		(mark.part.lxid == (uint16) owner->vxid.lxid ||
+		(lease.part.lxid == (uint16) owner->vxid.lxid ||
 		 (block >= SHARED_PAGES && own.part.time <= LASTING_TICKS));
 }
 
 /* Renew our mark on a page.  Returns false if someone else has taken it. */
 static bool
-keep_page(Relation rel, BlockNumber block)
+renew_lease(Relation rel, BlockNumber block)
 {
-	ZMark		own = own_mark();
+	ZLease		own = own_lease();
 	pg_atomic_uint64 *entry = entry_of(rel, block, &own);
 
 	if (is_taken(entry, block, own))
@@ -163,21 +163,21 @@ keep_page(Relation rel, BlockNumber block)
 
 /* In a busy queue, a page is empty again before its mark would lapse. */
 static void
-leave_page(Relation rel, BlockNumber block)
+end_lease(Relation rel, BlockNumber block)
 {
-	ZMark		own = own_mark();
+	ZLease		own = own_lease();
 	pg_atomic_uint64 *entry = entry_of(rel, block, &own);
-	ZMark		mark = {pg_atomic_read_u64(entry)};
+	ZLease		lease = {pg_atomic_read_u64(entry)};
 
-	if (mark.part.owner == own.part.owner && mark.part.page == own.part.page)
+	if (lease.part.owner == own.part.owner && lease.part.page == own.part.page)
 		pg_atomic_write_u64(entry, 0);
 }
 
 /* Return the first page from this one on that nobody else has taken. */
 static BlockNumber
-skip_runs(Relation rel, BlockNumber block)
+skip_leased(Relation rel, BlockNumber block)
 {
-	ZMark		own = own_mark();
+	ZLease		own = own_lease();
 
 	for (; block < MaxBlockNumber; block++)
 	{
@@ -191,9 +191,9 @@ skip_runs(Relation rel, BlockNumber block)
 
 /* Mark some pages, up to the first that is taken unless "regardless" is set. */
 static void
-take_run(Relation rel, BlockNumber first, int count, bool regardless)
+take_lease(Relation rel, BlockNumber first, int count, bool regardless)
 {
-	ZMark		own = own_mark();
+	ZLease		own = own_lease();
 
 	for (int i = 0; i < count; i++)
 	{
@@ -214,12 +214,12 @@ try_pinned_page(ZSearch *search, bool arriving)
 	bool		frozen = (search->placement->options & TABLE_INSERT_FROZEN) != 0;
 
 	if (frozen)
-		visibilitymap_pin(search->rel, zp->target.block, &zp->map_buffer);
+		visibilitymap_pin(search->rel, zp->target.block, &zp->vm_buffer);
 	zpage_lock_for_change(zp);
 	zpage_init_if_new(zp);
 
 	place->offset = InvalidOffsetNumber;
-	place->slot = ZHEAP_NO_SLOT;
+	place->trans_slot = ZHEAP_NO_TRANS_SLOT;
 
 	/*
 	 * Until a page has filled up, its rows stay in the order of their
@@ -232,11 +232,11 @@ try_pinned_page(ZSearch *search, bool arriving)
 
 	/* An insert never makes a page overflow its slots. */
 	if (OffsetNumberIsValid(place->offset) &&
-		(frozen || (place->slot = zheap_reserve_own_slot(zp)) != ZHEAP_NO_SLOT))
+		(frozen || (place->trans_slot = zheap_reserve_own_trans_slot(zp)) != ZHEAP_NO_TRANS_SLOT))
 		return true;
 
 	search->missed = OffsetNumberIsValid(place->offset) || zheap_may_get_room(zp);
-	zheap_set_space(zp, search->missed ? zheap_space_for_map(zp->page) : 0);
+	zheap_set_space(zp, search->missed ? zheap_space_for_fsm(zp->page) : 0);
 	zpage_close(zp);
 	return false;
 }
@@ -260,9 +260,9 @@ next_open_page(const ZSearch *search, BlockNumber from)
 }
 
 static inline int
-run_length(BlockNumber nblocks)
+lease_length(BlockNumber nblocks)
 {
-	return (int) Max(Min(nblocks / RUN_FRACTION, ZHEAP_MAX_RUN), 1);
+	return (int) Max(Min(nblocks / LEASE_FRACTION, MAX_LEASE_PAGES), 1);
 }
 
 /* Try the open pages in a range that nobody else is filling. */
@@ -277,14 +277,14 @@ try_range(ZSearch *search, uint64 from, BlockNumber end, BlockNumber nblocks)
 
 		if (block >= end)
 			break;
-		from = search->shared ? skip_runs(search->rel, block) : block;
+		from = search->shared ? skip_leased(search->rel, block) : block;
 		if (from != block)
 			continue;
 
 		if (try_page(search, block, true))
 		{
 			if (search->shared)
-				take_run(search->rel, block, (int) Min(run_length(nblocks), nblocks - block), false);
+				take_lease(search->rel, block, (int) Min(lease_length(nblocks), nblocks - block), false);
 			return true;
 		}
 
@@ -303,9 +303,9 @@ static bool
 try_new_pages(ZSearch *search, BlockNumber nblocks, Size total)
 {
 	Relation	rel = search->rel;
-	Buffer		buffers[ZHEAP_MAX_RUN];
+	Buffer		buffers[MAX_LEASE_PAGES];
 	uint32		count = search->placement->exact ? 1 :
-		Max(run_length(nblocks), Min(total / BLCKSZ, ZHEAP_MAX_RUN));
+		Max(lease_length(nblocks), Min(total / BLCKSZ, MAX_LEASE_PAGES));
 	BlockNumber first;
 
 	CHECK_FOR_INTERRUPTS();
@@ -315,7 +315,7 @@ try_new_pages(ZSearch *search, BlockNumber nblocks, Size total)
 		ReleaseBuffer(buffers[i]);
 
 	if (search->shared)
-		take_run(rel, first, (int) count, true);
+		take_lease(rel, first, (int) count, true);
 	if (first + count > 1)
 		zheap_open_new_pages(rel, first, (int) count);
 
@@ -327,7 +327,7 @@ try_new_pages(ZSearch *search, BlockNumber nblocks, Size total)
 static bool
 try_only_page(ZSearch *search)
 {
-	if (!search->shared || keep_page(search->rel, 0))
+	if (!search->shared || renew_lease(search->rel, 0))
 		return try_page(search, 0, true);
 
 	/* It is about to get a second, and this one must not be forgotten. */
@@ -426,13 +426,13 @@ zheap_find_place(ZPlace *place, Relation rel, const ZPlacement *placement, Size 
 		{
 			begin_transaction(&search, total);
 			if (usable && search.shared)
-				usable = keep_page(rel, target);
+				usable = renew_lease(rel, target);
 		}
 
 		if (!usable || !try_page(&search, target, false))
 		{
 			if (usable && search.shared)
-				leave_page(rel, target);
+				end_lease(rel, target);
 			find_next_page(&search, usable || target != 0 ? target : InvalidBlockNumber, total);
 			RelationSetTargetBlock(rel, place->page.target.block);
 		}
@@ -489,7 +489,7 @@ zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placemen
 
 		zheap_find_place(&place, rel, placement, Max(ZRowStoredLength(rows->length), placement->room), total);
 		fitting = count_fitting(&place, rows, count, &bytes);
-		zheap_put_rows(&place.page, place.slot, author, place.offset, rows, fitting);
+		zheap_put_rows(&place.page, place.trans_slot, author, place.offset, rows, fitting);
 		zpage_close(&place.page);
 
 		if (placement->origin == NULL)

@@ -221,13 +221,13 @@ satisfies_one_of_many(const ZPage *zp, OffsetNumber offset, const TupleTableSlot
 		snapshot->savepoint = InvalidSubTransactionId;
 	}
 
-	zheap_find_version(zp, offset, ZSightAsOf(slot->tts_version), false, NULL, NULL, &row);
+	zheap_find_version(zp, offset, ZVisAsOf(slot->tts_version), false, NULL, NULL, &row);
 	if (was_rolled_back(zp->rel, slot, &row))
 		return false;
 	if (snapshot->snapshot_type == SNAPSHOT_TOAST)
 		return true;
 
-	zheap_find_version(zp, offset, ZSightAsOf(0), false, note_neighbor, &neighbors, &row);
+	zheap_find_version(zp, offset, ZVisAsOf(0), false, note_neighbor, &neighbors, &row);
 	if (snapshot->snapshot_type == SNAPSHOT_DIRTY)
 		return satisfies_dirty(&neighbors, snapshot);
 
@@ -260,7 +260,7 @@ zheap_plain_satisfies(Relation rel, TupleTableSlot *slot, Snapshot snapshot)
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
 	if (snapshot->snapshot_type == SNAPSHOT_MVCC || snapshot->snapshot_type == SNAPSHOT_SELF)
 	{
-		zheap_find_version(&zp, offset, zheap_sight_of_version(ROW_VERSION_SCANNED, snapshot, InvalidCommandId),
+		zheap_find_version(&zp, offset, zheap_visibility_of_version(ROW_VERSION_SCANNED, snapshot, InvalidCommandId),
 						   false, NULL, NULL, &seen);
 		result = seen.state == ZROW_LIVE && !zheap_changed_between(&zp, offset, seen.version, slot->tts_version) &&
 			!was_rolled_back(rel, slot, &seen);

@@ -58,7 +58,7 @@ zheap_reuse_line_pointers(ZPage *zp)
 	OffsetNumber dead[ZHEAP_MAX_ROWS];
 	xl_zheap_vacuum xlrec = {0};
 	ZRecord		record = {
-		XLOG_ZHEAP_VACUUM,.head.slot = ZHEAP_NO_SLOT,
+		XLOG_ZHEAP_VACUUM,.head.trans_slot = ZHEAP_NO_TRANS_SLOT,
 		.extra = (const char *) &xlrec,.extra_length = sizeof(xlrec),.data = (const char *) dead,
 	};
 	GlobalVisState *vistest;
@@ -77,7 +77,7 @@ zheap_reuse_line_pointers(ZPage *zp)
 	/* An index that is being built may yet get entries for the other rows. */
 	if (xlrec.nunused < zp->max_offset)
 	{
-		xlrec.debts = ZPageDebts(zp->page);
+		xlrec.leftovers = ZPageLeftovers(zp->page);
 		xlrec.stale_columns = ZPageStaleColumns(zp->page);
 	}
 	record.data_length = xlrec.nunused * sizeof(OffsetNumber);
@@ -87,7 +87,7 @@ zheap_reuse_line_pointers(ZPage *zp)
 
 /* Can a slot update the row in place to this length?  This may sweep the page. */
 bool
-zheap_can_grow(ZPage *zp, int slot, OffsetNumber offset, Size length)
+zheap_can_grow(ZPage *zp, int trans_slot, OffsetNumber offset, Size length)
 {
 	ItemId		id = PageGetItemId(zp->page, offset);
 	ZItem		item;
@@ -109,7 +109,7 @@ zheap_can_grow(ZPage *zp, int slot, OffsetNumber offset, Size length)
 		Size		room = zheap_free_space(zp->page) + ItemIdGetLength(id);
 
 		if (room >= length ||
-			room + zheap_slack_of_writer(zp->page, zp->target.block, slot, offset) >= length)
+			room + zheap_slack_of_writer(zp->page, zp->target.block, trans_slot, offset) >= length)
 			return true;
 		if (swept)
 			return false;

@@ -30,11 +30,11 @@ typedef struct ZUpdate
 	Bitmapset  *key_columns;
 	Bitmapset  *indexed_columns;
 	Bitmapset  *summarized_columns;
-	Bitmapset  *pinned_columns;
-	Bitmapset  *foreign_columns;
+	Bitmapset  *moving_columns;
+	Bitmapset  *non_btree_columns;
 	uint16		stale_columns;	/* of the indexed ones that change */
 	bool		must_move;
-	bool		foreign_changed;
+	bool		non_btree_changed;
 	bool		summary_changed;
 
 	bool		held;			/* do we hold the row by a row lock? */
@@ -70,7 +70,7 @@ claim_for_change(ZClaim *claim, Snapshot crosscheck, const char *invisible_messa
 		return result;
 
 	zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid),
-					   ZSightSnapshot(crosscheck), false, NULL, NULL, &seen);
+					   ZVisSnapshot(crosscheck), false, NULL, NULL, &seen);
 	return seen.version == claim->page.opaque->change ? TM_Ok : TM_Updated;
 }
 
@@ -84,15 +84,15 @@ check_readers(ZClaim *claim)
 																   ItemPointerGetOffsetNumber(&claim->tid)));
 }
 
-/* Returns ZHEAP_NO_SLOT, with the page unlocked, if we must claim again. */
+/* Returns ZHEAP_NO_TRANS_SLOT, with the page unlocked, if we must claim again. */
 static int
-get_own_slot(ZClaim *claim)
+get_own_trans_slot(ZClaim *claim)
 {
-	int			slot = zheap_reserve_own_slot(&claim->page);
+	int			trans_slot = zheap_reserve_own_trans_slot(&claim->page);
 
-	if (slot == ZHEAP_NO_SLOT)
+	if (trans_slot == ZHEAP_NO_TRANS_SLOT)
 		zheap_add_tpd(&claim->page);
-	return slot;
+	return trans_slot;
 }
 
 TM_Result
@@ -107,20 +107,20 @@ zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version, Command
 	};
 	ZAuthor		author = {cid, ZUNDO_EXCLUSIVE};
 	TM_Result	result;
-	int			slot = ZHEAP_NO_SLOT;
+	int			trans_slot = ZHEAP_NO_TRANS_SLOT;
 
 	begin_change(&claim, wait, _("cannot delete tuples during a parallel operation"));
 	do
 	{
 		result = claim_for_change(&claim, crosscheck, _("attempted to delete invisible tuple"));
-	} while (result == TM_Ok && (slot = get_own_slot(&claim)) == ZHEAP_NO_SLOT);
+	} while (result == TM_Ok && (trans_slot = get_own_trans_slot(&claim)) == ZHEAP_NO_TRANS_SLOT);
 
 	if (result == TM_Ok)
 	{
 		if (changing_partition)
 			author.undo_flags |= ZUNDO_OTHER_PARTITION;
 		check_readers(&claim);
-		zheap_remove_row(&claim.page, slot, &author, ItemPointerGetOffsetNumber(tid), NULL);
+		zheap_remove_row(&claim.page, trans_slot, &author, ItemPointerGetOffsetNumber(tid), NULL);
 		zpage_unlock(&claim.page);
 
 		if (zheap_is_decoded(rel))
@@ -155,8 +155,8 @@ compare_rows(ZClaim *claim)
 	zrow_get_values(claim->row.row, claim->row.length, desc, &old);
 	zrow_get_values(update->row.row, update->row.length, desc, &new);
 	update->stale_columns = zrow_changed_columns(desc, update->indexed_columns, &old, &new);
-	update->must_move |= zrow_columns_differ(desc, update->pinned_columns, &old, &new);
-	update->foreign_changed = zrow_columns_differ(desc, update->foreign_columns, &old, &new);
+	update->must_move |= zrow_columns_differ(desc, update->moving_columns, &old, &new);
+	update->non_btree_changed = zrow_columns_differ(desc, update->non_btree_columns, &old, &new);
 	update->summary_changed = zrow_columns_differ(desc, update->summarized_columns, &old, &new);
 	if (update->stale_columns != 0 && zrow_columns_differ(desc, update->key_columns, &old, &new))
 		claim->mode = LockTupleExclusive;
@@ -210,12 +210,12 @@ store_update(ZUpdate *update)
 	ZPage	   *zp = &claim->page;
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&claim->tid);
 	ZAuthor		author = {claim->cid,.stale_columns = update->stale_columns};
-	int			slot = get_own_slot(claim);
+	int			trans_slot = get_own_trans_slot(claim);
 
-	if (slot == ZHEAP_NO_SLOT)
+	if (trans_slot == ZHEAP_NO_TRANS_SLOT)
 		return false;
 
-	if (!update->placed && (update->must_move || !zheap_can_grow(zp, slot, offset, update->row.length)))
+	if (!update->placed && (update->must_move || !zheap_can_grow(zp, trans_slot, offset, update->row.length)))
 	{
 		OffsetNumber here = zheap_room_on_page(zp, update->row.length, 0);
 
@@ -231,7 +231,7 @@ store_update(ZUpdate *update)
 			}
 			return false;
 		}
-		zheap_put_rows(zp, slot, &author, here, &update->row, 1);
+		zheap_put_rows(zp, trans_slot, &author, here, &update->row, 1);
 		update->placed = true;
 	}
 
@@ -245,14 +245,14 @@ store_update(ZUpdate *update)
 
 	check_readers(claim);
 	if (update->placed)
-		zheap_remove_row(zp, slot, &author, offset, &update->row);
+		zheap_remove_row(zp, trans_slot, &author, offset, &update->row);
 	else
-		zheap_overwrite_row(zp, slot, &author, offset, &update->row);
+		zheap_overwrite_row(zp, trans_slot, &author, offset, &update->row);
 	if (!update->placed && update->stale_columns != 0)
 	{
 		zheap_announce_entries(claim->rel, &claim->tid, update->row.version);
 		if (zheap_is_cleaned(claim->rel))
-			zheap_note_debt(zp, GetTopFullTransactionId(), offset, claim->row.row, claim->row.length, &update->row);
+			zheap_note_leftover(zp, GetTopFullTransactionId(), offset, claim->row.row, claim->row.length, &update->row);
 	}
 	zpage_unlock(zp);
 
@@ -267,7 +267,7 @@ indexes_to_update(const ZUpdate *update)
 	if (update->placed)
 		return TU_All;
 	if (update->stale_columns != 0)
-		return update->summary_changed ? TU_HintsAndSummarizing : TU_Hints;
+		return update->summary_changed ? TU_InexactAndSummarizing : TU_Inexact;
 	return update->summary_changed ? TU_Summarizing : TU_None;
 }
 
@@ -295,9 +295,9 @@ zheap_update_row(Relation rel, ItemPointer tid, RowVersion *version, TupleTableS
 	ZNewRow		untoasted;
 	TM_Result	result;
 
-	update.pinned_columns = zheap_pinned_columns(rel, &update.foreign_columns);
+	update.moving_columns = zheap_moving_columns(rel, &update.non_btree_columns);
 	begin_change(claim, wait, _("cannot update tuples during a parallel operation"));
-	original = update.row.row = zslot_get_row(slot, rel, &update.row.length, &allocated);
+	original = update.row.row = tts_zheap_get_row(slot, rel, &update.row.length, &allocated);
 	untoasted = update.row;
 	for (;;)
 	{
@@ -323,13 +323,13 @@ zheap_update_row(Relation rel, ItemPointer tid, RowVersion *version, TupleTableS
 	{
 		*version = claim->version;
 		*update_indexes = indexes_to_update(&update);
-		zslot_set_location(slot, rel, &update.row);
+		tts_zheap_set_location(slot, rel, &update.row);
 		if (zheap_is_decoded(rel))
 			zheap_log_logical(rel, ZLOGICAL_UPDATE, &claim->row,
 							  zheap_must_log_key(rel, &claim->row, &untoasted), &update.row);
 		if (update.placed)
 			pgstat_count_update_moved(rel, !update.must_move ? PGSTAT_MOVE_NO_ROOM :
-									  update.foreign_changed ? PGSTAT_MOVE_NON_BTREE : PGSTAT_MOVE_OTHER,
+									  update.non_btree_changed ? PGSTAT_MOVE_NON_BTREE : PGSTAT_MOVE_OTHER,
 									  ItemPointerGetBlockNumber(&update.row.tid) != claim->page.target.block);
 		else
 			pgstat_count_update_in_place(rel);
@@ -346,8 +346,8 @@ zheap_update_row(Relation rel, ItemPointer tid, RowVersion *version, TupleTableS
 	bms_free(update.key_columns);
 	bms_free(update.indexed_columns);
 	bms_free(update.summarized_columns);
-	bms_free(update.pinned_columns);
-	bms_free(update.foreign_columns);
+	bms_free(update.moving_columns);
+	bms_free(update.non_btree_columns);
 
 	return result;
 }

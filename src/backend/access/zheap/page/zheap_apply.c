@@ -41,10 +41,10 @@ put_body(Page page, OffsetNumber offset, const char *body, Size size, uint32 sta
 }
 
 static inline void
-add_debt(Page page)
+add_leftover(Page page)
 {
-	if (ZPageDebts(page) != ZDEBTS_COUNTLESS)
-		ZPageDebts(page)++;
+	if (ZPageLeftovers(page) != ZLEFTOVERS_COUNTLESS)
+		ZPageLeftovers(page)++;
 }
 
 /* Rows without a slot are frozen from the start. */
@@ -53,7 +53,7 @@ apply_insert(Page page, const ZRecord *record)
 {
 	const char *data = record->data;
 	OffsetNumber offset = record->head.offset;
-	bool		frozen = record->head.slot == ZHEAP_NO_SLOT;
+	bool		frozen = record->head.trans_slot == ZHEAP_NO_TRANS_SLOT;
 
 	while (data < record->data + record->data_length)
 	{
@@ -63,7 +63,7 @@ apply_insert(Page page, const ZRecord *record)
 		memcpy(&size, data, sizeof(size));
 		data += sizeof(size);
 		stored = ZRowStoredLength(ZROW_STATE_SIZE + size) - ZROW_STATE_SIZE;
-		put_body(page, offset, data, stored, frozen ? ZWRITER_FROZEN : record->head.slot);
+		put_body(page, offset, data, stored, frozen ? ZWRITER_FROZEN : record->head.trans_slot);
 		if (unlikely(stored < size))
 		{
 			char	   *row = page + ItemIdGetOffset(PageGetItemId(page, offset));
@@ -81,7 +81,7 @@ apply_insert(Page page, const ZRecord *record)
 
 /* If a row cannot grow otherwise, it gets slack from its writer's other rows. */
 static void
-borrow_space(Page page, BlockNumber block, int slot, OffsetNumber offset, Size length)
+borrow_space(Page page, BlockNumber block, int trans_slot, OffsetNumber offset, Size length)
 {
 	Size		allocated = ItemIdGetLength(PageGetItemId(page, offset));
 	Size		available;
@@ -91,7 +91,7 @@ borrow_space(Page page, BlockNumber block, int slot, OffsetNumber offset, Size l
 	available = allocated + zheap_free_space(page);
 	if (available >= length)
 		return;
-	(void) zheap_cut_slack(page, block, slot, offset, length - available);
+	(void) zheap_cut_slack(page, block, trans_slot, offset, length - available);
 	ZPageGetTrailer(page)->flags |= ZPAGE_BORROWED;
 }
 
@@ -101,7 +101,7 @@ apply_update(Page page, BlockNumber block, const ZRecord *record)
 	OffsetNumber offset = record->head.offset;
 	uint16		same[2];		/* at the start and at the end */
 	Size		size;
-	uint32		state = record->head.slot;
+	uint32		state = record->head.trans_slot;
 	PGAlignedBlock body;
 	ZItem		item;
 
@@ -112,7 +112,7 @@ apply_update(Page page, BlockNumber block, const ZRecord *record)
 
 		memcpy(&columns, record->extra, sizeof(columns));
 		ZPageGetTrailer(page)->flags |= columns;
-		add_debt(page);
+		add_leftover(page);
 	}
 	if (!(record->head.flags & XLZ_UNLOCK))
 		state |= zrow_state(item.row) & ZROW_LOCK_MASK;
@@ -133,7 +133,7 @@ apply_update(Page page, BlockNumber block, const ZRecord *record)
 		zheap_report_item(block, offset);
 
 	ZPageLiveBytes(page) -= item.length;
-	borrow_space(page, block, record->head.slot, offset, ZROW_STATE_SIZE + size);
+	borrow_space(page, block, record->head.trans_slot, offset, ZROW_STATE_SIZE + size);
 	put_body(page, offset, body.data, size, state);
 }
 
@@ -159,7 +159,7 @@ pool_space(Page page, BlockNumber block, const ZRecord *record)
 	xl_zheap_restore restore;
 	ZItem		item;
 
-	(void) zheap_cut_slack(page, block, record->head.slot, InvalidOffsetNumber, BLCKSZ);
+	(void) zheap_cut_slack(page, block, record->head.trans_slot, InvalidOffsetNumber, BLCKSZ);
 	while (data < record->data + record->data_length)
 	{
 		(void) get_restore(&data, &restore);
@@ -172,7 +172,7 @@ pool_space(Page page, BlockNumber block, const ZRecord *record)
 
 /* What is left of the pool becomes slack of a row that is still the slot's. */
 static void
-reserve_space(Page page, BlockNumber block, int slot, Size bytes)
+reserve_space(Page page, BlockNumber block, int trans_slot, Size bytes)
 {
 	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
 	PGAlignedBlock row;
@@ -180,7 +180,7 @@ reserve_space(Page page, BlockNumber block, int slot, Size bytes)
 
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset && bytes > 0; offset++)
 	{
-		if (!zheap_get_item(page, block, offset, &item) || item.writer != slot || item.row == NULL)
+		if (!zheap_get_item(page, block, offset, &item) || item.writer != trans_slot || item.row == NULL)
 			continue;
 
 		/* Slack that came from the page's hole would differ in replay. */
@@ -219,28 +219,28 @@ apply_rollback(Page page, BlockNumber block, const ZRecord *record)
 			ZPageLiveBytes(page) -= item.length;
 
 		if (restore.length == 0 || restore.length == ZRESTORE_RETRACT)
-			add_debt(page);
+			add_leftover(page);
 		if (restore.length == 0)
 			ItemIdSetDead(PageGetItemId(page, restore.offset));
 		else if (restore.length == ZRESTORE_RETRACT)
 			set_bits(item.row, ~ZROW_SLACK,
-					 ZWRITER_FROZEN | ZROW_DELETED | (record->head.slot + 1) << ZROW_LOCKER_SHIFT);
+					 ZWRITER_FROZEN | ZROW_DELETED | (record->head.trans_slot + 1) << ZROW_LOCKER_SHIFT);
 		else
 			put_body(page, restore.offset, body, restore.length,
 					 (zrow_state(item.row) & ZROW_LOCK_MASK) | restore.writer);
 	}
 
 	if (borrowed)
-		reserve_space(page, block, record->head.slot, zheap_free_space(page) - free_space);
+		reserve_space(page, block, record->head.trans_slot, zheap_free_space(page) - free_space);
 
-	if (!ZSlotIsEmpty(&record->head.value))
+	if (!ZTransSlotIsEmpty(&record->head.value))
 		return;
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
 	{
 		ItemId		id = PageGetItemId(page, offset);
 
 		if (ItemIdIsNormal(id) && ItemIdGetOffset(id) < ZHEAP_PAGE_END &&
-			zrow_locker(page + ItemIdGetOffset(id)) == record->head.slot)
+			zrow_locker(page + ItemIdGetOffset(id)) == record->head.trans_slot)
 			set_bits(page + ItemIdGetOffset(id), ZROW_LOCK_MASK, 0);
 	}
 }
@@ -267,7 +267,7 @@ get_action(const ZRecord *record, int i)
 static int
 swept_writer(int writer, const uint16 *actions, int flags)
 {
-	if (ZWriterIsSlot(writer))
+	if (ZWriterIsTransSlot(writer))
 		return actions[writer] == ZACTION_FREE ? ZWRITER_FROZEN :
 			actions[writer] == ZACTION_RETIRE ? ZWRITER_YOUNG : writer;
 	if ((flags & ZSWEEP_FREEZE_ALL) || (writer == ZWRITER_OLD && (flags & ZSWEEP_FREEZE_OLD)))
@@ -293,24 +293,24 @@ apply_sweep(Page page, BlockNumber block, const ZRecord *record)
 		int			writer;
 		int			locker;
 
-		if (zheap_is_plain_row(page, id))
+		if (zheap_is_idle_row(page, id))
 			continue;
 		if (!zheap_get_item(page, block, offset, &item))
 			continue;
 
-		locker = item.row != NULL ? zrow_locker(item.row) : ZHEAP_NO_SLOT;
-		if (locker != ZHEAP_NO_SLOT && actions[locker] >= ZACTION_FREE)
+		locker = item.row != NULL ? zrow_locker(item.row) : ZHEAP_NO_TRANS_SLOT;
+		if (locker != ZHEAP_NO_TRANS_SLOT && actions[locker] >= ZACTION_FREE)
 			set_bits(item.row, ZROW_LOCK_MASK, 0);
 		else if (zheap_is_retracted_chunk(&item) && actions[locker] == 0)
 			continue;
-		if (ZWriterIsSlot(item.writer) && actions[item.writer] == 0)
+		if (ZWriterIsTransSlot(item.writer) && actions[item.writer] == 0)
 			continue;
 
 		/* The writer has committed, so no rollback needs the row's slack. */
 		writer = swept_writer(item.writer, actions, sweep.flags);
 		if (item.deleted && writer == ZWRITER_FROZEN)
 			ItemIdSetDead(id);
-		else if (item.row == NULL || (item.deleted && !ZWriterIsSlot(writer)))
+		else if (item.row == NULL || (item.deleted && !ZWriterIsTransSlot(writer)))
 			ItemIdSetRedirect(id, writer);
 		else
 		{
@@ -323,14 +323,14 @@ apply_sweep(Page page, BlockNumber block, const ZRecord *record)
 		opaque->frozen_bound = sweep.frozen_bound;
 	if (sweep.flags & (ZSWEEP_FREEZE_OLD | ZSWEEP_FREEZE_ALL))
 		opaque->old_retirer = InvalidFullTransactionId;
-	if (sweep.flags & ZSWEEP_SETTLED)
+	if (sweep.flags & ZSWEEP_ALL_FINISHED)
 		ZPageGetTrailer(page)->flags &= ~ZPAGE_BORROWED;
 	if (sweep.flags & ZSWEEP_FREEZE_ALL)
-		memset(&opaque->history, 0, sizeof(ZSlot));
+		memset(&opaque->retire_chain, 0, sizeof(ZTransSlot));
 	if (sweep.flags & ZSWEEP_AGE)
-		opaque->old_retirer = opaque->history.xid;
+		opaque->old_retirer = opaque->retire_chain.xid;
 	if (record->head.undo_length > 0)
-		opaque->history = record->head.value;
+		opaque->retire_chain = record->head.value;
 }
 
 static void
@@ -340,7 +340,7 @@ apply_vacuum(Page page, const ZRecord *record)
 	xl_zheap_vacuum vacuum;
 
 	memcpy(&vacuum, record->extra, sizeof(vacuum));
-	ZPageDebts(page) = vacuum.debts;
+	ZPageLeftovers(page) = vacuum.leftovers;
 	ZPageGetTrailer(page)->flags = (ZPageGetTrailer(page)->flags & ~ZPAGE_STALE_COLUMNS) | vacuum.stale_columns;
 	for (int i = 0; i < vacuum.ndead + vacuum.nunused; i++)
 	{
@@ -367,16 +367,16 @@ apply_vacuum(Page page, const ZRecord *record)
  * highest index into "slots", or zero.
  */
 static int
-apply_to_slots(ZSlot *slots, int first, int count, const ZRecord *record)
+apply_to_trans_slots(ZTransSlot *trans_slots, int first, int count, const ZRecord *record)
 {
 	int			nactions = record->type == XLOG_ZHEAP_SWEEP ? get_sweep(record).nactions : 0;
-	int			index = record->head.slot - first;
+	int			index = record->head.trans_slot - first;
 	int			end = 0;
 
 	if (index >= 0 && index < count)
 	{
-		if (slots != NULL)
-			slots[index] = record->head.value;
+		if (trans_slots != NULL)
+			trans_slots[index] = record->head.value;
 		end = index + 1;
 	}
 
@@ -387,8 +387,8 @@ apply_to_slots(ZSlot *slots, int first, int count, const ZRecord *record)
 		index = (action & ~ZACTION_MASK) - first;
 		if ((action & ZACTION_MASK) == ZACTION_TRIM || index < 0 || index >= count)
 			continue;
-		if (slots != NULL)
-			memset(&slots[index], 0, sizeof(ZSlot));
+		if (trans_slots != NULL)
+			memset(&trans_slots[index], 0, sizeof(ZTransSlot));
 		end = Max(end, index + 1);
 	}
 	return end;
@@ -414,15 +414,15 @@ zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record)
 			break;
 		case XLOG_ZHEAP_DELETE:
 			get_row(page, block, head->offset, &item);
-			set_bits(item.row, ZROW_WRITER_MASK, head->slot | ZROW_DELETED);
+			set_bits(item.row, ZROW_WRITER_MASK, head->trans_slot | ZROW_DELETED);
 			ZPageLiveBytes(page) -= item.length;
 			opaque->change++;
-			add_debt(page);
+			add_leftover(page);
 			break;
 		case XLOG_ZHEAP_LOCK:
 			get_row(page, block, head->offset, &item);
 			set_bits(item.row, ZROW_LOCK_MASK,
-					 (head->slot + 1) << ZROW_LOCKER_SHIFT |
+					 (head->trans_slot + 1) << ZROW_LOCKER_SHIFT |
 					 (record->data[0] & 3) << ZROW_MODE_SHIFT);
 			break;
 		case XLOG_ZHEAP_CONFIRM:
@@ -446,7 +446,7 @@ zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record)
 			elog(PANIC, "unknown zheap record type %u", record->type);
 	}
 
-	apply_to_slots(opaque->slots, 0, ZHEAP_PAGE_SLOTS, record);
+	apply_to_trans_slots(opaque->trans_slots, 0, ZHEAP_PAGE_TRANS_SLOTS, record);
 	opaque->trailer.version = ZHEAP_FORMAT_VERSION;
 	if (head->flags & XLZ_CLEAR_VISIBLE)
 		PageClearAllVisible(page);
@@ -460,7 +460,7 @@ zheap_touches_tpd(const ZRecord *record, int index)
 {
 	if (record->type == XLOG_ZHEAP_TPD)
 		return record->head.offset == index;
-	return apply_to_slots(NULL, ZTpdFirstSlot(index), ZHEAP_TPD_SLOTS, record) > 0;
+	return apply_to_trans_slots(NULL, ZTpdFirstTransSlot(index), ZHEAP_TPD_TRANS_SLOTS, record) > 0;
 }
 
 void
@@ -488,15 +488,15 @@ zheap_apply_to_tpd(Page page, int index, const ZRecord *record)
 	}
 
 	/* What lies beyond pd_lower is zero, which is to say empty slots. */
-	count = apply_to_slots(ZTpdGetSlots(page), ZTpdFirstSlot(index), ZHEAP_TPD_SLOTS, record);
-	count = (int) Min(TYPEALIGN(ZHEAP_TPD_STEP, Max(count, 1)), ZHEAP_TPD_SLOTS);
-	if (count > ZTpdSlotCount(page))
-		((PageHeader) page)->pd_lower = SizeOfPageHeaderData + count * sizeof(ZSlot);
+	count = apply_to_trans_slots(ZTpdGetTransSlots(page), ZTpdFirstTransSlot(index), ZHEAP_TPD_TRANS_SLOTS, record);
+	count = (int) Min(TYPEALIGN(ZHEAP_TPD_STEP, Max(count, 1)), ZHEAP_TPD_TRANS_SLOTS);
+	if (count > ZTpdTransSlotCount(page))
+		((PageHeader) page)->pd_lower = SizeOfPageHeaderData + count * sizeof(ZTransSlot);
 }
 
 /* A zheap page never needs freezing, so its two bits go together. */
 void
-zheap_apply_to_map(Buffer buffer, BlockNumber block, const ZRecord *record)
+zheap_apply_to_vm(Buffer buffer, BlockNumber block, const ZRecord *record)
 {
 	visibilitymap_store_locked(block, buffer,
 							   record->head.flags & XLZ_SET_VISIBLE ?

@@ -16,7 +16,7 @@
 #include "access/visibilitymap.h"
 #include "access/zheap_page.h"
 #include "catalog/storage.h"
-#include "storage/buf_hint.h"
+#include "storage/buf_recall.h"
 #include "utils/rel.h"
 
 /* Use a buffer that the caller has pinned. */
@@ -29,7 +29,7 @@ zpage_attach(ZPage *zp, Relation rel, Buffer buffer)
 	zp->target.rmid = RM_ZHEAP_ID;
 	zp->target.relpersistence = rel->rd_rel->relpersistence;
 	zp->buffer = buffer;
-	zp->map_buffer = zp->tpd[0] = zp->tpd[1] = InvalidBuffer;
+	zp->vm_buffer = zp->tpd[0] = zp->tpd[1] = InvalidBuffer;
 	zp->locked = false;
 }
 
@@ -99,7 +99,7 @@ page_kind(const ZPage *zp, Page page)
 	if (unlikely(trailer->kind == ZPAGE_DATA ?
 				 header->pd_special != ZHEAP_PAGE_END ||
 				 PageGetMaxOffsetNumber(page) > ZHEAP_MAX_ROWS :
-				 ZTpdSlotCount(page) > ZHEAP_TPD_SLOTS))
+				 ZTpdTransSlotCount(page) > ZHEAP_TPD_TRANS_SLOTS))
 		zpage_report_damage(zp, _("Its header is invalid."));
 	return trailer->kind;
 }
@@ -151,10 +151,10 @@ void
 zpage_lock_for_change(ZPage *zp)
 {
 	LockBuffer(zp->buffer, BUFFER_LOCK_EXCLUSIVE);
-	if (PageIsAllVisible(BufferGetPage(zp->buffer)) && !BufferIsValid(zp->map_buffer))
+	if (PageIsAllVisible(BufferGetPage(zp->buffer)) && !BufferIsValid(zp->vm_buffer))
 	{
 		LockBuffer(zp->buffer, BUFFER_LOCK_UNLOCK);
-		visibilitymap_pin(zp->rel, zp->target.block, &zp->map_buffer);
+		visibilitymap_pin(zp->rel, zp->target.block, &zp->vm_buffer);
 		LockBuffer(zp->buffer, BUFFER_LOCK_EXCLUSIVE);
 	}
 	finish_locking(zp, BUFFER_LOCK_EXCLUSIVE);
@@ -193,31 +193,31 @@ zpage_close(ZPage *zp)
 	zpage_unlock(zp);
 	if (BufferIsValid(zp->buffer))
 		ReleaseBuffer(zp->buffer);
-	if (BufferIsValid(zp->map_buffer))
-		ReleaseBuffer(zp->map_buffer);
-	zp->buffer = zp->map_buffer = InvalidBuffer;
+	if (BufferIsValid(zp->vm_buffer))
+		ReleaseBuffer(zp->vm_buffer);
+	zp->buffer = zp->vm_buffer = InvalidBuffer;
 }
 
 /* The number of slots in use or empty.  A TPD page may have room for more. */
 int
-zpage_slot_count(const ZPage *zp)
+zpage_trans_slot_count(const ZPage *zp)
 {
 	for (int i = ZHEAP_MAX_TPDS - 1; i >= 0; i--)
 	{
 		if (BufferIsValid(zp->tpd[i]))
-			return ZTpdFirstSlot(i) + ZTpdSlotCount(BufferGetPage(zp->tpd[i]));
+			return ZTpdFirstTransSlot(i) + ZTpdTransSlotCount(BufferGetPage(zp->tpd[i]));
 	}
-	return ZHEAP_PAGE_SLOTS;
+	return ZHEAP_PAGE_TRANS_SLOTS;
 }
 
-const ZSlot *
-zpage_tpd_slot(const ZPage *zp, int slot)
+const ZTransSlot *
+zpage_tpd_trans_slot(const ZPage *zp, int trans_slot)
 {
-	int			index = slot >= ZTpdFirstSlot(1);
+	int			index = trans_slot >= ZTpdFirstTransSlot(1);
 
-	if (slot >= ZHEAP_MAX_SLOTS || !BufferIsValid(zp->tpd[index]))
+	if (trans_slot >= ZHEAP_MAX_TRANS_SLOTS || !BufferIsValid(zp->tpd[index]))
 		zpage_report_damage(zp, _("A row names a slot that does not exist."));
-	return &ZTpdGetSlots(BufferGetPage(zp->tpd[index]))[slot - ZTpdFirstSlot(index)];
+	return &ZTpdGetTransSlots(BufferGetPage(zp->tpd[index]))[trans_slot - ZTpdFirstTransSlot(index)];
 }
 
 /*
@@ -233,7 +233,7 @@ zpage_visible_after(const ZPage *zp, int writer)
 		case ZWRITER_FROZEN:
 			return InvalidFullTransactionId;
 		case ZWRITER_YOUNG:
-			return zp->opaque->history.xid;
+			return zp->opaque->retire_chain.xid;
 		case ZWRITER_OLD:
 			return zp->opaque->old_retirer;
 		default:

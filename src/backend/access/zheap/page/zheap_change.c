@@ -42,7 +42,7 @@ encode_head(const ZRecord *record, char *encoded)
 	*to++ = (char) (head->flags | head->undo_flags << XLZ_UNDO_SHIFT);
 	to = znumber_put(to, U64FromFullTransactionId(head->value.xid));
 	to = znumber_put(to, head->value.undo);
-	to = znumber_put(to, head->slot + 1);
+	to = znumber_put(to, head->trans_slot + 1);
 	to = znumber_put(to, head->offset);
 	to = znumber_put(to, head->undo_length);
 	if (head->flags & XLZ_PATCH)
@@ -86,7 +86,7 @@ log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh,
 							   (record->type == XLOG_ZHEAP_TPD ? REGBUF_WILL_INIT : 0));
 	}
 	if (record->head.flags & (XLZ_CLEAR_VISIBLE | XLZ_SET_VISIBLE))
-		XLogRegisterBuffer(ZBLOCK_MAP, zp->map_buffer, 0);
+		XLogRegisterBuffer(ZBLOCK_VM, zp->vm_buffer, 0);
 
 	return XLogInsert(RM_ZHEAP_ID, record->type);
 }
@@ -99,7 +99,7 @@ void
 zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo, const char *bytes)
 {
 	xl_zheap   *head = &record->head;
-	bool		map = (head->flags & (XLZ_CLEAR_VISIBLE | XLZ_SET_VISIBLE)) != 0;
+	bool		vm = (head->flags & (XLZ_CLEAR_VISIBLE | XLZ_SET_VISIBLE)) != 0;
 	bool		fresh = zp->opaque->change == 1;
 	bool		wal = zheap_page_needs_wal(zp);
 	bool		tpd_changed[ZHEAP_MAX_TPDS];
@@ -108,13 +108,13 @@ zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo, const char 
 	UndoAppend *append = NULL;
 	Size		spare = zheap_spare_bytes(zp->page);
 	Size		live = ZPageLiveBytes(zp->page);
-	int			debts = ZPageDebts(zp->page);
+	int			leftovers = ZPageLeftovers(zp->page);
 	PGAlignedBlock encoded;
 
 	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
 		tpd_changed[i] = BufferIsValid(zp->tpd[i]) && zheap_touches_tpd(record, i);
-	if (map)
-		LockBuffer(zp->map_buffer, BUFFER_LOCK_EXCLUSIVE);
+	if (vm)
+		LockBuffer(zp->vm_buffer, BUFFER_LOCK_EXCLUSIVE);
 
 	if (undo != NULL)
 	{
@@ -127,7 +127,7 @@ zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo, const char 
 						  head->undo_flags,
 						  undo->nbytes + (undo->header.type == ZUNDO_RETIRE ?
 										  ZUNDO_MAX_RETIRE_FIELDS : ZUNDO_MAX_FIELDS));
-		head->value = (ZSlot)
+		head->value = (ZTransSlot)
 		{
 			append->header.xid, append->address
 		};
@@ -148,8 +148,8 @@ zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo, const char 
 		zheap_apply_to_tpd(BufferGetPage(zp->tpd[i]), i, record);
 		MarkBufferDirty(zp->tpd[i]);
 	}
-	if (map)
-		zheap_apply_to_map(zp->map_buffer, zp->target.block, record);
+	if (vm)
+		zheap_apply_to_vm(zp->vm_buffer, zp->target.block, record);
 
 	if (wal || (append != NULL && zp->target.relpersistence == RELPERSISTENCE_PERMANENT))
 		lsn = log_record(zp, record, append, fresh, tpd_changed);
@@ -161,20 +161,20 @@ zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo, const char 
 			if (tpd_changed[i])
 				PageSetLSN(BufferGetPage(zp->tpd[i]), lsn);
 		}
-		if (map)
-			PageSetLSN(BufferGetPage(zp->map_buffer), lsn);
+		if (vm)
+			PageSetLSN(BufferGetPage(zp->vm_buffer), lsn);
 	}
 
 	END_CRIT_SECTION();
 
 	if (append != NULL)
 		UndoFinishAppend(append, lsn);
-	if (map)
-		LockBuffer(zp->map_buffer, BUFFER_LOCK_UNLOCK);
+	if (vm)
+		LockBuffer(zp->vm_buffer, BUFFER_LOCK_UNLOCK);
 	zp->max_offset = PageGetMaxOffsetNumber(zp->page);
 	record->undo = NULL;
 
-	if (ZPageDebts(zp->page) > debts && pg_atomic_read_u64(zheap_clock(zp->target.locator)) == 0)
+	if (ZPageLeftovers(zp->page) > leftovers && pg_atomic_read_u64(zheap_clock(zp->target.locator)) == 0)
 		pg_atomic_fetch_add_u64(zheap_clock(zp->target.locator), 1);
 	if (ZPageLiveBytes(zp->page) < live)
 		zheap_note_space(zp, spare);
@@ -200,7 +200,7 @@ begin_undo(ZUndo *undo, uint8 type, uint8 flags, Size nbytes)
  * "old" is the row that it changes, unless it is an insert.
  */
 static void
-write_change(ZPage *zp, int slot, const ZAuthor *author, ZRecord *record,
+write_change(ZPage *zp, int trans_slot, const ZAuthor *author, ZRecord *record,
 			 ZUndo *undo, const char *bytes, const ZItem *old)
 {
 	FullTransactionId xid = GetTopFullTransactionId();
@@ -220,12 +220,12 @@ write_change(ZPage *zp, int slot, const ZAuthor *author, ZRecord *record,
 	undo->header.cid = author->cid;
 	undo->header.max_cid = max_cid;
 	undo->header.change = zp->opaque->change + 1;
-	undo->header.previous = zpage_slot(zp, slot)->undo;
+	undo->header.previous = zpage_trans_slot(zp, trans_slot)->undo;
 	undo->header.previous_writer = old != NULL ? zpage_writer_xid(zp, old->writer) : ZXID_FROZEN;
 	undo->author = author->xid;
 
 	record->head.undo_flags = rewritten ? UNDO_NO_ROLLBACK : 0;
-	record->head.slot = (int16) slot;
+	record->head.trans_slot = (int16) trans_slot;
 	record->head.flags |= author->wal_flags;
 	if (PageIsAllVisible(zp->page))
 		record->head.flags |= XLZ_CLEAR_VISIBLE;
@@ -253,7 +253,7 @@ set_location(const ZPage *zp, OffsetNumber offset, ZNewRow *row)
  * no undo; the caller must then have pinned the visibility map.
  */
 void
-zheap_put_rows(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
+zheap_put_rows(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber offset,
 			   ZNewRow *rows, int count)
 {
 	PGAlignedBlock data;
@@ -272,11 +272,11 @@ zheap_put_rows(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
 		record.data_length += sizeof(size) + size;
 	}
 
-	if (slot != ZHEAP_NO_SLOT)
-		write_change(zp, slot, author, &record, &undo, NULL, NULL);
+	if (trans_slot != ZHEAP_NO_TRANS_SLOT)
+		write_change(zp, trans_slot, author, &record, &undo, NULL, NULL);
 	else
 	{
-		record.head.slot = ZHEAP_NO_SLOT;
+		record.head.trans_slot = ZHEAP_NO_TRANS_SLOT;
 		record.head.flags = author->wal_flags;
 		if (PageIsEmpty(zp->page))
 			record.head.flags |= XLZ_SET_VISIBLE;
@@ -296,7 +296,7 @@ get_live_row(const ZPage *zp, OffsetNumber offset, ZItem *item)
 
 /* Update a row to another length.  Undo and WAL get the part that differs. */
 static void
-splice_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
+splice_row(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber offset,
 		   const ZItem *old, const ZNewRow *row)
 {
 	PGAlignedBlock data;
@@ -337,12 +337,12 @@ splice_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
 	memcpy(data.data + 2 * sizeof(uint16) + size, row->row + new_length, xmin);
 	record.data_length = 2 * sizeof(uint16) + size + xmin;
 
-	write_change(zp, slot, author, &record, &undo, replaced.data, old);
+	write_change(zp, trans_slot, author, &record, &undo, replaced.data, old);
 }
 
 /* Update a row to the same length.  One patch serves both undo and WAL. */
 static void
-patch_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
+patch_row(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber offset,
 		  const ZItem *old, const ZNewRow *row)
 {
 	PGAlignedBlock patch;
@@ -352,12 +352,12 @@ patch_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
 	record.data_length = zpatch_make(old->row + ZROW_STATE_SIZE, row->row + ZROW_STATE_SIZE,
 									 row->length - ZROW_STATE_SIZE, patch.data);
 	begin_undo(&undo, ZUNDO_UPDATE, ZUNDO_PATCH, record.data_length);
-	write_change(zp, slot, author, &record, &undo, patch.data, old);
+	write_change(zp, trans_slot, author, &record, &undo, patch.data, old);
 }
 
 /* Update a row in place. */
 void
-zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
+zheap_overwrite_row(ZPage *zp, int trans_slot, const ZAuthor *author,
 					OffsetNumber offset, ZNewRow *row)
 {
 	ZItem		old;
@@ -368,29 +368,29 @@ zheap_overwrite_row(ZPage *zp, int slot, const ZAuthor *author,
 
 	/* A patch can be slightly longer than the row, and must fit in undo. */
 	if (row->length == old.length && row->length < ZHEAP_MAX_ROW_SIZE - ZUNDO_MAX_FIELDS)
-		patch_row(zp, slot, author, offset, &old, row);
+		patch_row(zp, trans_slot, author, offset, &old, row);
 	else
-		splice_row(zp, slot, author, offset, &old, row);
+		splice_row(zp, trans_slot, author, offset, &old, row);
 	set_location(zp, offset, row);
 }
 
-/* List the debt that the last change to a page, which is still locked, has counted. */
+/* List the leftover that the last change to a page, which is still locked, has counted. */
 void
-zheap_note_debt(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
-				const char *row, Size length, const ZNewRow *successor)
+zheap_note_leftover(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
+					const char *row, Size length, const ZNewRow *successor)
 {
-	ZDebt		debt = {
+	ZLeftover	leftover = {
 		zp->opaque->change, IsSubTransaction() ? InvalidFullTransactionId : xid,
 		zp->target.block, offset, {length, successor != NULL ? successor->length : 0},
 		!ItemIdIsNormal(PageGetItemId(zp->page, offset))
 	};
 
-	zheap_list_debt(zp->rel, zp->target.locator, xid, &debt, row, successor != NULL ? successor->row : NULL);
+	zheap_list_leftover(zp->rel, zp->target.locator, xid, &leftover, row, successor != NULL ? successor->row : NULL);
 }
 
 /* Delete a row, or mark it as replaced by one that has been inserted. */
 void
-zheap_remove_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset,
+zheap_remove_row(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber offset,
 				 const ZNewRow *moved_to)
 {
 	ZRecord		record = {XLOG_ZHEAP_DELETE,.head.offset = offset};
@@ -404,7 +404,7 @@ zheap_remove_row(ZPage *zp, int slot, const ZAuthor *author, OffsetNumber offset
 		undo.new_tid = moved_to->tid;
 		undo.new_version = moved_to->version;
 	}
-	write_change(zp, slot, author, &record, &undo, NULL, &old);
+	write_change(zp, trans_slot, author, &record, &undo, NULL, &old);
 	if (undo.header.flags & ZUNDO_INDEXED)
-		zheap_note_debt(zp, GetTopFullTransactionId(), offset, old.row, old.length, NULL);
+		zheap_note_leftover(zp, GetTopFullTransactionId(), offset, old.row, old.length, NULL);
 }

@@ -50,7 +50,7 @@ zheap_reopening_space(Relation rel)
  * largest row.
  */
 Size
-zheap_space_for_map(Page page)
+zheap_space_for_fsm(Page page)
 {
 	if (zheap_page_is_bare(page))
 		return MaxHeapTupleSize;
@@ -130,14 +130,14 @@ zheap_note_space(const ZPage *zp, Size before)
 
 	if (ZPageLiveBytes(zp->page) == 0 ||
 		(spare >= enough && (before < enough || spare / SPACE_STEP > before / SPACE_STEP)))
-		zheap_set_space(zp, zheap_space_for_map(zp->page));
+		zheap_set_space(zp, zheap_space_for_fsm(zp->page));
 }
 
 /* Bring a page's entry up to date if it is "open", or ought to be. */
 void
 zheap_review_space(const ZPage *zp, bool open)
 {
-	Size		space = zheap_space_for_map(zp->page);
+	Size		space = zheap_space_for_fsm(zp->page);
 
 	if (open || space >= zheap_reopening_space(zp->rel))
 		zheap_set_space(zp, space);

@@ -75,7 +75,7 @@ bool
 zheap_page_is_bare(Page page)
 {
 	return PageIsNew(page) ||
-		(ZPageGetTrailer(page)->kind == ZPAGE_DATA && PageIsEmpty(page) && ZPageDebts(page) == 0 &&
+		(ZPageGetTrailer(page)->kind == ZPAGE_DATA && PageIsEmpty(page) && ZPageLeftovers(page) == 0 &&
 		 !BlockNumberIsValid(ZPageGetOpaque(page)->tpd[0]));
 }
 
@@ -157,7 +157,7 @@ zheap_finish_row(Page page, OffsetNumber offset, Size length, uint32 state)
 
 /* The slack of the rows that a slot has written, but for one. */
 Size
-zheap_slack_of_writer(Page page, BlockNumber block, int slot, OffsetNumber except)
+zheap_slack_of_writer(Page page, BlockNumber block, int trans_slot, OffsetNumber except)
 {
 	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
 	Size		slack = 0;
@@ -165,7 +165,7 @@ zheap_slack_of_writer(Page page, BlockNumber block, int slot, OffsetNumber excep
 
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
 	{
-		if (offset != except && zheap_get_item(page, block, offset, &item) && item.writer == slot)
+		if (offset != except && zheap_get_item(page, block, offset, &item) && item.writer == trans_slot)
 			slack += ItemIdGetLength(PageGetItemId(page, offset)) - item.length;
 	}
 	return slack;
@@ -173,7 +173,7 @@ zheap_slack_of_writer(Page page, BlockNumber block, int slot, OffsetNumber excep
 
 /* Free up to "bytes" of that slack, and return how many. */
 Size
-zheap_cut_slack(Page page, BlockNumber block, int slot, OffsetNumber except, Size bytes)
+zheap_cut_slack(Page page, BlockNumber block, int trans_slot, OffsetNumber except, Size bytes)
 {
 	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
 	Size		done = 0;
@@ -185,7 +185,7 @@ zheap_cut_slack(Page page, BlockNumber block, int slot, OffsetNumber except, Siz
 		Size		cut;
 
 		if (offset == except || !zheap_get_item(page, block, offset, &item) ||
-			item.writer != slot || item.row == NULL)
+			item.writer != trans_slot || item.row == NULL)
 			continue;
 		cut = Min((Size) ItemIdGetLength(id) - item.length, bytes - done);
 		id->lp_len -= cut;

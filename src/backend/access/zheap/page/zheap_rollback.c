@@ -28,18 +28,18 @@
 static int
 restored_writer(const ZPage *zp, FullTransactionId xid, FullTransactionId *frozen)
 {
-	int			nslots = zpage_slot_count(zp);
+	int			ntrans_slots = zpage_trans_slot_count(zp);
 
 	if (ZXidIsFrozen(xid))
 		return ZWRITER_FROZEN;
 	if (ZXidIsRetired(xid))
 		return ZWRITER_YOUNG;
 
-	for (int i = 0; i < nslots; i++)
+	for (int i = 0; i < ntrans_slots; i++)
 	{
-		const ZSlot *slot = zpage_slot(zp, i);
+		const ZTransSlot *trans_slot = zpage_trans_slot(zp, i);
 
-		if (ZSlotHasChanges(slot) && FullTransactionIdEquals(slot->xid, xid))
+		if (ZTransSlotHasChanges(trans_slot) && FullTransactionIdEquals(trans_slot->xid, xid))
 			return i;
 	}
 
@@ -103,9 +103,9 @@ revert_row(ZPage *zp, ZRollbackStep *step, UndoReader *reader, const ZUndo *undo
 
 /* Applying the step must not be what finds out that undo is damaged. */
 static void
-check_room(const ZPage *zp, int slot, const ZRollbackStep *step)
+check_room(const ZPage *zp, int trans_slot, const ZRollbackStep *step)
 {
-	int64		room = (int64) zheap_slack_of_writer(zp->page, zp->target.block, slot, InvalidOffsetNumber);
+	int64		room = (int64) zheap_slack_of_writer(zp->page, zp->target.block, trans_slot, InvalidOffsetNumber);
 	ZItem		item;
 
 	for (int i = 0; i < step->count; i++)
@@ -115,7 +115,7 @@ check_room(const ZPage *zp, int slot, const ZRollbackStep *step)
 		room -= step->versions[i].state == ZROW_LIVE ? step->versions[i].length : ZROW_HEADER_SIZE;
 	}
 	if (room < 0)
-		UndoReportDamage(zpage_slot(zp, slot)->undo, _("The record does not fit the row."));
+		UndoReportDamage(zpage_trans_slot(zp, trans_slot)->undo, _("The record does not fit the row."));
 }
 
 /*
@@ -126,25 +126,25 @@ check_room(const ZPage *zp, int slot, const ZRollbackStep *step)
  * type and an index, so the rows must not be read.
  */
 static void
-note_debts(const ZPage *zp, FullTransactionId xid, List *rows)
+note_leftovers(const ZPage *zp, FullTransactionId xid, List *rows)
 {
 	if (FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
 	{
 		foreach_ptr(ZRemovedRow, removed, rows)
-			zheap_note_debt(zp, xid, removed->offset, removed->row, removed->length, NULL);
+			zheap_note_leftover(zp, xid, removed->offset, removed->row, removed->length, NULL);
 	}
 	else if (rows != NIL)
 	{
 		FullTransactionIdAdvance(&xid);
-		zheap_note_lost_debts(zp->target.locator, list_length(rows), xid);
+		zheap_note_unlisted_leftovers(zp->target.locator, list_length(rows), xid);
 	}
 }
 
 static void
-roll_back_step(ZPage *zp, int slot, UndoPtr since)
+roll_back_step(ZPage *zp, int trans_slot, UndoPtr since)
 {
-	ZRecord		record = {XLOG_ZHEAP_ROLLBACK,.head = {*zpage_slot(zp, slot), (int16) slot}};
-	ZSlot	   *chain = &record.head.value;
+	ZRecord		record = {XLOG_ZHEAP_ROLLBACK,.head = {*zpage_trans_slot(zp, trans_slot), (int16) trans_slot}};
+	ZTransSlot *chain = &record.head.value;
 	FullTransactionId frozen = InvalidFullTransactionId;
 	TransactionId frozen_bound = InvalidTransactionId;
 	UndoReader	reader = {0};
@@ -169,7 +169,7 @@ roll_back_step(ZPage *zp, int slot, UndoPtr since)
 	}
 	UndoReaderEnd(&reader);
 	if (ZPageGetTrailer(zp->page)->flags & ZPAGE_BORROWED)
-		check_room(zp, slot, &step);
+		check_room(zp, trans_slot, &step);
 
 	initStringInfo(&data);
 	appendBinaryStringInfo(&data, &frozen_bound, sizeof(frozen_bound));
@@ -200,7 +200,7 @@ roll_back_step(ZPage *zp, int slot, UndoPtr since)
 	record.data = data.data;
 	record.data_length = data.len;
 	zheap_write(zp, &record);
-	note_debts(zp, xid, step.removed);
+	note_leftovers(zp, xid, step.removed);
 	list_free_deep(step.removed);
 	pfree(data.data);
 	INJECTION_POINT("zheap-rollback-step-done", NULL);
@@ -211,10 +211,10 @@ roll_back_step(ZPage *zp, int slot, UndoPtr since)
  * that is invalid, take back all and empty the slot.
  */
 void
-zheap_rollback_slot(ZPage *zp, int slot, UndoPtr since)
+zheap_rollback_trans_slot(ZPage *zp, int trans_slot, UndoPtr since)
 {
-	while (ZSlotHasChanges(zpage_slot(zp, slot)) && zpage_slot(zp, slot)->undo >= since)
-		roll_back_step(zp, slot, since);
+	while (ZTransSlotHasChanges(zpage_trans_slot(zp, trans_slot)) && zpage_trans_slot(zp, trans_slot)->undo >= since)
+		roll_back_step(zp, trans_slot, since);
 }
 
 /* The undo layer's way in. */
@@ -234,11 +234,11 @@ zheap_undo(const UndoTarget *target, FullTransactionId xid, UndoPtr since)
 	LockBuffer(zp.buffer, BUFFER_LOCK_UNLOCK);
 
 	zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
-	for (int i = 0; zp.opaque != NULL && i < zpage_slot_count(&zp); i++)
+	for (int i = 0; zp.opaque != NULL && i < zpage_trans_slot_count(&zp); i++)
 	{
-		if (!FullTransactionIdEquals(zpage_slot(&zp, i)->xid, xid))
+		if (!FullTransactionIdEquals(zpage_trans_slot(&zp, i)->xid, xid))
 			continue;
-		zheap_rollback_slot(&zp, i, since);
+		zheap_rollback_trans_slot(&zp, i, since);
 		found = true;
 	}
 

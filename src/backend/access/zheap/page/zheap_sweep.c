@@ -19,14 +19,14 @@
 
 #define MAX_RETIRE_BYTES	(UNDO_MAX_BODY - ZUNDO_MAX_RETIRE_FIELDS)
 
-StaticAssertDecl(sizeof(uint16) + sizeof(ZSlot) + sizeof(ZRetiredRow) +
+StaticAssertDecl(sizeof(uint16) + sizeof(ZTransSlot) + sizeof(ZRetiredRow) +
 				 ZHEAP_MAX_ROW_SIZE + sizeof(TransactionId) - ZROW_STATE_SIZE <= MAX_RETIRE_BYTES, "a slot's deleted rows do not fit in a retire record");
 
 /* The payload of a sweep record. */
 typedef struct ZSweepPlan
 {
 	xl_zheap_sweep sweep;
-	uint16		actions[ZHEAP_MAX_SLOTS];
+	uint16		actions[ZHEAP_MAX_TRANS_SLOTS];
 } ZSweepPlan;
 
 /* The status of a transaction that has a change on a page that we have locked. */
@@ -44,18 +44,18 @@ zheap_xact_status(FullTransactionId xid)
 
 /* Does a slot that has no changes stand for a running locker? */
 static bool
-locker_is_running(const ZSlot *slot, FullTransactionId horizon)
+locker_is_running(const ZTransSlot *trans_slot, FullTransactionId horizon)
 {
-	if (FullTransactionIdPrecedes(slot->xid, horizon))
+	if (FullTransactionIdPrecedes(trans_slot->xid, horizon))
 		return false;
-	if (ZSlotIsMulti(slot))
-		return MultiXactIdIsRunning(ZSlotLockId(slot), true);
-	return TransactionIdIsInProgress(XidFromFullTransactionId(slot->xid));
+	if (ZTransSlotIsMulti(trans_slot))
+		return MultiXactIdIsRunning(ZTransSlotLockId(trans_slot), true);
+	return TransactionIdIsInProgress(XidFromFullTransactionId(trans_slot->xid));
 }
 
 /* Does any row have this slot as its locker?  Looks at the page only once. */
 static bool
-is_locker(const ZPage *zp, int slot, bool *locks, bool *known)
+is_locker(const ZPage *zp, int trans_slot, bool *locks, bool *known)
 {
 	ZItem		item;
 
@@ -65,19 +65,19 @@ is_locker(const ZPage *zp, int slot, bool *locks, bool *known)
 		for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
 		{
 			if (zpage_item(zp, offset, &item) && item.row != NULL &&
-				zrow_locker(item.row) != ZHEAP_NO_SLOT)
+				zrow_locker(item.row) != ZHEAP_NO_TRANS_SLOT)
 				locks[zrow_locker(item.row)] = true;
 		}
 	}
 	*known = true;
-	return locks[slot];
+	return locks[trans_slot];
 }
 
 static void
 write_sweep(ZPage *zp, const ZSweepPlan *plan, const char *retired, Size length)
 {
 	ZRecord		record = {
-		XLOG_ZHEAP_SWEEP,.head.slot = ZHEAP_NO_SLOT,
+		XLOG_ZHEAP_SWEEP,.head.trans_slot = ZHEAP_NO_TRANS_SLOT,
 		.extra = (const char *) plan,
 		.extra_length = sizeof(xl_zheap_sweep) + plan->sweep.nactions * sizeof(uint16),
 	};
@@ -91,8 +91,8 @@ write_sweep(ZPage *zp, const ZSweepPlan *plan, const char *retired, Size length)
 
 		if (!(plan->sweep.flags & ZSWEEP_FREEZE_ALL))
 		{
-			undo.header.previous = zp->opaque->history.undo;
-			undo.header.previous_writer = zp->opaque->history.xid;
+			undo.header.previous = zp->opaque->retire_chain.undo;
+			undo.header.previous_writer = zp->opaque->retire_chain.xid;
 		}
 		record.head.undo_flags = UNDO_NO_ROLLBACK;
 		zheap_write_with_undo(zp, &record, &undo, retired);
@@ -106,7 +106,7 @@ write_sweep(ZPage *zp, const ZSweepPlan *plan, const char *retired, Size length)
  * them.  Unless "to" is NULL, also put them there.
  */
 static Size
-save_deleted(const ZPage *zp, int slot, char *to)
+save_deleted(const ZPage *zp, int trans_slot, char *to)
 {
 	Size		size = 0;
 	PGAlignedBlock whole;
@@ -120,7 +120,7 @@ save_deleted(const ZPage *zp, int slot, char *to)
 	{
 		ZRetiredRow row = {offset};
 
-		if (!zpage_item(zp, offset, &item) || !item.deleted || item.writer != slot || item.row == NULL)
+		if (!zpage_item(zp, offset, &item) || !item.deleted || item.writer != trans_slot || item.row == NULL)
 			continue;
 
 		/*
@@ -154,14 +154,14 @@ fill_retire_record(const ZPage *zp, ZSweepPlan *plan, char *record)
 
 	for (count = 0; count < plan->sweep.nactions; count++)
 	{
-		int			slot = plan->actions[count] & ~ZACTION_MASK;
-		Size		more = save_deleted(zp, slot, NULL);
+		int			trans_slot = plan->actions[count] & ~ZACTION_MASK;
+		Size		more = save_deleted(zp, trans_slot, NULL);
 
-		if (length + sizeof(ZSlot) + deleted + more > MAX_RETIRE_BYTES)
+		if (length + sizeof(ZTransSlot) + deleted + more > MAX_RETIRE_BYTES)
 			break;
-		memcpy(record + length, zpage_slot(zp, slot), sizeof(ZSlot));
-		plan->actions[count] = ZACTION_RETIRE | slot;
-		length += sizeof(ZSlot);
+		memcpy(record + length, zpage_trans_slot(zp, trans_slot), sizeof(ZTransSlot));
+		plan->actions[count] = ZACTION_RETIRE | trans_slot;
+		length += sizeof(ZTransSlot);
 		deleted += more;
 	}
 	if (count == 0)
@@ -174,16 +174,16 @@ fill_retire_record(const ZPage *zp, ZSweepPlan *plan, char *record)
 	return length;
 }
 
-typedef struct ZSlotAge
+typedef struct ZTransSlotAge
 {
 	uint64		change;			/* of its newest record */
 	uint16		action;
-} ZSlotAge;
+} ZTransSlotAge;
 
 static int
 compare_ages(const void *a, const void *b)
 {
-	return pg_cmp_u64(((const ZSlotAge *) a)->change, ((const ZSlotAge *) b)->change);
+	return pg_cmp_u64(((const ZTransSlotAge *) a)->change, ((const ZTransSlotAge *) b)->change);
 }
 
 /*
@@ -193,19 +193,19 @@ compare_ages(const void *a, const void *b)
 static void
 put_oldest_first(const ZPage *zp, ZSweepPlan *plan, int count)
 {
-	ZSlotAge   *ages = palloc_array(ZSlotAge, count);
+	ZTransSlotAge *ages = palloc_array(ZTransSlotAge, count);
 	UndoReader	reader = {0};
 	ZUndo		undo;
 
 	for (int i = 0; i < count; i++)
 	{
 		ages[i].action = plan->actions[i];
-		ages[i].change = zundo_read(&reader, *zpage_slot(zp, plan->actions[i] & ~ZACTION_MASK), &undo) ?
+		ages[i].change = zundo_read(&reader, *zpage_trans_slot(zp, plan->actions[i] & ~ZACTION_MASK), &undo) ?
 			undo.header.change : 0;
 	}
 	UndoReaderEnd(&reader);
 
-	qsort(ages, count, sizeof(ZSlotAge), compare_ages);
+	qsort(ages, count, sizeof(ZTransSlotAge), compare_ages);
 	for (int i = 0; i < count; i++)
 		plan->actions[i] = ages[i].action;
 	pfree(ages);
@@ -220,7 +220,7 @@ retire(ZPage *zp, ZSweepPlan *plan)
 	PGAlignedBlock record;
 	bool		sorted = false;
 
-	if (!ZSlotIsEmpty(&opaque->history) && !(plan->sweep.flags & ZSWEEP_FREEZE_ALL) &&
+	if (!ZTransSlotIsEmpty(&opaque->retire_chain) && !(plan->sweep.flags & ZSWEEP_FREEZE_ALL) &&
 		(!FullTransactionIdIsValid(opaque->old_retirer) || (plan->sweep.flags & ZSWEEP_FREEZE_OLD)))
 		plan->sweep.flags |= ZSWEEP_AGE;
 
@@ -261,12 +261,12 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 	const ZPageOpaque *opaque = zp->opaque;
 	FullTransactionId horizon = UndoHorizon();
 	FullTransactionId frozen = InvalidFullTransactionId;
-	int			nslots = zpage_slot_count(zp);
+	int			ntrans_slots = zpage_trans_slot_count(zp);
 	bool		locks[ZWRITER_CODES];
 	bool		locks_known = false;
 	bool		committed[ZWRITER_CODES] = {0};
 	bool		freed = false;
-	bool		settled = true;
+	bool		all_finished = true;
 	bool		useful = false;
 	ZSweepPlan	plan;
 	ZItem		item;
@@ -276,34 +276,34 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 		0
 	};
 
-	for (int i = 0; i < nslots; i++)
+	for (int i = 0; i < ntrans_slots; i++)
 	{
-		const ZSlot *slot = zpage_slot(zp, i);
+		const ZTransSlot *trans_slot = zpage_trans_slot(zp, i);
 		uint16		action = 0;
 
-		if (ZSlotIsEmpty(slot))
+		if (ZTransSlotIsEmpty(trans_slot))
 			continue;
-		if (!ZSlotHasChanges(slot))
-			action = locker_is_running(slot, horizon) && is_locker(zp, i, locks, &locks_known) ?
+		if (!ZTransSlotHasChanges(trans_slot))
+			action = locker_is_running(trans_slot, horizon) && is_locker(zp, i, locks, &locks_known) ?
 				0 : ZACTION_FREE;
-		else if (FullTransactionIdPrecedes(slot->xid, horizon))
+		else if (FullTransactionIdPrecedes(trans_slot->xid, horizon))
 		{
 			action = ZACTION_FREE;
-			frozen = FullTransactionIdNewer(frozen, slot->xid);
+			frozen = FullTransactionIdNewer(frozen, trans_slot->xid);
 		}
 		else
 		{
-			ZXactStatus status = zheap_xact_status(slot->xid);
+			ZXactStatus status = zheap_xact_status(trans_slot->xid);
 
 			if (status == ZXACT_COMMITTED)
 				action = ZACTION_TRIM;
 			else if (status == ZXACT_ABORTED)
 			{
-				zheap_rollback_slot(zp, i, InvalidUndoPtr);
+				zheap_rollback_trans_slot(zp, i, InvalidUndoPtr);
 				freed = true;
 			}
 			else
-				settled = false;
+				all_finished = false;
 		}
 
 		if (action != 0)
@@ -313,7 +313,7 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 	}
 	freed |= useful;
 
-	if (!ZSlotIsEmpty(&opaque->history) && FullTransactionIdPrecedes(opaque->history.xid, horizon))
+	if (!ZTransSlotIsEmpty(&opaque->retire_chain) && FullTransactionIdPrecedes(opaque->retire_chain.xid, horizon))
 		plan.sweep.flags = ZSWEEP_FREEZE_ALL;
 	else if (FullTransactionIdIsValid(opaque->old_retirer) &&
 			 FullTransactionIdPrecedes(opaque->old_retirer, horizon))
@@ -321,14 +321,14 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 	useful |= plan.sweep.flags != 0;
 	if (plan.sweep.flags != 0)
 		frozen = FullTransactionIdNewer(frozen, plan.sweep.flags == ZSWEEP_FREEZE_ALL ?
-										opaque->history.xid : opaque->old_retirer);
+										opaque->retire_chain.xid : opaque->old_retirer);
 
-	if (settled)
-		plan.sweep.flags |= ZSWEEP_SETTLED;
+	if (all_finished)
+		plan.sweep.flags |= ZSWEEP_ALL_FINISHED;
 
 	plan.sweep.frozen_bound = zpage_frozen_bound(zp, frozen);
 
-	if (purpose == ZSWEEP_FOR_SLOT && !freed && plan.sweep.nactions > 0)
+	if (purpose == ZSWEEP_FOR_TRANS_SLOT && !freed && plan.sweep.nactions > 0)
 	{
 		retire(zp, &plan);
 		return;
@@ -338,7 +338,7 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 	{
 		if (!zpage_item(zp, offset, &item))
 			continue;
-		if (item.writer == ZWRITER_YOUNG && ZSlotIsEmpty(&opaque->history))
+		if (item.writer == ZWRITER_YOUNG && ZTransSlotIsEmpty(&opaque->retire_chain))
 		{
 			/* A rollback left it, after its history had been forgotten. */
 			plan.sweep.flags |= ZSWEEP_FREEZE_ALL;
@@ -346,7 +346,7 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 		}
 		else if (zheap_is_retracted_chunk(&item))
 			useful = committed[zrow_locker(item.row)];
-		else if (item.row != NULL && (!ZWriterIsSlot(item.writer) || committed[item.writer]))
+		else if (item.row != NULL && (!ZWriterIsTransSlot(item.writer) || committed[item.writer]))
 			useful = (zrow_state(item.row) & ZROW_SLACK) || (item.deleted && item.writer == ZWRITER_FROZEN);
 	}
 	if (useful)
@@ -358,7 +358,7 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 	/* All go together, or a row's earlier writer could be retired last. */
 	useful = false;
 	plan.sweep.flags = plan.sweep.nactions = 0;
-	for (int i = 0; i < nslots; i++)
+	for (int i = 0; i < ntrans_slots; i++)
 	{
 		if (!committed[i])
 			continue;
@@ -370,19 +370,19 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 }
 
 static int
-find_slot(const ZPage *zp, ZSlot wanted)
+find_trans_slot(const ZPage *zp, ZTransSlot wanted)
 {
-	int			nslots = zpage_slot_count(zp);
-	int			empty = ZHEAP_NO_SLOT;
+	int			ntrans_slots = zpage_trans_slot_count(zp);
+	int			empty = ZHEAP_NO_TRANS_SLOT;
 
-	for (int i = 0; i < nslots; i++)
+	for (int i = 0; i < ntrans_slots; i++)
 	{
-		const ZSlot *slot = zpage_slot(zp, i);
+		const ZTransSlot *trans_slot = zpage_trans_slot(zp, i);
 
-		if (FullTransactionIdEquals(slot->xid, wanted.xid) &&
-			(ZSlotIsLock(&wanted) ? slot->undo == wanted.undo : !ZSlotIsLock(slot)))
+		if (FullTransactionIdEquals(trans_slot->xid, wanted.xid) &&
+			(ZTransSlotIsLock(&wanted) ? trans_slot->undo == wanted.undo : !ZTransSlotIsLock(trans_slot)))
 			return i;
-		if (empty == ZHEAP_NO_SLOT && ZSlotIsEmpty(slot))
+		if (empty == ZHEAP_NO_TRANS_SLOT && ZTransSlotIsEmpty(trans_slot))
 			empty = i;
 	}
 	return empty;
@@ -391,27 +391,27 @@ find_slot(const ZPage *zp, ZSlot wanted)
 /*
  * Return the transaction slot with wanted.xid or the lock slot equal to
  * "wanted", or else an empty one, which stays empty until a record fills it.
- * Returns ZHEAP_NO_SLOT if the page needs another TPD page first.
+ * Returns ZHEAP_NO_TRANS_SLOT if the page needs another TPD page first.
  */
 int
-zheap_reserve_slot(ZPage *zp, ZSlot wanted)
+zheap_reserve_trans_slot(ZPage *zp, ZTransSlot wanted)
 {
-	int			slot = find_slot(zp, wanted);
+	int			trans_slot = find_trans_slot(zp, wanted);
 
-	if (slot != ZHEAP_NO_SLOT)
-		return slot;
+	if (trans_slot != ZHEAP_NO_TRANS_SLOT)
+		return trans_slot;
 
-	zheap_sweep(zp, ZSWEEP_FOR_SLOT);
-	slot = find_slot(zp, wanted);
-	if (slot == ZHEAP_NO_SLOT && (zpage_slot_count(zp) - ZHEAP_PAGE_SLOTS) % ZHEAP_TPD_SLOTS != 0)
-		slot = zpage_slot_count(zp);
-	return slot;
+	zheap_sweep(zp, ZSWEEP_FOR_TRANS_SLOT);
+	trans_slot = find_trans_slot(zp, wanted);
+	if (trans_slot == ZHEAP_NO_TRANS_SLOT && (zpage_trans_slot_count(zp) - ZHEAP_PAGE_TRANS_SLOTS) % ZHEAP_TPD_TRANS_SLOTS != 0)
+		trans_slot = zpage_trans_slot_count(zp);
+	return trans_slot;
 }
 
 int
-zheap_reserve_own_slot(ZPage *zp)
+zheap_reserve_own_trans_slot(ZPage *zp)
 {
-	ZSlot		own = {GetTopFullTransactionId(), InvalidUndoPtr};
+	ZTransSlot	own = {GetTopFullTransactionId(), InvalidUndoPtr};
 
-	return zheap_reserve_slot(zp, own);
+	return zheap_reserve_trans_slot(zp, own);
 }

@@ -21,7 +21,7 @@ write_tpd(ZPage *zp, int index, BlockNumber block, uint64 change)
 {
 	xl_zheap_tpd xlrec = {change, zp->target.block, block};
 	ZRecord		record = {
-		XLOG_ZHEAP_TPD,.head = {.slot = ZHEAP_NO_SLOT,.offset = index},
+		XLOG_ZHEAP_TPD,.head = {.trans_slot = ZHEAP_NO_TRANS_SLOT,.offset = index},
 		.extra = (const char *) &xlrec,.extra_length = sizeof(xlrec),
 	};
 
@@ -56,7 +56,7 @@ find_bare_page(Relation rel, ZPage *candidate)
 	{
 		xl_zheap_vacuum nothing = {0};
 		ZRecord		record = {
-			XLOG_ZHEAP_VACUUM,.head = {.slot = ZHEAP_NO_SLOT,.flags = XLZ_CLEAR_VISIBLE},
+			XLOG_ZHEAP_VACUUM,.head = {.trans_slot = ZHEAP_NO_TRANS_SLOT,.flags = XLZ_CLEAR_VISIBLE},
 			.extra = (const char *) &nothing,.extra_length = sizeof(nothing),
 		};
 
@@ -123,9 +123,9 @@ zheap_drop_idle_tpds(ZPage *zp)
 			continue;
 
 		page = BufferGetPage(zp->tpd[index]);
-		for (int i = 0; i < ZTpdSlotCount(page); i++)
+		for (int i = 0; i < ZTpdTransSlotCount(page); i++)
 		{
-			if (!ZSlotIsEmpty(&ZTpdGetSlots(page)[i]))
+			if (!ZTransSlotIsEmpty(&ZTpdGetTransSlots(page)[i]))
 				return;
 		}
 		write_tpd(zp, index, InvalidBlockNumber, ZTpdGetOpaque(page)->change);

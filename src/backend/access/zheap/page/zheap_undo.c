@@ -45,7 +45,7 @@ form_of(const ZUndoHeader *header, FullTransactionId xid)
  * "source" is its owner and its address.
  */
 Size
-zundo_encode(const ZUndo *undo, ZSlot source, const char *bytes, char *record)
+zundo_encode(const ZUndo *undo, ZTransSlot source, const char *bytes, char *record)
 {
 	const ZUndoHeader *header = &undo->header;
 	int			form = form_of(header, source.xid);
@@ -89,7 +89,7 @@ zundo_encode(const ZUndo *undo, ZSlot source, const char *bytes, char *record)
  * if it is not a valid one of a change to a page.
  */
 bool
-zundo_decode(ZUndo *undo, ZSlot source, const char *record, int length)
+zundo_decode(ZUndo *undo, ZTransSlot source, const char *record, int length)
 {
 	ZUndoHeader *header = &undo->header;
 	const char *from = record + 2;
@@ -149,7 +149,7 @@ zundo_decode(ZUndo *undo, ZSlot source, const char *record, int length)
 
 /* Read the record that a slot or a history points to.  False if it is gone. */
 bool
-zundo_read(UndoReader *reader, ZSlot source, ZUndo *undo)
+zundo_read(UndoReader *reader, ZTransSlot source, ZUndo *undo)
 {
 	int			length = UndoRead(reader, source.undo, source.xid,
 								  undo->start, ZUNDO_PREFETCH);

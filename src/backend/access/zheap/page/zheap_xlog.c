@@ -27,7 +27,7 @@ will_init(XLogReaderState *reader, uint8 block_id)
 static bool
 lock_block(XLogReaderState *reader, uint8 block_id, Buffer *buffer)
 {
-	ReadBufferMode mode = block_id == ZBLOCK_MAP ? RBM_ZERO_ON_ERROR :
+	ReadBufferMode mode = block_id == ZBLOCK_VM ? RBM_ZERO_ON_ERROR :
 		will_init(reader, block_id) ? RBM_ZERO_AND_LOCK : RBM_NORMAL;
 	XLogRedoAction action = XLogReadBufferForRedoExtended(reader, block_id, mode, false, buffer);
 
@@ -57,19 +57,19 @@ redo_pages(XLogReaderState *reader, const ZRecord *record, BlockNumber block)
 		finish_block(reader, data);
 	}
 
-	for (uint8 id = ZBLOCK_TPD; id <= ZBLOCK_MAP; id++)
+	for (uint8 id = ZBLOCK_TPD; id <= ZBLOCK_VM; id++)
 	{
 		if (!XLogRecHasBlockRef(reader, id))
 			continue;
 		if (lock_block(reader, id, &other))
 		{
-			if (id != ZBLOCK_MAP)
+			if (id != ZBLOCK_VM)
 				zheap_apply_to_tpd(BufferGetPage(other), id - ZBLOCK_TPD, record);
 			else
 			{
 				if (PageIsNew(BufferGetPage(other)))
 					PageInit(BufferGetPage(other), BLCKSZ, 0);
-				zheap_apply_to_map(other, block, record);
+				zheap_apply_to_vm(other, block, record);
 			}
 			finish_block(reader, other);
 		}

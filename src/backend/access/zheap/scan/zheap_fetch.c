@@ -33,7 +33,7 @@ death_is_durable(const ZPage *zp, OffsetNumber offset)
 	/* A retirer's commit may say nothing about the deleter's. */
 	xid = zpage_visible_after(zp, item.writer);
 	return FullTransactionIdPrecedes(xid, UndoHorizon()) ||
-		(ZWriterIsSlot(item.writer) && UndoCommitIsDurable(xid));
+		(ZWriterIsTransSlot(item.writer) && UndoCommitIsDurable(xid));
 }
 
 /*
@@ -73,7 +73,7 @@ find_serializable(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *v
 {
 	List	   *writers = NIL;
 
-	zheap_find_version(zp, offset, ZSightSnapshot(snapshot), true, collect_skipped, &writers, version);
+	zheap_find_version(zp, offset, ZVisSnapshot(snapshot), true, collect_skipped, &writers, version);
 	if (version->state == ZROW_LIVE)
 	{
 		ItemPointerData tid;
@@ -112,7 +112,7 @@ find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *ve
 		return;
 	}
 
-	zwalk_begin(&walk, zp, ZSightSnapshot(snapshot), version, offset, offset);
+	zwalk_begin(&walk, zp, ZVisSnapshot(snapshot), version, offset, offset);
 	zwalk_add_rows(&walk);
 	if (!version->open)
 		return;
@@ -144,7 +144,7 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 	snapshot->speculativeToken = 0;
 	snapshot->savepoint = InvalidSubTransactionId;
 
-	zheap_find_version(zp, offset, ZSightSettled(InvalidCommandId), true,
+	zheap_find_version(zp, offset, ZVisSelf(InvalidCommandId), true,
 					   zwalk_keep_oldest, &oldest, version);
 	if (!ZChangeWasFound(&oldest) || oldest.status != ZXACT_RUNNING)
 		return;
@@ -169,11 +169,11 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 
 /* Find a version, or if the row is deleted by then, the last one that it had. */
 static void
-find_last(ZPage *zp, OffsetNumber offset, ZSight sight, ZVersion *version)
+find_last(ZPage *zp, OffsetNumber offset, ZVisibility visibility, ZVersion *version)
 {
-	zheap_find_version(zp, offset, sight, true, NULL, NULL, version);
+	zheap_find_version(zp, offset, visibility, true, NULL, NULL, version);
 	if (version->state == ZROW_GONE)
-		zheap_find_version(zp, offset, ZSightAsOf(0), true, zwalk_keep_newest, NULL, version);
+		zheap_find_version(zp, offset, ZVisAsOf(0), true, zwalk_keep_newest, NULL, version);
 }
 
 /*
@@ -186,7 +186,7 @@ find_chunk(ZPage *zp, OffsetNumber offset, ZVersion *version)
 	ZWalk		walk;
 	ZItem		item;
 
-	zheap_find_version(zp, offset, ZSightNewest(), true, NULL, NULL, version);
+	zheap_find_version(zp, offset, ZVisNewest(), true, NULL, NULL, version);
 	if (version->state != ZROW_GONE || !zpage_item(zp, offset, &item) ||
 		(item.writer == ZWRITER_FROZEN && !zheap_is_retracted_chunk(&item)))
 		return;
@@ -197,7 +197,7 @@ find_chunk(ZPage *zp, OffsetNumber offset, ZVersion *version)
 		return;
 	}
 
-	zwalk_begin(&walk, zp, ZSightAsOf(0), version, offset, offset);
+	zwalk_begin(&walk, zp, ZVisAsOf(0), version, offset, offset);
 	walk.horizon = InvalidFullTransactionId;
 	walk.visitor = zwalk_keep_newest;
 	zwalk_add_rows(&walk);
@@ -208,7 +208,7 @@ static bool
 store_and_unlock(ZPage *zp, OffsetNumber offset, ZVersion *version, TupleTableSlot *slot)
 {
 	if (version->state == ZROW_LIVE)
-		zslot_store(slot, zp->rel, zp->target.block, offset, version, true);
+		tts_zheap_store(slot, zp->rel, zp->target.block, offset, version, true);
 	zheap_release_version(version);
 	zpage_unlock(zp);
 	return version->state == ZROW_LIVE;
@@ -231,7 +231,7 @@ fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slo
 				find_in_snapshot(zp, offset, snapshot, &version);
 			break;
 		case SNAPSHOT_SELF:
-			zheap_find_version(zp, offset, ZSightSettled(InvalidCommandId), true,
+			zheap_find_version(zp, offset, ZVisSelf(InvalidCommandId), true,
 							   NULL, NULL, &version);
 			break;
 		case SNAPSHOT_DIRTY:
@@ -243,11 +243,11 @@ fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slo
 			if (zp->rel->rd_rel->relkind == RELKIND_TOASTVALUE)
 				find_chunk(zp, offset, &version);
 			else
-				find_last(zp, offset, ZSightNewest(), &version);
+				find_last(zp, offset, ZVisNewest(), &version);
 			break;
 		case SNAPSHOT_NON_VACUUMABLE:
 			if (!zheap_row_is_dead(zp, offset, snapshot->vistest, NULL))
-				find_last(zp, offset, ZSightNewest(), &version);
+				find_last(zp, offset, ZVisNewest(), &version);
 			break;
 		case SNAPSHOT_HISTORIC_MVCC:
 			ereport(ERROR,
@@ -277,7 +277,7 @@ zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlo
 			!TransactionIdIsValid(snapshot->xmin) || !INTERRUPTS_CAN_BE_PROCESSED())
 			return true;
 		INJECTION_POINT("zheap-dirty-row-fetched", NULL);
-		if (zslot_flatten(slot, NULL) || TransactionIdIsInProgress(snapshot->xmin))
+		if (tts_zheap_flatten(slot, NULL) || TransactionIdIsInProgress(snapshot->xmin))
 			return true;
 	}
 	return false;
@@ -300,21 +300,21 @@ zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion version, Snapshot 
 					TupleTableSlot *slot)
 {
 	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
-	ZSight		sight = zheap_sight_of_version(version, snapshot, InvalidCommandId);
+	ZVisibility visibility = zheap_visibility_of_version(version, snapshot, InvalidCommandId);
 	ZVersion	row;
 	ZPage		zp;
 	bool		found;
 
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
-	if (sight.kind == ZSEE_SNAPSHOT)
+	if (visibility.kind == ZVIS_SNAPSHOT)
 		find_in_snapshot(&zp, offset, snapshot, &row);
 	else
-		find_last(&zp, offset, sight, &row);
+		find_last(&zp, offset, visibility, &row);
 	found = store_and_unlock(&zp, offset, &row, slot);
 	zpage_close(&zp);
 
-	zslot_want_header(slot);
+	tts_zheap_want_header(slot);
 	return found;
 }
 
@@ -337,17 +337,17 @@ zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid)
 
 		/* The move may have been rolled back, and its line pointer reused. */
 		if (arrival != 0)
-			zheap_find_version(&zp, offset, ZSightAsOf(arrival), false, NULL, NULL, &version);
+			zheap_find_version(&zp, offset, ZVisAsOf(arrival), false, NULL, NULL, &version);
 		if (version.state == ZROW_LIVE)
 		{
 			zheap_find_version(&zp, offset,
-							   zheap_sight_of_version(ROW_VERSION_SCANNED, scan->rs_snapshot,
-													  InvalidCommandId),
+							   zheap_visibility_of_version(ROW_VERSION_SCANNED, scan->rs_snapshot,
+														   InvalidCommandId),
 							   false, NULL, NULL, &version);
 			if (version.state == ZROW_LIVE)
 				*tid = next;
 			else if (version.state == ZROW_GONE)
-				zheap_find_version(&zp, offset, ZSightAsOf(0), false, zwalk_keep_newest,
+				zheap_find_version(&zp, offset, ZVisAsOf(0), false, zwalk_keep_newest,
 								   &newest, &version);
 		}
 		zpage_close(&zp);
@@ -409,7 +409,7 @@ list_versions(Relation rel, ItemPointer tid)
 
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
-	zwalk_begin(&walk, &zp, ZSightSettled(InvalidCommandId), &version, offset, offset);
+	zwalk_begin(&walk, &zp, ZVisSelf(InvalidCommandId), &version, offset, offset);
 	walk.visitor = note_version;
 	walk.arg = &versions;
 	zwalk_add_rows(&walk);
@@ -443,11 +443,11 @@ zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty, RowVersionTe
 
 		if (pending->version.state != ZROW_LIVE)
 			continue;
-		zslot_store(slot, rel, ItemPointerGetBlockNumber(tid), ItemPointerGetOffsetNumber(tid),
-					&pending->version, false);
+		tts_zheap_store(slot, rel, ItemPointerGetBlockNumber(tid), ItemPointerGetOffsetNumber(tid),
+						&pending->version, false);
 
 		/* A version whose TOAST values are gone has been rolled back. */
-		found = zslot_flatten(slot, NULL) && test(slot, arg);
+		found = tts_zheap_flatten(slot, NULL) && test(slot, arg);
 		if (found && TransactionIdIsValid(pending->subxid))
 		{
 			dirty->xmin = pending->subxid;

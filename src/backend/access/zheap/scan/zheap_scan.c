@@ -20,7 +20,7 @@
 #include "miscadmin.h"
 #include "nodes/execnodes.h"
 #include "pgstat.h"
-#include "storage/buf_hint.h"
+#include "storage/buf_recall.h"
 #include "storage/predicate.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -315,7 +315,7 @@ get_row(ZScanDesc scan, OffsetNumber offset, TupleTableSlot *slot)
 
 	if (!zview_row(scan->view, offset, &version))
 		return false;
-	zslot_store(slot, scan->base.rs_rd, scan->view->block, offset, &version, false);
+	tts_zheap_store(slot, scan->base.rs_rd, scan->view->block, offset, &version, false);
 	return true;
 }
 
@@ -375,7 +375,7 @@ zheap_getnextslot(TableScanDesc base, ScanDirection direction, TupleTableSlot *s
 	if (likely(ScanDirectionIsForward(direction) && scan->position < scan->max_offset &&
 			   scan->simple && slot->tts_ops == &TTSOpsZheapTuple) &&
 		zview_row(scan->view, scan->position + 1, &version))
-		zslot_point_at(slot, RelationGetRelid(base->rs_rd), scan->view->block, ++scan->position, &version);
+		tts_zheap_point_at(slot, RelationGetRelid(base->rs_rd), scan->view->block, ++scan->position, &version);
 	else if (!next_row(scan, direction, slot))
 		return false;
 
@@ -435,7 +435,7 @@ zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
 			*recheck = scan->recheck;
 
 			/* Other callers cannot say when they read the index. */
-			if (unlikely(!(base->rs_flags & SO_CHECKS_HINTS)))
+			if (unlikely(!(base->rs_flags & SO_CHECKS_ENTRIES)))
 				*recheck |= scan->stale_columns != 0 || pg_atomic_read_u64(zheap_clock(base->rs_rd->rd_locator)) != 0;
 			if (zheap_fetch_row(&scan->page, scan->offsets[scan->position++], base->rs_snapshot, slot, NULL))
 			{
@@ -556,7 +556,7 @@ zheap_analyze_next_tuple(TableScanDesc base, TransactionId oldest_xmin, double *
 		zpage_lock(zp, BUFFER_LOCK_SHARE);
 		if (!zpage_item(zp, offset, &item))
 			*deadrows += offset <= zp->max_offset && ItemIdIsDead(PageGetItemId(zp->page, offset));
-		else if (!ZWriterIsSlot(item.writer) ||
+		else if (!ZWriterIsTransSlot(item.writer) ||
 				 zheap_xact_status(zpage_writer_xid(zp, item.writer)) != ZXACT_RUNNING)
 			*deadrows += 1;
 		zpage_unlock(zp);

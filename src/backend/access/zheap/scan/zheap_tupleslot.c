@@ -23,13 +23,13 @@
 #include "utils/rel.h"
 
 static void
-zslot_init(TupleTableSlot *base)
+tts_zheap_init(TupleTableSlot *base)
 {
 	((ZheapTupleTableSlot *) base)->deform.context = base->tts_mcxt;
 }
 
 static void
-zslot_release(TupleTableSlot *base)
+tts_zheap_release(TupleTableSlot *base)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
@@ -42,12 +42,12 @@ zslot_release(TupleTableSlot *base)
 }
 
 static void
-zslot_clear(TupleTableSlot *base)
+tts_zheap_clear(TupleTableSlot *base)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
 	if (unlikely(slot->buffer_size > BLCKSZ))
-		zslot_release(base);
+		tts_zheap_release(base);
 	slot->row = NULL;
 	slot->writer = InvalidFullTransactionId;
 	slot->want_header = slot->have_columns = false;
@@ -89,7 +89,7 @@ copy_row(ZheapTupleTableSlot *slot, const char *row, Size length)
 	point_at(slot, memcpy(claim_buffer(slot, length), row, length), length);
 }
 
-/* Its xmin is invalid until zslot_get_row(), which then needs no copy. */
+/* Its xmin is invalid until tts_zheap_get_row(), which then needs no copy. */
 static void
 form_row(ZheapTupleTableSlot *slot, const Datum *values, const bool *isnull)
 {
@@ -102,7 +102,7 @@ form_row(ZheapTupleTableSlot *slot, const Datum *values, const bool *isnull)
 }
 
 static void
-zslot_getsomeattrs(TupleTableSlot *base, int natts)
+tts_zheap_getsomeattrs(TupleTableSlot *base, int natts)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
@@ -147,7 +147,7 @@ known_xmin(const ZheapTupleTableSlot *slot)
 }
 
 static Datum
-zslot_getsysattr(TupleTableSlot *base, int attnum, bool *isnull)
+tts_zheap_getsysattr(TupleTableSlot *base, int attnum, bool *isnull)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
@@ -165,7 +165,7 @@ zslot_getsysattr(TupleTableSlot *base, int attnum, bool *isnull)
 }
 
 static bool
-zslot_is_current_xact_tuple(TupleTableSlot *base)
+tts_zheap_is_current_xact_tuple(TupleTableSlot *base)
 {
 	FullTransactionId writer = ((ZheapTupleTableSlot *) base)->writer;
 	Relation	rel;
@@ -185,7 +185,7 @@ zslot_is_current_xact_tuple(TupleTableSlot *base)
 }
 
 static void
-zslot_materialize(TupleTableSlot *base)
+tts_zheap_materialize(TupleTableSlot *base)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
@@ -197,12 +197,12 @@ zslot_materialize(TupleTableSlot *base)
 }
 
 static void
-zslot_copyslot(TupleTableSlot *base, TupleTableSlot *source_base)
+tts_zheap_copyslot(TupleTableSlot *base, TupleTableSlot *source_base)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 	ZheapTupleTableSlot *source = (ZheapTupleTableSlot *) source_base;
 
-	zslot_clear(base);
+	tts_zheap_clear(base);
 
 	/* Only the source's descriptor has the values of added columns. */
 	if (source_base->tts_ops == base->tts_ops && source->row != NULL &&
@@ -231,7 +231,7 @@ zslot_copyslot(TupleTableSlot *base, TupleTableSlot *source_base)
  * cost too much to work out for every row that a scan returns.
  */
 static HeapTuple
-zslot_copy_heap_tuple(TupleTableSlot *base)
+tts_zheap_copy_heap_tuple(TupleTableSlot *base)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 	ZSystemColumns columns = {known_xmin(slot)};
@@ -253,7 +253,7 @@ zslot_copy_heap_tuple(TupleTableSlot *base)
 }
 
 static MinimalTuple
-zslot_copy_minimal_tuple(TupleTableSlot *base, Size extra)
+tts_zheap_copy_minimal_tuple(TupleTableSlot *base, Size extra)
 {
 	slot_getallattrs(base);
 	return heap_form_minimal_tuple(base->tts_tupleDescriptor, base->tts_values,
@@ -262,22 +262,22 @@ zslot_copy_minimal_tuple(TupleTableSlot *base, Size extra)
 
 const TupleTableSlotOps TTSOpsZheapTuple = {
 	.base_slot_size = sizeof(ZheapTupleTableSlot),
-	.init = zslot_init,
-	.release = zslot_release,
-	.clear = zslot_clear,
-	.getsomeattrs = zslot_getsomeattrs,
-	.getsysattr = zslot_getsysattr,
-	.is_current_xact_tuple = zslot_is_current_xact_tuple,
-	.materialize = zslot_materialize,
-	.copyslot = zslot_copyslot,
-	.copy_heap_tuple = zslot_copy_heap_tuple,
-	.copy_minimal_tuple = zslot_copy_minimal_tuple,
+	.init = tts_zheap_init,
+	.release = tts_zheap_release,
+	.clear = tts_zheap_clear,
+	.getsomeattrs = tts_zheap_getsomeattrs,
+	.getsysattr = tts_zheap_getsysattr,
+	.is_current_xact_tuple = tts_zheap_is_current_xact_tuple,
+	.materialize = tts_zheap_materialize,
+	.copyslot = tts_zheap_copyslot,
+	.copy_heap_tuple = tts_zheap_copy_heap_tuple,
+	.copy_minimal_tuple = tts_zheap_copy_minimal_tuple,
 };
 
 /* Without "copy", the row must stay where it is until the slot is cleared. */
 void
-zslot_store(TupleTableSlot *base, Relation rel, BlockNumber block, OffsetNumber offset,
-			const ZVersion *version, bool copy)
+tts_zheap_store(TupleTableSlot *base, Relation rel, BlockNumber block, OffsetNumber offset,
+				const ZVersion *version, bool copy)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
@@ -285,8 +285,8 @@ zslot_store(TupleTableSlot *base, Relation rel, BlockNumber block, OffsetNumber 
 		elog(ERROR, "cannot store a zheap row in a slot of another type");
 
 	if (unlikely(slot->buffer_size > BLCKSZ))
-		zslot_release(base);
-	zslot_point_at(base, RelationGetRelid(rel), block, offset, version);
+		tts_zheap_release(base);
+	tts_zheap_point_at(base, RelationGetRelid(rel), block, offset, version);
 	if (copy)
 		copy_row(slot, version->row, version->length);
 }
@@ -296,7 +296,7 @@ zslot_store(TupleTableSlot *base, Relation rel, BlockNumber block, OffsetNumber 
  * holds a stored row.  Returns false if one is gone.
  */
 bool
-zslot_flatten(TupleTableSlot *base, const Bitmapset *columns)
+tts_zheap_flatten(TupleTableSlot *base, const Bitmapset *columns)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 	TupleDesc	desc = base->tts_tupleDescriptor;
@@ -341,7 +341,7 @@ zslot_flatten(TupleTableSlot *base, const Bitmapset *columns)
 
 /* The row in the slot may be passed to a trigger. */
 void
-zslot_want_header(TupleTableSlot *base)
+tts_zheap_want_header(TupleTableSlot *base)
 {
 	if (base->tts_ops == &TTSOpsZheapTuple)
 		((ZheapTupleTableSlot *) base)->want_header = true;
@@ -349,7 +349,7 @@ zslot_want_header(TupleTableSlot *base)
 
 /* Tell a slot of any type where its row has been stored. */
 void
-zslot_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row)
+tts_zheap_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row)
 {
 	base->tts_tid = row->tid;
 	base->tts_tableOid = RelationGetRelid(rel);
@@ -378,7 +378,7 @@ writing_xmin(Relation rel)
  * on.  This takes an xid, so call UndoBeginWriting() first.
  */
 char *
-zslot_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free)
+tts_zheap_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 	TupleDesc	desc = base->tts_tupleDescriptor;
@@ -387,7 +387,7 @@ zslot_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_fre
 
 	if (base->tts_ops == &TTSOpsZheapTuple)
 	{
-		zslot_materialize(base);
+		tts_zheap_materialize(base);
 		if ((zrow_info(slot->row) & (ZROW_COLUMNS_MASK | ZROW_SPECULATIVE | ZROW_HAS_XMIN)) ==
 			(desc->natts | ZROW_HAS_XMIN))
 		{
@@ -426,7 +426,7 @@ zheap_save_version(Relation rel, ItemPointer tid, RowVersion version)
 
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
-	zheap_find_version(&zp, offset, ZSightAsOf(version), true, NULL, NULL, &row);
+	zheap_find_version(&zp, offset, ZVisAsOf(version), true, NULL, NULL, &row);
 	if (row.state != ZROW_LIVE)
 		elog(ERROR, "zheap row (%u,%u) has no version " UINT64_FORMAT,
 			 zp.target.block, offset, version);
@@ -468,8 +468,8 @@ zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *base)
 		record.data + sizeof(ZUndoImage), image->writer, image->version,
 			length - sizeof(ZUndoImage)
 	};
-	zslot_store(base, rel, ItemPointerGetBlockNumber(&image->tid),
-				ItemPointerGetOffsetNumber(&image->tid), &row, true);
+	tts_zheap_store(base, rel, ItemPointerGetBlockNumber(&image->tid),
+					ItemPointerGetOffsetNumber(&image->tid), &row, true);
 	slot->columns = (ZSystemColumns)
 	{
 		image->xmin, image->xmax, image->cid

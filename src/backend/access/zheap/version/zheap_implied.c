@@ -200,7 +200,7 @@ version_seen(const ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 {
 	ZVersion	row;
 
-	zheap_find_version(zp, offset, ZSightSnapshot(snapshot), false, NULL, NULL, &row);
+	zheap_find_version(zp, offset, ZVisSnapshot(snapshot), false, NULL, NULL, &row);
 	return row.state == ZROW_LIVE ? row.version : ROW_VERSION_UNNAMED;
 }
 
@@ -311,7 +311,7 @@ version_removed(const ZPage *zp, OffsetNumber offset, bool ours)
 
 	if (!zpage_item(zp, offset, &item) || !item.deleted)
 		return ROW_VERSION_UNNAMED;
-	zheap_find_version(zp, offset, ZSightAsOf(0), false, keep_newest, &removal, &row);
+	zheap_find_version(zp, offset, ZVisAsOf(0), false, keep_newest, &removal, &row);
 	if ((removal.undo.header.type != ZUNDO_DELETE && removal.undo.header.type != ZUNDO_MOVE) ||
 		(ours && removal.status != ZXACT_OWN))
 		return ROW_VERSION_UNNAMED;
@@ -346,22 +346,22 @@ guess_version(const ZPage *zp, ItemPointer tid, Snapshot snapshot)
  * that "cid" is InvalidCommandId for a fetch.
  */
 static RowVersion
-settle_guess(const ZPage *zp, OffsetNumber offset, RowVersion guess, CommandId cid)
+check_guess(const ZPage *zp, OffsetNumber offset, RowVersion guess, CommandId cid)
 {
-	ZChange		unsettled = {0};
+	ZChange		pending = {0};
 	ZChange		successor = {0};
-	ZVersion	settled;
+	ZVersion	current;
 	ZVersion	row;
 
-	zheap_find_version(zp, offset, ZSightSettled(cid), false, keep_oldest, &unsettled, &settled);
+	zheap_find_version(zp, offset, ZVisSelf(cid), false, keep_oldest, &pending, &current);
 
 	/* A command may not write what it has made itself. */
-	if (unsettled.undo.header.type != 0 && unsettled.status == ZXACT_OWN && guess >= unsettled.undo.header.change)
+	if (pending.undo.header.type != 0 && pending.status == ZXACT_OWN && guess >= pending.undo.header.change)
 		return ROW_VERSION_NEWEST;
 
 	if (guess != ROW_VERSION_UNNAMED)
 	{
-		zheap_find_version(zp, offset, ZSightAsOf(guess), false, keep_oldest, &successor, &row);
+		zheap_find_version(zp, offset, ZVisAsOf(guess), false, keep_oldest, &successor, &row);
 
 		/*
 		 * To write a version that an earlier command of ours has replaced is
@@ -373,7 +373,7 @@ settle_guess(const ZPage *zp, OffsetNumber offset, RowVersion guess, CommandId c
 			  successor.status == ZXACT_OWN && successor.undo.header.cid < cid))
 			return guess;
 	}
-	return settled.state == ZROW_LIVE ? settled.version : version_removed(zp, offset, false);
+	return current.state == ZROW_LIVE ? current.version : version_removed(zp, offset, false);
 }
 
 static void
@@ -397,7 +397,7 @@ zheap_version_to_write(Relation rel, ItemPointer tid, Snapshot snapshot, Command
 	ZPage		zp;
 
 	lock_page(&zp, rel, tid);
-	version = settle_guess(&zp, ItemPointerGetOffsetNumber(tid), guess_version(&zp, tid, snapshot), cid);
+	version = check_guess(&zp, ItemPointerGetOffsetNumber(tid), guess_version(&zp, tid, snapshot), cid);
 	zpage_close(&zp);
 	return version;
 }
@@ -422,7 +422,7 @@ zheap_version_to_fetch(Relation rel, ItemPointer tid)
 	version = version_removed(&zp, offset, true);
 	if (version == ROW_VERSION_UNNAMED)
 	{
-		version = settle_guess(&zp, offset, guess_version(&zp, tid, SnapshotAny), InvalidCommandId);
+		version = check_guess(&zp, offset, guess_version(&zp, tid, SnapshotAny), InvalidCommandId);
 		if (RowVersionIsExact(version))
 			zheap_note_read(rel, tid, version, NULL);
 	}

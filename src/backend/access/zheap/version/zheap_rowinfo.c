@@ -44,22 +44,22 @@ zheap_row_is_dead(const ZPage *zp, OffsetNumber offset, GlobalVisState *vistest,
 	if (FullTransactionIdPrecedes(xid, UndoHorizon()))
 		return true;
 	if (!GlobalVisTestIsRemovableFullXid(vistest, xid) ||
-		(ZWriterIsSlot(item.writer) && zheap_xact_status(xid) != ZXACT_COMMITTED))
+		(ZWriterIsTransSlot(item.writer) && zheap_xact_status(xid) != ZXACT_COMMITTED))
 		return false;
 	if (deleter != NULL)
 		*deleter = FullTransactionIdNewer(*deleter, xid);
 	return true;
 }
 
-/* The sight that yields a named version.  "cid" is the command that asks. */
-ZSight
-zheap_sight_of_version(RowVersion version, Snapshot snapshot, CommandId cid)
+/* The visibility that yields a named version.  "cid" is the command that asks. */
+ZVisibility
+zheap_visibility_of_version(RowVersion version, Snapshot snapshot, CommandId cid)
 {
 	if (version == ROW_VERSION_SCANNED && snapshot != NULL && IsMVCCSnapshot(snapshot))
-		return ZSightSnapshot(snapshot);
+		return ZVisSnapshot(snapshot);
 	if (version == ROW_VERSION_SCANNED || version == ROW_VERSION_NEWEST)
-		return ZSightSettled(cid);
-	return ZSightAsOf(version);
+		return ZVisSelf(cid);
+	return ZVisAsOf(version);
 }
 
 /* Ends a walk at a change up to the number at walk->arg, and zeroes that. */
@@ -83,7 +83,7 @@ zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b)
 
 	if (a == b)
 		return false;
-	zheap_find_version(zp, offset, ZSightAsOf(Min(a, b)), false, stop_below, &limit, &version);
+	zheap_find_version(zp, offset, ZVisAsOf(Min(a, b)), false, stop_below, &limit, &version);
 	return limit == 0;
 }
 
@@ -98,7 +98,7 @@ zheap_recent_creator(const ZPage *zp, OffsetNumber offset)
 	ZVersion	row;
 	ZWalk		walk;
 
-	zwalk_begin(&walk, zp, ZSightAsOf(zp->opaque->change), &row, offset, offset);
+	zwalk_begin(&walk, zp, ZVisAsOf(zp->opaque->change), &row, offset, offset);
 	walk.contents = false;
 	walk.origin = &origin;
 	walk.budget = ZWALK_FETCH_BUDGET;
@@ -124,7 +124,7 @@ zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemC
 
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
-	zwalk_begin(&walk, &zp, ZSightAsOf(version), &row, offset, offset);
+	zwalk_begin(&walk, &zp, ZVisAsOf(version), &row, offset, offset);
 	walk.origin = &origin;
 	walk.visitor = zwalk_keep_oldest;
 	walk.arg = &successor;
@@ -138,12 +138,12 @@ zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemC
 	columns->cid = ZChangeWasFound(&successor) ? successor.undo.header.cid : origin.undo.header.cid;
 	columns->xmax = successor.undo.header.subxid;
 	if (!ZChangeWasFound(&successor) && zpage_item(&zp, offset, &item) && item.row != NULL &&
-		zrow_locker(item.row) != ZHEAP_NO_SLOT)
+		zrow_locker(item.row) != ZHEAP_NO_TRANS_SLOT)
 	{
-		const ZSlot *locker = zpage_slot(&zp, zrow_locker(item.row));
+		const ZTransSlot *locker = zpage_trans_slot(&zp, zrow_locker(item.row));
 
-		columns->xmax = ZSlotIsLock(locker) ?
-			ZSlotLockId(locker) : XidFromFullTransactionId(locker->xid);
+		columns->xmax = ZTransSlotIsLock(locker) ?
+			ZTransSlotLockId(locker) : XidFromFullTransactionId(locker->xid);
 	}
 	zpage_close(&zp);
 }

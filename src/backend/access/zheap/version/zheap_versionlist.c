@@ -14,12 +14,12 @@
 
 #include "access/zheap_version.h"
 
-typedef struct ZHistoryState
+typedef struct ZVersionListState
 {
-	ZHistory   *histories;
+	ZVersionList *lists;
 	ZStepFilter filter;
 	void	   *arg;
-} ZHistoryState;
+} ZVersionListState;
 
 static void
 copy_version(ZVersion *to, const ZVersion *from)
@@ -32,22 +32,22 @@ copy_version(ZVersion *to, const ZVersion *from)
 static bool
 add_step(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
-	const ZHistoryState *state = walk->arg;
-	ZHistory   *history = &state->histories[offset - walk->first];
+	const ZVersionListState *state = walk->arg;
+	ZVersionList *versions = &state->lists[offset - walk->first];
 	const ZUndoHeader *header = &change->undo.header;
 	ZStep	   *step;
 
 	if (change->status == ZXACT_ABORTED)
-		copy_version(&history->newest, before);
+		copy_version(&versions->newest, before);
 	else if (header->type == ZUNDO_DELETE && (header->flags & ZUNDO_SPECULATIVE))
-		history->newest.state = ZROW_ABSENT;	/* nobody ever saw it */
-	else if (history->newest.state != ZROW_ABSENT &&
-			 (state->filter == NULL || state->filter(history, before, state->arg)))
+		versions->newest.state = ZROW_ABSENT;	/* nobody ever saw it */
+	else if (versions->newest.state != ZROW_ABSENT &&
+			 (state->filter == NULL || state->filter(versions, before, state->arg)))
 	{
 		step = palloc_object(ZStep);
 		step->change = *change;
 		copy_version(&step->before, before);
-		history->steps = lappend(history->steps, step);
+		versions->steps = lappend(versions->steps, step);
 	}
 	return true;
 }
@@ -57,42 +57,42 @@ add_step(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange
  * comes from the current context, and does not depend on the lock.
  */
 void
-zheap_read_histories(const ZPage *zp, OffsetNumber first, OffsetNumber last,
-					 TransactionId oldest_xmin, ZStepFilter filter, void *arg,
-					 ZHistory *histories)
+zheap_list_versions(const ZPage *zp, OffsetNumber first, OffsetNumber last,
+					TransactionId oldest_xmin, ZStepFilter filter, void *arg,
+					ZVersionList *lists)
 {
-	ZHistoryState state = {histories, filter, arg};
-	ZSight		sight = {ZSEE_OLDEST};
+	ZVersionListState state = {lists, filter, arg};
+	ZVisibility visibility = {ZVIS_OLDEST};
 	ZVersion   *rows = palloc_array(ZVersion, last - first + 1);
 	ZWalk		walk;
 
-	sight.cutoff = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin);
-	zwalk_begin(&walk, zp, sight, rows, first, last);
+	visibility.cutoff = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin);
+	zwalk_begin(&walk, zp, visibility, rows, first, last);
 	walk.visitor = add_step;
 	walk.arg = &state;
 	zwalk_add_rows(&walk);
 	for (int i = 0; i <= last - first; i++)
 	{
-		copy_version(&histories[i].newest, &rows[i]);
-		histories[i].steps = NIL;
+		copy_version(&lists[i].newest, &rows[i]);
+		lists[i].steps = NIL;
 	}
 	(void) zwalk_run(&walk);
 }
 
 /* What the row holds, or held when it was deleted; NULL if nobody needs it. */
 const ZVersion *
-zheap_last_contents(const ZHistory *history)
+zheap_last_contents(const ZVersionList *versions)
 {
 	const ZVersion *last;
 
-	if (history->newest.state == ZROW_LIVE)
-		return &history->newest;
-	if (history->newest.state != ZROW_GONE || history->steps == NIL)
+	if (versions->newest.state == ZROW_LIVE)
+		return &versions->newest;
+	if (versions->newest.state != ZROW_GONE || versions->steps == NIL)
 		return NULL;
 
-	last = &((ZStep *) linitial(history->steps))->before;
+	last = &((ZStep *) linitial(versions->steps))->before;
 	if (last->state != ZROW_LIVE)
-		UndoReportDamage(((ZStep *) linitial(history->steps))->change.undo.source.undo,
+		UndoReportDamage(((ZStep *) linitial(versions->steps))->change.undo.source.undo,
 						 _("The record does not fit the row."));
 	return last;
 }
@@ -114,12 +114,12 @@ note_writer(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCha
 void
 zheap_name_retired_writers(const ZPage *zp, FullTransactionId cutoff, FullTransactionId *writers)
 {
-	ZSight		sight = {ZSEE_OLDEST,.cutoff = cutoff};
+	ZVisibility visibility = {ZVIS_OLDEST,.cutoff = cutoff};
 	ZVersion   *rows = palloc_array(ZVersion, zp->max_offset);
 	ZWalk		walk;
 	ZItem		item;
 
-	zwalk_begin(&walk, zp, sight, rows, FirstOffsetNumber, zp->max_offset);
+	zwalk_begin(&walk, zp, visibility, rows, FirstOffsetNumber, zp->max_offset);
 	walk.contents = false;
 	walk.visitor = note_writer;
 	walk.arg = writers;
@@ -127,7 +127,7 @@ zheap_name_retired_writers(const ZPage *zp, FullTransactionId cutoff, FullTransa
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
 	{
 		if (FullTransactionIdIsValid(writers[offset - 1]) &&
-			zpage_item(zp, offset, &item) && !ZWriterIsSlot(item.writer))
+			zpage_item(zp, offset, &item) && !ZWriterIsTransSlot(item.writer))
 			writers[offset - 1] = InvalidFullTransactionId;
 		else
 			zwalk_drop_row(&walk, offset);

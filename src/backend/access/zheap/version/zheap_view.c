@@ -90,14 +90,14 @@ rebuild(ZView *view, ZPage *zp, Snapshot snapshot, bool serializable)
 
 	view->block = zp->target.block;
 	view->max_offset = zp->max_offset;
-	zwalk_begin(&walk, zp, ZSightSnapshot(snapshot), NULL, FirstOffsetNumber, view->max_offset);
+	zwalk_begin(&walk, zp, ZVisSnapshot(snapshot), NULL, FirstOffsetNumber, view->max_offset);
 
 	/* GCC turns memcpy() of at most a page into a slow string instruction. */
 	if (view->max_offset > 0)
 		memmove(view->copy.data + upper, zp->page + upper, BLCKSZ - upper);
 
-	view->plain = view->max_offset == 0 || zwalk_sees_page(&walk);
-	if (view->plain)
+	view->as_stored = view->max_offset == 0 || zwalk_sees_page(&walk);
+	if (view->as_stored)
 	{
 		memmove(view->copy.data, zp->page, ((PageHeader) zp->page)->pd_lower);
 		zpage_unlock(zp);
@@ -322,7 +322,7 @@ zview_serializable_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 		ZVersion   *rows = palloc_array(ZVersion, zp->max_offset);
 		ZWalk		walk;
 
-		zwalk_begin(&walk, zp, ZSightAsOf(entry->reported), rows, FirstOffsetNumber, zp->max_offset);
+		zwalk_begin(&walk, zp, ZVisAsOf(entry->reported), rows, FirstOffsetNumber, zp->max_offset);
 		walk.contents = false;
 		walk.visitor = collect_writer;
 		walk.arg = &writers;

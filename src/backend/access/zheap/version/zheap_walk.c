@@ -32,24 +32,24 @@
  * to rows[0] and on.
  */
 void
-zwalk_begin(ZWalk *walk, const ZPage *zp, ZSight sight, ZVersion *rows,
+zwalk_begin(ZWalk *walk, const ZPage *zp, ZVisibility visibility, ZVersion *rows,
 			OffsetNumber first, OffsetNumber last)
 {
 	walk->contents = true;
-	walk->budget = walk->nopen = walk->nslots = walk->nchains = walk->nretires = 0;
+	walk->budget = walk->nopen = walk->ntrans_slots = walk->nchains = walk->nretires = 0;
 	walk->visitor = NULL;
 	walk->arg = walk->origin = NULL;
-	walk->history_open = walk->lost = false;
-	walk->slots = NULL;
-	memset(&walk->history, 0, sizeof(walk->history));
+	walk->retire_chain_open = walk->lost = false;
+	walk->trans_slots = NULL;
+	memset(&walk->retire_chain, 0, sizeof(walk->retire_chain));
 	memset(&walk->reader, 0, sizeof(walk->reader));
-	walk->sight = sight;
+	walk->visibility = visibility;
 	walk->zp = zp;
 	walk->self = GetTopFullTransactionIdIfAny();
 	walk->horizon = UndoReadingHorizon();
 	UndoCheckSnapshot();
-	if (sight.kind == ZSEE_SNAPSHOT)
-		zpage_check_snapshot(zp, sight.snapshot);
+	if (visibility.kind == ZVIS_SNAPSHOT)
+		zpage_check_snapshot(zp, visibility.snapshot);
 	walk->rows = rows;
 	walk->first = first;
 	walk->last = last;
@@ -58,12 +58,12 @@ zwalk_begin(ZWalk *walk, const ZPage *zp, ZSight sight, ZVersion *rows,
 
 	if (zp->opaque != NULL)
 	{
-		walk->history = zp->opaque->history;
-		walk->nslots = zpage_slot_count(zp);
+		walk->retire_chain = zp->opaque->retire_chain;
+		walk->ntrans_slots = zpage_trans_slot_count(zp);
 	}
-	memset(walk->writers, 0, ZHEAP_PAGE_SLOTS);
-	if (walk->nslots > ZHEAP_PAGE_SLOTS)
-		memset(walk->writers, 0, walk->nslots);
+	memset(walk->writers, 0, ZHEAP_PAGE_TRANS_SLOTS);
+	if (walk->ntrans_slots > ZHEAP_PAGE_TRANS_SLOTS)
+		memset(walk->writers, 0, walk->ntrans_slots);
 	memset(walk->writers + ZWRITER_OLD, 0, ZWRITER_CODES - ZWRITER_OLD);
 }
 
@@ -71,34 +71,34 @@ static inline bool
 in_snapshot(const ZWalk *walk, FullTransactionId xid)
 {
 	return !FullTransactionIdPrecedes(xid, walk->horizon) &&
-		XidInMVCCSnapshot(XidFromFullTransactionId(xid), walk->sight.snapshot);
+		XidInMVCCSnapshot(XidFromFullTransactionId(xid), walk->visibility.snapshot);
 }
 
 /* Does the walk leave alone every change of a transaction in this state? */
 static bool
 sees_transaction(const ZWalk *walk, FullTransactionId xid, ZXactStatus status)
 {
-	const ZSight *sight = &walk->sight;
+	const ZVisibility *visibility = &walk->visibility;
 
 	if (status == ZXACT_ABORTED || walk->origin != NULL)
 		return false;
 	if (FullTransactionIdPrecedes(xid, walk->horizon))
 		return true;
 
-	switch (sight->kind)
+	switch (visibility->kind)
 	{
-		case ZSEE_SNAPSHOT:
-		case ZSEE_SETTLED:
+		case ZVIS_SNAPSHOT:
+		case ZVIS_SELF:
 			if (status == ZXACT_OWN)
-				return sight->curcid == InvalidCommandId || zheap_sees_own_changes(sight->curcid);
+				return visibility->curcid == InvalidCommandId || zheap_sees_own_changes(visibility->curcid);
 			return status == ZXACT_COMMITTED &&
-				(sight->kind == ZSEE_SETTLED || !in_snapshot(walk, xid));
-		case ZSEE_NEWEST:
+				(visibility->kind == ZVIS_SELF || !in_snapshot(walk, xid));
+		case ZVIS_NEWEST:
 			return true;
-		case ZSEE_AS_OF:
+		case ZVIS_AS_OF:
 			return false;
-		case ZSEE_OLDEST:
-			return status == ZXACT_COMMITTED && FullTransactionIdPrecedes(xid, sight->cutoff);
+		case ZVIS_OLDEST:
+			return status == ZXACT_COMMITTED && FullTransactionIdPrecedes(xid, visibility->cutoff);
 	}
 	pg_unreachable();
 }
@@ -109,9 +109,9 @@ sees_transaction(const ZWalk *walk, FullTransactionId xid, ZXactStatus status)
  * our own transaction has not, although snapshots omit it.
  */
 static bool
-sees_history(const ZWalk *walk, FullTransactionId retirer)
+sees_retired(const ZWalk *walk, FullTransactionId retirer)
 {
-	const ZSight *sight = &walk->sight;
+	const ZVisibility *visibility = &walk->visibility;
 
 	if (!FullTransactionIdIsValid(retirer))
 		return true;
@@ -119,18 +119,18 @@ sees_history(const ZWalk *walk, FullTransactionId retirer)
 		return false;
 	if (FullTransactionIdPrecedes(retirer, walk->horizon))
 		return true;
-	if (sight->kind == ZSEE_SNAPSHOT)
+	if (visibility->kind == ZVIS_SNAPSHOT)
 		return !FullTransactionIdEquals(retirer, walk->self) && !in_snapshot(walk, retirer);
-	if (sight->kind == ZSEE_OLDEST)
-		return FullTransactionIdPrecedes(retirer, sight->cutoff);
-	return sight->kind != ZSEE_AS_OF;
+	if (visibility->kind == ZVIS_OLDEST)
+		return FullTransactionIdPrecedes(retirer, visibility->cutoff);
+	return visibility->kind != ZVIS_AS_OF;
 }
 
 /* Does the walk leave this change alone, and so all earlier ones of its row? */
 static bool
 sees_change(const ZWalk *walk, const ZChange *change)
 {
-	const ZSight *sight = &walk->sight;
+	const ZVisibility *visibility = &walk->visibility;
 	const ZUndo *undo = &change->undo;
 
 	if (change->status == ZXACT_ABORTED)
@@ -138,29 +138,29 @@ sees_change(const ZWalk *walk, const ZChange *change)
 	if (FullTransactionIdPrecedes(undo->author, walk->horizon))
 		return true;
 
-	switch (sight->kind)
+	switch (visibility->kind)
 	{
-		case ZSEE_SNAPSHOT:
-		case ZSEE_SETTLED:
+		case ZVIS_SNAPSHOT:
+		case ZVIS_SELF:
 			if (change->status == ZXACT_OWN)
-				return undo->header.cid < sight->curcid;
+				return undo->header.cid < visibility->curcid;
 			return change->status == ZXACT_COMMITTED &&
-				(sight->kind == ZSEE_SETTLED || !in_snapshot(walk, undo->author));
-		case ZSEE_NEWEST:
+				(visibility->kind == ZVIS_SELF || !in_snapshot(walk, undo->author));
+		case ZVIS_NEWEST:
 			return true;
-		case ZSEE_AS_OF:
-			return undo->header.change <= sight->as_of;
-		case ZSEE_OLDEST:
-			return FullTransactionIdPrecedes(undo->author, sight->cutoff);
+		case ZVIS_AS_OF:
+			return undo->header.change <= visibility->as_of;
+		case ZVIS_OLDEST:
+			return FullTransactionIdPrecedes(undo->author, visibility->cutoff);
 	}
 	pg_unreachable();
 }
 
 /* Needs the page lock, which keeps an aborted transaction's slot in place. */
 static ZXactStatus
-slot_status(const ZWalk *walk, FullTransactionId xid)
+trans_slot_status(const ZWalk *walk, FullTransactionId xid)
 {
-	if (walk->sight.kind != ZSEE_SNAPSHOT || FullTransactionIdEquals(xid, walk->self) ||
+	if (walk->visibility.kind != ZVIS_SNAPSHOT || FullTransactionIdEquals(xid, walk->self) ||
 		FullTransactionIdPrecedes(xid, walk->horizon))
 		return zheap_xact_status(xid);
 	if (in_snapshot(walk, xid))
@@ -175,16 +175,16 @@ classify_writer(ZWalk *walk, int writer)
 	ZXactStatus status = ZXACT_COMMITTED;
 	bool		seen;
 
-	if (ZWriterIsSlot(writer))
+	if (ZWriterIsTransSlot(writer))
 	{
-		status = slot_status(walk, xid);
+		status = trans_slot_status(walk, xid);
 		seen = sees_transaction(walk, xid, status);
 	}
 	else
-		seen = sees_history(walk, xid);
+		seen = sees_retired(walk, xid);
 
-	if (walk->sight.kind == ZSEE_AS_OF && walk->origin == NULL &&
-		walk->zp->opaque->change <= walk->sight.as_of && status != ZXACT_ABORTED)
+	if (walk->visibility.kind == ZVIS_AS_OF && walk->origin == NULL &&
+		walk->zp->opaque->change <= walk->visibility.as_of && status != ZXACT_ABORTED)
 		seen = true;
 	return walk->writers[writer] = WRITER_KNOWN | status | (seen ? WRITER_SEEN : 0);
 }
@@ -205,7 +205,7 @@ zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot)
 	if (XidInMVCCSnapshot(XidFromFullTransactionId(xid), snapshot) ||
 		FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
 		return false;
-	return !ZWriterIsSlot(writer) || UndoFinishedXidCommitted(xid);
+	return !ZWriterIsTransSlot(writer) || UndoFinishedXidCommitted(xid);
 }
 
 /* Are all rows wanted as stored?  Pages with a TPD page are not examined. */
@@ -214,15 +214,15 @@ zwalk_sees_page(ZWalk *walk)
 {
 	uint8		all = WRITER_SEEN;
 
-	if (walk->nslots != ZHEAP_PAGE_SLOTS)
+	if (walk->ntrans_slots != ZHEAP_PAGE_TRANS_SLOTS)
 		return false;
 
-	for (int i = 0; i < ZHEAP_PAGE_SLOTS; i++)
+	for (int i = 0; i < ZHEAP_PAGE_TRANS_SLOTS; i++)
 	{
-		if (ZSlotHasChanges(&walk->zp->opaque->slots[i]))
+		if (ZTransSlotHasChanges(&walk->zp->opaque->trans_slots[i]))
 			all &= classify_writer(walk, i);
 	}
-	if (!ZSlotIsEmpty(&walk->history))
+	if (!ZTransSlotIsEmpty(&walk->retire_chain))
 		all &= classify_writer(walk, ZWRITER_YOUNG) & classify_writer(walk, ZWRITER_OLD);
 	return all != 0;
 }
@@ -266,16 +266,16 @@ zwalk_detach(ZWalk *walk)
 {
 	if (walk->nopen > 0)
 	{
-		walk->slots = palloc_array(ZSlot, walk->nslots);
-		for (int i = 0; i < walk->nslots; i++)
-			walk->slots[i] = *zpage_slot(walk->zp, i);
+		walk->trans_slots = palloc_array(ZTransSlot, walk->ntrans_slots);
+		for (int i = 0; i < walk->ntrans_slots; i++)
+			walk->trans_slots[i] = *zpage_trans_slot(walk->zp, i);
 	}
 	walk->zp = NULL;
 }
 
 /*
  * Under a snapshot, only an aborted transaction's undo can vanish, once it has
- * been rolled back.  For other sights the horizon may have passed a committed
+ * been rolled back.  For other visibilities the horizon may have passed a committed
  * one, and discard lags so that it has then passed all earlier writers of the
  * same rows too.  Neither holds for a reader that has been given up, or
  * that replay has passed.
@@ -283,14 +283,14 @@ zwalk_detach(ZWalk *walk)
 static void
 note_vanished(ZWalk *walk)
 {
-	if (walk->sight.kind == ZSEE_SNAPSHOT)
+	if (walk->visibility.kind == ZVIS_SNAPSHOT)
 		walk->lost = true;
 	walk->horizon = UndoHorizon();
 	UndoCheckSnapshot();
 }
 
 static bool
-read_change(ZWalk *walk, ZSlot source, ZChange *change)
+read_change(ZWalk *walk, ZTransSlot source, ZChange *change)
 {
 	if (!zundo_read(&walk->reader, source, &change->undo))
 	{
@@ -303,7 +303,7 @@ read_change(ZWalk *walk, ZSlot source, ZChange *change)
 }
 
 static void
-open_chain(ZWalk *walk, ZSlot source, ZXactStatus status)
+open_chain(ZWalk *walk, ZTransSlot source, ZXactStatus status)
 {
 	if (walk->nchains == walk->max_chains)
 	{
@@ -339,12 +339,12 @@ zwalk_drop_row(ZWalk *walk, OffsetNumber offset)
 static void
 follow_writer(ZWalk *walk, ZVersion *version)
 {
-	for (int i = 0; i < walk->nslots && !ZXidIsRetired(version->writer); i++)
+	for (int i = 0; i < walk->ntrans_slots && !ZXidIsRetired(version->writer); i++)
 	{
-		const ZSlot *slot = walk->zp != NULL ? zpage_slot(walk->zp, i) : &walk->slots[i];
+		const ZTransSlot *trans_slot = walk->zp != NULL ? zpage_trans_slot(walk->zp, i) : &walk->trans_slots[i];
 		uint8	   *writer = &walk->writers[i];
 
-		if (!FullTransactionIdEquals(slot->xid, version->writer) || !ZSlotHasChanges(slot))
+		if (!FullTransactionIdEquals(trans_slot->xid, version->writer) || !ZTransSlotHasChanges(trans_slot))
 			continue;
 
 		/*
@@ -352,19 +352,19 @@ follow_writer(ZWalk *walk, ZVersion *version)
 		 * committed.
 		 */
 		if (!(*writer & WRITER_OPENED))
-			open_chain(walk, *slot,
+			open_chain(walk, *trans_slot,
 					   *writer & WRITER_KNOWN ? *writer & WRITER_STATUS_MASK : ZXACT_COMMITTED);
 		*writer |= WRITER_OPENED;
 		return;
 	}
 
-	if (sees_history(walk, walk->history.xid) ||
+	if (sees_retired(walk, walk->retire_chain.xid) ||
 		(!ZXidIsRetired(version->writer) && FullTransactionIdPrecedes(version->writer, walk->horizon)))
 		close_row(walk, version);
-	else if (!walk->history_open)
+	else if (!walk->retire_chain_open)
 	{
-		walk->history_open = true;
-		open_chain(walk, walk->history, ZXACT_COMMITTED);
+		walk->retire_chain_open = true;
+		open_chain(walk, walk->retire_chain, ZXACT_COMMITTED);
 	}
 }
 
@@ -402,14 +402,14 @@ restore_deleted(ZWalk *walk, const ZUndo *undo, const char *from, const char *en
 
 /* Has a transaction at or above the cutoff one of these slots, which are unaligned? */
 static bool
-any_slot_since(const char *slots, int count, FullTransactionId cutoff)
+any_trans_slot_since(const char *trans_slots, int count, FullTransactionId cutoff)
 {
 	for (int i = 0; i < count; i++)
 	{
-		ZSlot		slot;
+		ZTransSlot	trans_slot;
 
-		memcpy(&slot, slots + i * sizeof(ZSlot), sizeof(ZSlot));
-		if (!FullTransactionIdPrecedes(slot.xid, cutoff))
+		memcpy(&trans_slot, trans_slots + i * sizeof(ZTransSlot), sizeof(ZTransSlot));
+		if (!FullTransactionIdPrecedes(trans_slot.xid, cutoff))
 			return true;
 	}
 	return false;
@@ -419,15 +419,15 @@ any_slot_since(const char *slots, int count, FullTransactionId cutoff)
  * Open the chains in a retire record.  A retired row does not say who wrote
  * it, so it takes the newest record that the merge has for it.  A snapshot
  * that sees a writer sees the earlier ones, so it can leave chains out; for
- * the other sights they are needed to stop at, unless nothing is left to undo.
+ * the other visibilities they are needed to stop at, unless nothing is left to undo.
  */
 static void
 open_retired(ZWalk *walk, const ZUndo *undo)
 {
-	ZSlot		earlier = {undo->header.previous_writer, undo->header.previous};
+	ZTransSlot	earlier = {undo->header.previous_writer, undo->header.previous};
 	PGAlignedBlock space;
 	const char *bytes = zundo_read_bytes(&walk->reader, undo, &space);
-	const char *slots;
+	const char *trans_slots;
 	uint16		count;
 
 	if (bytes == NULL)
@@ -442,29 +442,29 @@ open_retired(ZWalk *walk, const ZUndo *undo)
 		walk->retire_change = undo->header.change;
 		walk->nretires = 0;
 	}
-	if (++walk->nretires > ZHEAP_MAX_SLOTS)
-		UndoReportDamage(undo->source.undo, _("The page's history goes in a circle."));
+	if (++walk->nretires > ZHEAP_MAX_TRANS_SLOTS)
+		UndoReportDamage(undo->source.undo, _("The page's retire chain goes in a circle."));
 
 	memcpy(&count, bytes, sizeof(count));
-	slots = bytes + sizeof(count);
-	if (undo->nbytes < (int) (sizeof(count) + count * sizeof(ZSlot)))
+	trans_slots = bytes + sizeof(count);
+	if (undo->nbytes < (int) (sizeof(count) + count * sizeof(ZTransSlot)))
 		UndoReportDamage(undo->source.undo, _("It is not a record of a change to a zheap page."));
 	if (walk->contents)
-		restore_deleted(walk, undo, slots + count * sizeof(ZSlot), bytes + undo->nbytes);
+		restore_deleted(walk, undo, trans_slots + count * sizeof(ZTransSlot), bytes + undo->nbytes);
 
-	if (walk->sight.kind == ZSEE_OLDEST && sees_history(walk, earlier.xid) &&
-		!any_slot_since(slots, count, walk->sight.cutoff))
+	if (walk->visibility.kind == ZVIS_OLDEST && sees_retired(walk, earlier.xid) &&
+		!any_trans_slot_since(trans_slots, count, walk->visibility.cutoff))
 		return;
 
 	for (int i = 0; i < count; i++)
 	{
-		ZSlot		slot;
+		ZTransSlot	trans_slot;
 
-		memcpy(&slot, slots + i * sizeof(ZSlot), sizeof(ZSlot));
-		if (walk->sight.kind != ZSEE_SNAPSHOT || in_snapshot(walk, slot.xid))
-			open_chain(walk, slot, ZXACT_COMMITTED);
+		memcpy(&trans_slot, trans_slots + i * sizeof(ZTransSlot), sizeof(ZTransSlot));
+		if (walk->visibility.kind != ZVIS_SNAPSHOT || in_snapshot(walk, trans_slot.xid))
+			open_chain(walk, trans_slot, ZXACT_COMMITTED);
 	}
-	if (!sees_history(walk, earlier.xid))
+	if (!sees_retired(walk, earlier.xid))
 		open_chain(walk, earlier, ZXACT_COMMITTED);
 }
 
@@ -510,12 +510,12 @@ undo_change(ZWalk *walk, OffsetNumber offset, const ZChange *change)
 static bool
 sees_rest_of_chain(const ZWalk *walk, const ZChange *change)
 {
-	const ZSight *sight = &walk->sight;
+	const ZVisibility *visibility = &walk->visibility;
 
-	if (sight->kind == ZSEE_AS_OF)
+	if (visibility->kind == ZVIS_AS_OF)
 		return walk->origin == NULL && change->status != ZXACT_ABORTED &&
-			change->undo.header.change <= sight->as_of;
-	return change->status == ZXACT_OWN && change->undo.header.max_cid < sight->curcid;
+			change->undo.header.change <= visibility->as_of;
+	return change->status == ZXACT_OWN && change->undo.header.max_cid < visibility->curcid;
 }
 
 /* Handle the record that has just left the merge.  False ends the walk. */
@@ -552,7 +552,7 @@ take_change(ZWalk *walk, ZChange *change)
 
 	if (UndoPtrIsValid(undo->header.previous) && walk->nopen > 0)
 	{
-		ZSlot		rest = {undo->source.xid, undo->header.previous};
+		ZTransSlot	rest = {undo->source.xid, undo->header.previous};
 
 		open_chain(walk, rest, status);
 	}
@@ -602,8 +602,8 @@ zwalk_run(ZWalk *walk)
 	UndoReaderEnd(&walk->reader);
 	if (walk->chains != walk->inline_chains)
 		pfree(walk->chains);
-	if (walk->slots != NULL)
-		pfree(walk->slots);
+	if (walk->trans_slots != NULL)
+		pfree(walk->trans_slots);
 
 	/* While the page is locked, no rollback can have finished. */
 	if (walk->lost && walk->zp != NULL)
@@ -616,19 +616,19 @@ zwalk_run(ZWalk *walk)
  * it to zheap_release_version() in any case.
  */
 void
-zheap_find_version(const ZPage *zp, OffsetNumber offset, ZSight sight, bool contents,
+zheap_find_version(const ZPage *zp, OffsetNumber offset, ZVisibility visibility, bool contents,
 				   ZVisitor visitor, void *arg, ZVersion *version)
 {
 	ZWalk		walk;
 
 	if (zheap_find_frozen(zp, offset, version))
 	{
-		if (sight.kind == ZSEE_SNAPSHOT)
-			zpage_check_snapshot(zp, sight.snapshot);
+		if (visibility.kind == ZVIS_SNAPSHOT)
+			zpage_check_snapshot(zp, visibility.snapshot);
 		return;
 	}
 
-	zwalk_begin(&walk, zp, sight, version, offset, offset);
+	zwalk_begin(&walk, zp, visibility, version, offset, offset);
 	walk.contents = contents;
 	walk.visitor = visitor;
 	walk.arg = arg;

@@ -1,25 +1,25 @@
 /*-------------------------------------------------------------------------
  *
- * nbthint.h
- *	  B-trees whose entries are hints; see access/indexhint.h.
+ * nbtinexact.h
+ *	  B-trees whose entries are inexact; see access/entrycheck.h.
  *
  * IDENTIFICATION
- *	  src/include/access/nbthint.h
+ *	  src/include/access/nbtinexact.h
  *
  *-------------------------------------------------------------------------
  */
-#ifndef NBTHINT_H
-#define NBTHINT_H
+#ifndef NBTINEXACT_H
+#define NBTINEXACT_H
 
-#include "access/indexhint.h"
+#include "access/entrycheck.h"
 #include "access/nbtree.h"
 
-/* nbthint.c */
+/* nbtinexact.c */
 
 /* Entries of one locked leaf page that are to be deleted. */
 typedef struct BTDoomed
 {
-	IndexHints *hints;
+	EntryChecker *checker;
 	Buffer		buffer;
 	int			nwhole;
 	int			npartial;
@@ -27,14 +27,14 @@ typedef struct BTDoomed
 	BTVacuumPosting partial[MaxIndexTuplesPerPage];
 } BTDoomed;
 
-/* What an insertion knows about hints.  All but the first field start as zero. */
-typedef struct BTHintInsert
+/* What an insertion knows about inexact entries.  All but the first field start as zero. */
+typedef struct BTInexactInsert
 {
-	IndexHints *hints;			/* NULL if entries are exact */
+	EntryChecker *checker;		/* NULL if entries are exact */
 	bool		pending;		/* is the unique check incomplete? */
 	int			bystanders;		/* equal entries that were no conflict */
 	int			prunes;
-} BTHintInsert;
+} BTInexactInsert;
 
 static inline IndexTuple
 _bt_entry_at(Page page, OffsetNumber offset)
@@ -79,55 +79,55 @@ extern bool _bt_order_is_fixed(Relation index);
 extern void _bt_own_workspace(BTScanOpaque so);
 extern int	_bt_compare_keys(Relation index, IndexTuple a, IndexTuple b);
 extern bool _bt_same_contents(IndexTuple a, IndexTuple b);
-extern int	_bt_find_hint(Relation index, BTScanInsert key, Buffer buffer, OffsetNumber *offset);
-extern void _bt_doomed_begin(BTDoomed *doomed, IndexHints *hints, Buffer buffer);
+extern int	_bt_find_entry(Relation index, BTScanInsert key, Buffer buffer, OffsetNumber *offset);
+extern void _bt_doomed_begin(BTDoomed *doomed, EntryChecker *checker, Buffer buffer);
 extern void _bt_doom(BTDoomed *doomed, OffsetNumber offset, int position);
 extern bool _bt_doomed_delete(BTDoomed *doomed);
-extern void _bt_kill_hints(IndexScanDesc scan);
-extern bool _bt_hint_conflicts(BTHintInsert *insert, IndexTuple new_entry, IndexTuple entry,
-							   ItemPointer tid, Snapshot dirty);
-extern bool _bt_hints_interrupt(BTHintInsert *insert, BTInsertState state);
-extern bool _bt_hint_exists(BTHintInsert *insert, BTInsertState state, OffsetNumber offset);
-extern bool _bt_reuse_hint(Relation index, BTInsertState state, OffsetNumber offset);
+extern void _bt_kill_inexact(IndexScanDesc scan);
+extern bool _bt_entry_conflicts(BTInexactInsert *insert, IndexTuple new_entry, IndexTuple entry,
+								ItemPointer tid, Snapshot dirty);
+extern bool _bt_inexact_interrupt(BTInexactInsert *insert, BTInsertState state);
+extern bool _bt_entry_exists(BTInexactInsert *insert, BTInsertState state, OffsetNumber offset);
+extern bool _bt_reuse_entry(Relation index, BTInsertState state, OffsetNumber offset);
 extern OffsetNumber _bt_middle_offset(Page page);
 extern void btree_xlog_overwrite(struct XLogReaderState *record);
-extern bool _bt_hint_stands_for(Relation table, Relation index, IndexTuple exact, uint64 clock);
+extern bool _bt_entry_stands_for(Relation table, Relation index, IndexTuple exact, uint64 clock);
 
-/* nbthintorder.c */
+/* nbtinexactorder.c */
 extern void _bt_record_order(Page metapage, Relation table, Relation index);
 extern bool _bt_confirm_order(Relation table, Relation index);
 extern void _bt_register_order(uint8 block_id, Buffer metabuf);
 
-/* nbthintclean.c */
+/* nbtinexactclean.c */
 
 /* The caller must exclude VACUUM, and anyone else who uses these. */
-typedef struct BTHintCleanup
+typedef struct BTEntryCleanup
 {
-	IndexHints *hints;
+	EntryChecker *checker;
 
-	/* Should entries with this TID be judged?  For _bt_clean_all_hints(). */
-	bool		(*wanted) (struct BTHintCleanup *cleanup, ItemPointer tid);
+	/* Should entries with this TID be judged?  For _bt_clean_all_entries(). */
+	bool		(*wanted) (struct BTEntryCleanup *cleanup, ItemPointer tid);
 
 	/*
 	 * Unless it is NULL, that function calls this once for each entry that it
 	 * leaves.  Was an earlier call for one that serves the same versions?
 	 */
-	bool		(*is_twin) (struct BTHintCleanup *cleanup, ItemPointer tid);
+	bool		(*is_twin) (struct BTEntryCleanup *cleanup, ItemPointer tid);
 	/* An entry with this TID could not be judged, or mended. */
-	void		(*failed) (struct BTHintCleanup *cleanup, ItemPointer tid);
+	void		(*failed) (struct BTEntryCleanup *cleanup, ItemPointer tid);
 	/* An outdated entry with this TID has been inserted again. */
-	void		(*mended) (struct BTHintCleanup *cleanup, ItemPointer tid);
+	void		(*mended) (struct BTEntryCleanup *cleanup, ItemPointer tid);
 	/* A page may go to the free space map when everyone sees "safexid". */
-	void		(*freed) (struct BTHintCleanup *cleanup, BlockNumber block, FullTransactionId safexid);
+	void		(*freed) (struct BTEntryCleanup *cleanup, BlockNumber block, FullTransactionId safexid);
 	/* Called often, with no page locked. */
-	void		(*pause) (struct BTHintCleanup *cleanup);
+	void		(*pause) (struct BTEntryCleanup *cleanup);
 
 	List	   *empty_pages;	/* private */
 	List	   *replacements;
-} BTHintCleanup;
+} BTEntryCleanup;
 
 extern int	_bt_sort_entries(Relation index, IndexTuple *entries, int count);
-extern void _bt_clean_hints(BTHintCleanup *cleanup, IndexTuple *entries, int count);
-extern void _bt_clean_all_hints(BTHintCleanup *cleanup, BufferAccessStrategy strategy);
+extern void _bt_clean_entries(BTEntryCleanup *cleanup, IndexTuple *entries, int count);
+extern void _bt_clean_all_entries(BTEntryCleanup *cleanup, BufferAccessStrategy strategy);
 
-#endif							/* NBTHINT_H */
+#endif							/* NBTINEXACT_H */

@@ -1,20 +1,20 @@
 /*-------------------------------------------------------------------------
  *
- * nbthintclean.c
- *	  Removing and mending the entries of a B-tree that are hints.
+ * nbtinexactclean.c
+ *	  Removing and mending the entries of a B-tree that are inexact.
  *
  * Either given entries are looked up, or all leaves are read.  Both ways also
  * delete the pages that they find empty.  Only the second is sure to meet an entry
  * of an index whose order has changed, so it must not go by keys at all.
  *
  * IDENTIFICATION
- *	  src/backend/access/nbtree/nbthintclean.c
+ *	  src/backend/access/nbtree/nbtinexactclean.c
  *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
 
-#include "access/nbthint.h"
+#include "access/nbtinexact.h"
 #include "miscadmin.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
@@ -47,52 +47,52 @@ _bt_sort_entries(Relation index, IndexTuple *entries, int count)
 
 /* Judge one TID on a locked leaf, and act on it.  False if that is pending. */
 static bool
-clean_entry(BTHintCleanup *cleanup, BTDoomed *doomed, OffsetNumber offset, int position)
+clean_entry(BTEntryCleanup *cleanup, BTDoomed *doomed, OffsetNumber offset, int position)
 {
-	IndexHints *hints = cleanup->hints;
+	EntryChecker *checker = cleanup->checker;
 	IndexTuple	entry = _bt_entry_at(BufferGetPage(doomed->buffer), offset);
 	ItemPointer tid = _bt_entry_tid(entry, position);
-	HintVerdict verdict = hints->routine->judge(hints, entry, tid);
+	EntryVerdict verdict = checker->routine->judge(checker, entry, tid);
 
-	if (verdict == HINT_DEAD)
+	if (verdict == ENTRY_DEAD)
 		_bt_doom(doomed, offset, position);
-	else if (verdict == HINT_OUTDATED)
-		cleanup->replacements = lappend(cleanup->replacements, CopyIndexTuple(hints->fresh));
-	else if (verdict == HINT_UNKNOWN)
+	else if (verdict == ENTRY_OUTDATED)
+		cleanup->replacements = lappend(cleanup->replacements, CopyIndexTuple(checker->fresh));
+	else if (verdict == ENTRY_UNKNOWN)
 		cleanup->failed(cleanup, tid);
-	return verdict != HINT_PENDING;
+	return verdict != ENTRY_PENDING;
 }
 
 /* Does a search for a fresh entry lead to the outdated one, which is on this leaf? */
 static bool
-is_reachable(IndexHints *hints, IndexTuple fresh, BlockNumber block)
+is_reachable(EntryChecker *checker, IndexTuple fresh, BlockNumber block)
 {
-	BTScanInsert key = _bt_mkscankey(hints->index, fresh);
+	BTScanInsert key = _bt_mkscankey(checker->index, fresh);
 	OffsetNumber offset;
 	Buffer		buffer;
 	bool		found;
 
-	_bt_freestack(_bt_search(hints->index, hints->table, key, &buffer, BT_WRITE));
-	found = BufferGetBlockNumber(buffer) == block && _bt_find_hint(hints->index, key, buffer, &offset) >= 0 &&
+	_bt_freestack(_bt_search(checker->index, checker->table, key, &buffer, BT_WRITE));
+	found = BufferGetBlockNumber(buffer) == block && _bt_find_entry(checker->index, key, buffer, &offset) >= 0 &&
 		!_bt_same_contents(_bt_entry_at(BufferGetPage(buffer), offset), fresh);
-	_bt_relbuf(hints->index, buffer);
+	_bt_relbuf(checker->index, buffer);
 	pfree(key);
 	return found;
 }
 
 /* Overwrite an outdated entry.  If its row changes meanwhile, it will be looked at again. */
 static void
-mend(BTHintCleanup *cleanup, IndexTuple fresh, BlockNumber block)
+mend(BTEntryCleanup *cleanup, IndexTuple fresh, BlockNumber block)
 {
-	IndexHints *hints = cleanup->hints;
+	EntryChecker *checker = cleanup->checker;
 
 	/* The insertion would leave it, and add a twin. */
-	if (!_bt_order_is_fixed(hints->index) && !is_reachable(hints, fresh, block))
+	if (!_bt_order_is_fixed(checker->index) && !is_reachable(checker, fresh, block))
 	{
 		cleanup->failed(cleanup, &fresh->t_tid);
 		return;
 	}
-	(void) _bt_doinsert(hints->index, fresh, UNIQUE_CHECK_NO, false, hints->table);
+	(void) _bt_doinsert(checker->index, fresh, UNIQUE_CHECK_NO, false, checker->table);
 	cleanup->mended(cleanup, &fresh->t_tid);
 }
 
@@ -107,31 +107,31 @@ is_empty_leaf(Page page)
 
 /* Carry out the verdicts on a leaf, and release it. */
 static void
-finish_leaf(BTHintCleanup *cleanup, BTDoomed *doomed)
+finish_leaf(BTEntryCleanup *cleanup, BTDoomed *doomed)
 {
-	IndexHints *hints = cleanup->hints;
+	EntryChecker *checker = cleanup->checker;
 	BlockNumber block = BufferGetBlockNumber(doomed->buffer);
 
 	(void) _bt_doomed_delete(doomed);
 	if (is_empty_leaf(BufferGetPage(doomed->buffer)))
 		cleanup->empty_pages = lappend_oid(cleanup->empty_pages, block);
-	_bt_relbuf(hints->index, doomed->buffer);
+	_bt_relbuf(checker->index, doomed->buffer);
 
 	foreach_ptr(IndexTupleData, fresh, cleanup->replacements)
 		mend(cleanup, fresh, block);
 	list_free_deep(cleanup->replacements);
 	cleanup->replacements = NIL;
 
-	hints->routine->resolve(hints);
+	checker->routine->resolve(checker);
 	cleanup->pause(cleanup);
 }
 
 /* This comes last, so that no page is reused while we follow links. */
 static void
-delete_empty_pages(BTHintCleanup *cleanup)
+delete_empty_pages(BTEntryCleanup *cleanup)
 {
-	Relation	index = cleanup->hints->index;
-	IndexVacuumInfo info = {.index = index,.heaprel = cleanup->hints->table};
+	Relation	index = cleanup->checker->index;
+	IndexVacuumInfo info = {.index = index,.heaprel = cleanup->checker->table};
 	IndexBulkDeleteResult stats = {0};
 	BTVacState	state = {.info = &info,.stats = &stats};
 	MemoryContext context;
@@ -183,9 +183,9 @@ aim_key(Relation index, BTScanInsert key, IndexTuple entry)
  * any.  That it does not proves nothing, unless _bt_order_is_fixed().
  */
 void
-_bt_clean_hints(BTHintCleanup *cleanup, IndexTuple *entries, int count)
+_bt_clean_entries(BTEntryCleanup *cleanup, IndexTuple *entries, int count)
 {
-	Relation	index = cleanup->hints->index;
+	Relation	index = cleanup->checker->index;
 	BTScanInsert key;
 
 	count = _bt_sort_entries(index, entries, count);
@@ -200,13 +200,13 @@ _bt_clean_hints(BTHintCleanup *cleanup, IndexTuple *entries, int count)
 		Page		page;
 
 		aim_key(index, key, entries[next]);
-		_bt_freestack(_bt_search(index, cleanup->hints->table, key, &buffer, BT_WRITE));
+		_bt_freestack(_bt_search(index, cleanup->checker->table, key, &buffer, BT_WRITE));
 		page = BufferGetPage(buffer);
-		_bt_doomed_begin(&doomed, cleanup->hints, buffer);
+		_bt_doomed_begin(&doomed, cleanup->checker, buffer);
 		do
 		{
 			OffsetNumber offset;
-			int			position = _bt_find_hint(index, key, buffer, &offset);
+			int			position = _bt_find_entry(index, key, buffer, &offset);
 
 			if ((position >= 0 && !clean_entry(cleanup, &doomed, offset, position)) || ++next == count)
 				break;
@@ -220,9 +220,9 @@ _bt_clean_hints(BTHintCleanup *cleanup, IndexTuple *entries, int count)
 
 /* Judge a copy of a leaf, so that the table is read with no lock on the index. */
 static bool
-has_work(BTHintCleanup *cleanup, Page copy)
+has_work(BTEntryCleanup *cleanup, Page copy)
 {
-	IndexHints *hints = cleanup->hints;
+	EntryChecker *checker = cleanup->checker;
 	bool		work = is_empty_leaf(copy);
 	bool		pending = false;
 
@@ -232,31 +232,31 @@ has_work(BTHintCleanup *cleanup, Page copy)
 
 		for (int i = 0; i < _bt_entry_ntids(entry); i++)
 		{
-			HintVerdict verdict = cleanup->wanted(cleanup, _bt_entry_tid(entry, i)) ?
-				hints->routine->judge(hints, entry, _bt_entry_tid(entry, i)) : HINT_NEEDED;
+			EntryVerdict verdict = cleanup->wanted(cleanup, _bt_entry_tid(entry, i)) ?
+				checker->routine->judge(checker, entry, _bt_entry_tid(entry, i)) : ENTRY_NEEDED;
 
-			work |= verdict != HINT_NEEDED;
-			pending |= verdict == HINT_PENDING;
+			work |= verdict != ENTRY_NEEDED;
+			pending |= verdict == ENTRY_PENDING;
 		}
 	}
 
 	/* With nothing pending, this could forget keys that the leaf needs. */
 	if (pending || !work)
-		hints->routine->resolve(hints);
+		checker->routine->resolve(checker);
 	return work;
 }
 
 /* Delete one entry with this key and TID from a leaf, unless it has moved. */
 static void
-delete_twin(BTHintCleanup *cleanup, BlockNumber block, IndexTuple twin, ItemPointer tid)
+delete_twin(BTEntryCleanup *cleanup, BlockNumber block, IndexTuple twin, ItemPointer tid)
 {
-	Relation	index = cleanup->hints->index;
+	Relation	index = cleanup->checker->index;
 	Buffer		buffer = _bt_getbuf(index, block, BT_WRITE);
 	Page		page = BufferGetPage(buffer);
 	BTDoomed	doomed;
 	bool		found = false;
 
-	_bt_doomed_begin(&doomed, cleanup->hints, buffer);
+	_bt_doomed_begin(&doomed, cleanup->checker, buffer);
 	for (OffsetNumber offset = P_FIRSTDATAKEY(BTPageGetOpaque(page)); offset <= PageGetMaxOffsetNumber(page); offset++)
 	{
 		IndexTuple	entry = _bt_entry_at(page, offset);
@@ -278,7 +278,7 @@ delete_twin(BTHintCleanup *cleanup, BlockNumber block, IndexTuple twin, ItemPoin
  * only once for an entry, or it would pass for its own twin.
  */
 static void
-delete_twins(BTHintCleanup *cleanup, BlockNumber block, Page copy)
+delete_twins(BTEntryCleanup *cleanup, BlockNumber block, Page copy)
 {
 	if (cleanup->is_twin == NULL || P_ISDELETED(BTPageGetOpaque(copy)))
 		return;
@@ -297,9 +297,9 @@ delete_twins(BTHintCleanup *cleanup, BlockNumber block, Page copy)
 
 /* Clean a leaf, and copy what is left of it.  False if a verdict was pending. */
 static bool
-clean_leaf(BTHintCleanup *cleanup, BlockNumber block, BufferAccessStrategy strategy, Page copy)
+clean_leaf(BTEntryCleanup *cleanup, BlockNumber block, BufferAccessStrategy strategy, Page copy)
 {
-	Relation	index = cleanup->hints->index;
+	Relation	index = cleanup->checker->index;
 	Buffer		buffer = ReadBufferExtended(index, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
 	Page		page = BufferGetPage(buffer);
 	BTDoomed	doomed;
@@ -318,7 +318,7 @@ clean_leaf(BTHintCleanup *cleanup, BlockNumber block, BufferAccessStrategy strat
 
 	INJECTION_POINT("nbtree-before-leaf-cleaning", NULL);
 	_bt_lockbuf(index, buffer, BT_WRITE);
-	_bt_doomed_begin(&doomed, cleanup->hints, buffer);
+	_bt_doomed_begin(&doomed, cleanup->checker, buffer);
 	for (OffsetNumber offset = P_FIRSTDATAKEY(BTPageGetOpaque(page)); offset <= PageGetMaxOffsetNumber(page); offset++)
 	{
 		IndexTuple	entry = _bt_entry_at(page, offset);
@@ -358,9 +358,9 @@ outer_leaf(Relation index, bool last)
  * the right, but never that far, so none is missed.
  */
 void
-_bt_clean_all_hints(BTHintCleanup *cleanup, BufferAccessStrategy strategy)
+_bt_clean_all_entries(BTEntryCleanup *cleanup, BufferAccessStrategy strategy)
 {
-	Relation	index = cleanup->hints->index;
+	Relation	index = cleanup->checker->index;
 	PGAlignedBlock copy;
 	BlockNumber last;
 	BlockNumber block;

@@ -1,5 +1,6 @@
 -- Updates of indexed columns: every kind of scan finds each row once.
 CREATE EXTENSION IF NOT EXISTS amcheck;
+
 -- Run a query with each kind of scan, and return its rows if they all agree.
 CREATE FUNCTION agreed(query text) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -20,205 +21,69 @@ BEGIN
 	END LOOP;
 	RETURN CASE WHEN answers = array_fill(answer, '{4}') THEN answer ELSE 'DIFFER: ' || answers::text END;
 END $$;
-CREATE TABLE hinted (id int PRIMARY KEY, k int, price numeric, label text, n name);
-INSERT INTO hinted SELECT g, g, 1, 'Label' || g, 'n' || g FROM generate_series(1, 6) g;
-CREATE INDEX hinted_k ON hinted (k DESC NULLS LAST) INCLUDE (label);
-CREATE INDEX hinted_price ON hinted (price);
-CREATE INDEX hinted_lower ON hinted (lower(label));
-CREATE INDEX hinted_small ON hinted (id) WHERE k < 4;
-CREATE INDEX hinted_pair ON hinted (n, k);
+
+CREATE TABLE listed (id int PRIMARY KEY, k int, price numeric, label text, n name);
+INSERT INTO listed SELECT g, g, 1, 'Label' || g, 'n' || g FROM generate_series(1, 6) g;
+CREATE INDEX listed_k ON listed (k DESC NULLS LAST) INCLUDE (label);
+CREATE INDEX listed_price ON listed (price);
+CREATE INDEX listed_lower ON listed (lower(label));
+CREATE INDEX listed_small ON listed (id) WHERE k < 4;
+CREATE INDEX listed_pair ON listed (n, k);
 CREATE VIEW scans AS SELECT agreed(query) FROM (VALUES
-	('SELECT k, label FROM hinted WHERE k > 0'),
-	('SELECT id FROM hinted WHERE k IS NULL'),
-	('SELECT price FROM hinted WHERE price = 1'),
-	($$SELECT id FROM hinted WHERE lower(label) < 'label3'$$),
-	('SELECT id FROM hinted WHERE k < 4 AND id > 0'),
-	($$SELECT n, k FROM hinted WHERE k IN (1, 2, 20) AND n IS NOT NULL$$)) v (query);
+	('SELECT k, label FROM listed WHERE k > 0'),
+	('SELECT id FROM listed WHERE k IS NULL'),
+	('SELECT price FROM listed WHERE price = 1'),
+	($$SELECT id FROM listed WHERE lower(label) < 'label3'$$),
+	('SELECT id FROM listed WHERE k < 4 AND id > 0'),
+	($$SELECT n, k FROM listed WHERE k IN (1, 2, 20) AND n IS NOT NULL$$)) v (query);
 CREATE VIEW verified AS SELECT count(bt_index_check(indexrelid, true, true))
-	FROM pg_index WHERE indrelid = 'hinted'::regclass;
+	FROM pg_index WHERE indrelid = 'listed'::regclass;
+
 -- There and back again, with a key that only compares equal
-UPDATE hinted SET k = 20, price = 2, label = 'other', n = 'm' WHERE id = 1;
+UPDATE listed SET k = 20, price = 2, label = 'other', n = 'm' WHERE id = 1;
 TABLE scans;
-                              agreed                               
--------------------------------------------------------------------
- (2,Label2) (20,other) (3,Label3) (4,Label4) (5,Label5) (6,Label6)
- 
- (1) (1) (1) (1) (1)
- (2)
- (2) (3)
- (m,20) (n2,2)
-(6 rows)
-
-UPDATE hinted SET k = 1, price = 1.00, label = 'LABEL1', n = 'n1' WHERE id = 1;
-UPDATE hinted SET k = NULL WHERE id = 2;
+UPDATE listed SET k = 1, price = 1.00, label = 'LABEL1', n = 'n1' WHERE id = 1;
+UPDATE listed SET k = NULL WHERE id = 2;
 TABLE scans;
-                         agreed                         
---------------------------------------------------------
- (1,LABEL1) (3,Label3) (4,Label4) (5,Label5) (6,Label6)
- (2)
- (1) (1) (1) (1) (1) (1.00)
- (1) (2)
- (1) (3)
- (n1,1)
-(6 rows)
-
 TABLE verified;
- count 
--------
-     6
-(1 row)
 
 -- A rollback leaves entries, and wrong included columns
 BEGIN;
-UPDATE hinted SET label = 'never', price = 1.000;
+UPDATE listed SET label = 'never', price = 1.000;
 SAVEPOINT s;
-UPDATE hinted SET k = k + 17;
+UPDATE listed SET k = k + 17;
 TABLE scans;
-                         agreed                         
---------------------------------------------------------
- (18,never) (20,never) (21,never) (22,never) (23,never)
- (2)
- (1.000) (1.000) (1.000) (1.000) (1.000) (1.000)
- 
- 
- (n3,20)
-(6 rows)
-
 ROLLBACK TO s;
 TABLE scans;
-                      agreed                       
----------------------------------------------------
- (1,never) (3,never) (4,never) (5,never) (6,never)
- (2)
- (1.000) (1.000) (1.000) (1.000) (1.000) (1.000)
- 
- (1) (3)
- (n1,1)
-(6 rows)
-
 ROLLBACK;
 TABLE scans;
-                         agreed                         
---------------------------------------------------------
- (1,LABEL1) (3,Label3) (4,Label4) (5,Label5) (6,Label6)
- (2)
- (1) (1) (1) (1) (1) (1.00)
- (1) (2)
- (1) (3)
- (n1,1)
-(6 rows)
-
 TABLE verified;
- count 
--------
-     6
-(1 row)
-
-VACUUM hinted;
+VACUUM listed;
 TABLE scans;
-                         agreed                         
---------------------------------------------------------
- (1,LABEL1) (3,Label3) (4,Label4) (5,Label5) (6,Label6)
- (2)
- (1) (1) (1) (1) (1) (1.00)
- (1) (2)
- (1) (3)
- (n1,1)
-(6 rows)
-
 TABLE verified;
- count 
--------
-     6
-(1 row)
 
 -- An update does not meet its own entries, nor does an earlier cursor
 BEGIN;
 SET LOCAL enable_seqscan = off;
 SET LOCAL enable_bitmapscan = off;
-DECLARE c SCROLL CURSOR FOR SELECT k, label FROM hinted WHERE k > 0 ORDER BY k DESC NULLS LAST;
+DECLARE c SCROLL CURSOR FOR SELECT k, label FROM listed WHERE k > 0 ORDER BY k DESC NULLS LAST;
 FETCH 2 FROM c;
- k | label  
----+--------
- 6 | Label6
- 5 | Label5
-(2 rows)
-
-UPDATE hinted SET k = k - 1, label = label || '!' WHERE k > 0;
-UPDATE hinted SET k = k + 2 WHERE k >= 0;
+UPDATE listed SET k = k - 1, label = label || '!' WHERE k > 0;
+UPDATE listed SET k = k + 2 WHERE k >= 0;
 FETCH ALL FROM c;
- k | label  
----+--------
- 4 | Label4
- 3 | Label3
- 1 | LABEL1
-(3 rows)
-
 FETCH BACKWARD ALL FROM c;
- k | label  
----+--------
- 1 | LABEL1
- 3 | Label3
- 4 | Label4
- 5 | Label5
- 6 | Label6
-(5 rows)
-
 CLOSE c;
 TABLE scans;
-                           agreed                            
--------------------------------------------------------------
- (2,LABEL1!) (4,Label3!) (5,Label4!) (6,Label5!) (7,Label6!)
- (2)
- (1) (1) (1) (1) (1) (1.00)
- (1) (2)
- (1)
- (n1,2)
-(6 rows)
 
 -- Builds and rewrites among versions that differ
-REINDEX TABLE hinted;
+REINDEX TABLE listed;
 TABLE scans;
-                           agreed                            
--------------------------------------------------------------
- (2,LABEL1!) (4,Label3!) (5,Label4!) (6,Label5!) (7,Label6!)
- (2)
- (1) (1) (1) (1) (1) (1.00)
- (1) (2)
- (1)
- (n1,2)
-(6 rows)
-
 SET LOCAL enable_sort = off;
-CLUSTER hinted USING hinted_k;
-SELECT id, k FROM hinted ORDER BY id;
- id | k 
-----+---
-  1 | 2
-  2 |  
-  3 | 4
-  4 | 5
-  5 | 6
-  6 | 7
-(6 rows)
-
+CLUSTER listed USING listed_k;
+SELECT id, k FROM listed ORDER BY id;
 COMMIT;
 TABLE scans;
-                           agreed                            
--------------------------------------------------------------
- (2,LABEL1!) (4,Label3!) (5,Label4!) (6,Label5!) (7,Label6!)
- (2)
- (1) (1) (1) (1) (1) (1.00)
- (1) (2)
- (1)
- (n1,2)
-(6 rows)
-
 TABLE verified;
- count 
--------
-     6
-(1 row)
 
 -- Included values that grow on full pages
 CREATE TABLE growing (id int, body text STORAGE PLAIN) WITH (fillfactor = 10);
@@ -229,23 +94,9 @@ BEGIN;
 UPDATE growing SET body = 'short';
 ROLLBACK;
 SELECT agreed('SELECT sum(hashtext(id || body)) FROM growing WHERE id > 0');
-     agreed     
-----------------
- (-21348045910)
-(1 row)
-
 VACUUM growing;
 SELECT agreed('SELECT sum(hashtext(id || body)) FROM growing WHERE id > 0');
-     agreed     
-----------------
- (-21348045910)
-(1 row)
-
 SELECT bt_index_parent_check('growing_id', true, true, true);
- bt_index_parent_check 
------------------------
- 
-(1 row)
 
 -- A merge join goes back to marks on earlier leaves, among stale entries
 CREATE TABLE joined (id int, k int) WITH (fillfactor = 50);
@@ -259,27 +110,13 @@ SET LOCAL enable_material = off;
 SET LOCAL enable_sort = off;
 PREPARE merged AS SELECT count(*), sum(a.id * b.id) FROM joined a JOIN joined b USING (k) WHERE a.id % 100 = 0;
 EXPLAIN (COSTS OFF) EXECUTE merged;
-                      QUERY PLAN                       
--------------------------------------------------------
- Aggregate
-   ->  Merge Join
-         Merge Cond: (a.k = b.k)
-         ->  Index Scan using joined_k_idx on joined a
-               Filter: ((id % 100) = 0)
-         ->  Index Scan using joined_k_idx on joined b
-(6 rows)
-
 EXECUTE merged;
- count |    sum     
--------+------------
- 10002 | 9814782300
-(1 row)
-
 COMMIT;
+
 -- A bitmap scan tests again only the conditions on columns that changed in place
 CREATE FUNCTION words(body text) RETURNS text[] IMMUTABLE LANGUAGE plpgsql AS $$
 BEGIN
-	ASSERT current_setting('hints.evaluate', true) IS DISTINCT FROM 'off';
+	ASSERT current_setting('probe.evaluate', true) IS DISTINCT FROM 'off';
 	RETURN string_to_array(body, ' ');
 END $$;
 CREATE TABLE posting (id int PRIMARY KEY, k int, body text);
@@ -292,48 +129,19 @@ UPDATE posting SET k = k + 1 WHERE id % 2 = 0 AND k < 3;
 SET LOCAL enable_seqscan = off;
 SET LOCAL enable_indexscan = off;
 SELECT count(*) FROM posting WHERE words(body) @> '{w1}' OR k = 1;
- count 
--------
-   643
-(1 row)
-
 PREPARE both_indexes AS SELECT array_agg(id ORDER BY id) FROM posting WHERE words(body) @> '{w1}' AND k = 1;
 EXPLAIN (COSTS OFF) EXECUTE both_indexes;
-                                QUERY PLAN                                 
----------------------------------------------------------------------------
- Aggregate
-   ->  Sort
-         Sort Key: id
-         ->  Bitmap Heap Scan on posting
-               Recheck Cond: ((k = 1) AND (words(body) @> '{w1}'::text[]))
-               ->  BitmapAnd
-                     ->  Bitmap Index Scan on posting_k
-                           Index Cond: (k = 1)
-                     ->  Bitmap Index Scan on posting_words
-                           Index Cond: (words(body) @> '{w1}'::text[])
-(10 rows)
-
-SET LOCAL hints.evaluate = off;
+SET LOCAL probe.evaluate = off;
 EXECUTE both_indexes;
-      array_agg       
-----------------------
- {1,7566,17267,24832}
-(1 row)
-
 SELECT count(*) FROM posting WHERE words(body) @> '{w1}';
- count 
--------
-   338
-(1 row)
-
-SET LOCAL hints.last = 100;
-DECLARE first_ones CURSOR FOR SELECT body FROM posting WHERE id <= current_setting('hints.last')::int;
+SET LOCAL probe.last = 100;
+DECLARE first_ones CURSOR FOR SELECT body FROM posting WHERE id <= current_setting('probe.last')::int;
 MOVE 1 IN first_ones;
-SET LOCAL hints.last = 0;
+SET LOCAL probe.last = 0;
 MOVE ALL IN first_ones;
 \echo :ROW_COUNT
-99
 COMMIT;
+
 -- A partial index's operator never meets a row that its predicate keeps out
 CREATE FUNCTION fussy_equal(a int, b int) RETURNS bool IMMUTABLE STRICT LANGUAGE plpgsql AS $$
 BEGIN
@@ -349,28 +157,18 @@ CREATE INDEX ON guarded (k);
 BEGIN;
 UPDATE guarded SET k = 3 WHERE k = 2;
 SELECT agreed('SELECT n FROM guarded WHERE (ok AND n === 1) OR k = 0');
-  agreed  
-----------
- (-1) (1)
-(1 row)
-
 COMMIT;
+
 -- Unique keys
 CREATE TABLE seat (id int PRIMARY KEY, place int UNIQUE DEFERRABLE, tag text, free bool);
 CREATE UNIQUE INDEX ON seat (lower(tag)) WHERE NOT free;
 INSERT INTO seat VALUES (1, 1, 'a', false), (2, 2, 'b', false), (3, 3, 'A', true);
 UPDATE seat SET place = 4 - place;
 UPDATE seat SET place = 2 WHERE id = 1;
-ERROR:  duplicate key value violates unique constraint "seat_place_key"
-DETAIL:  Key (place)=(2) already exists.
 UPDATE seat SET free = false WHERE id = 3;
-ERROR:  duplicate key value violates unique constraint "seat_lower_idx"
-DETAIL:  Key (lower(tag))=(a) already exists.
 UPDATE seat SET tag = 'c' WHERE id = 1;
 UPDATE seat SET free = false WHERE id = 3;
 UPDATE seat SET tag = 'a' WHERE id = 1;
-ERROR:  duplicate key value violates unique constraint "seat_lower_idx"
-DETAIL:  Key (lower(tag))=(a) already exists.
 UPDATE seat SET id = 4 WHERE id = 1;
 INSERT INTO seat VALUES (1, 5, 'C', false) ON CONFLICT (lower(tag)) WHERE NOT free DO UPDATE SET id = 5;
 BEGIN;
@@ -384,15 +182,7 @@ UPDATE seat SET place = 2 WHERE id = 3;
 UPDATE seat SET place = 9 WHERE id = 3;
 UPDATE seat SET place = 2 WHERE id = 3;
 COMMIT;
-ERROR:  duplicate key value violates unique constraint "seat_place_key"
-DETAIL:  Key (place)=(2) already exists.
 SELECT * FROM seat ORDER BY id;
- id | place | tag | free 
-----+-------+-----+------
-  2 |     2 | b   | f
-  3 |       | A   | f
-  5 |     3 | c   | f
-(3 rows)
 
 -- Versions that no index could hold raise no error later
 CREATE TABLE divisor (n int);
@@ -406,13 +196,8 @@ ROLLBACK TO s;
 INSERT INTO divisor VALUES (2);
 COMMIT;
 UPDATE divisor SET n = 0 WHERE n = 1;
-ERROR:  division by zero
 VACUUM divisor;
 SELECT agreed('SELECT n FROM divisor WHERE 100 / n > 0');
- agreed  
----------
- (1) (2)
-(1 row)
 
 -- Keys that come from TOAST, and from a column that was added later
 CREATE TABLE essay (id int, body text STORAGE EXTERNAL);
@@ -421,14 +206,8 @@ ALTER TABLE essay ADD grade int DEFAULT 7;
 CREATE UNIQUE INDEX ON essay (left(body, 1), grade);
 UPDATE essay SET body = repeat('c', 5000) WHERE id = 1;
 UPDATE essay SET body = repeat('c', 6000) WHERE id = 2;
-ERROR:  duplicate key value violates unique constraint "essay_left_grade_idx"
-DETAIL:  Key ("left"(body, 1), grade)=(c, 7) already exists.
 UPDATE essay SET body = repeat('a', 6000) WHERE id = 2;
 SELECT agreed($$SELECT id, grade FROM essay WHERE left(body, 1) >= 'a'$$);
-   agreed    
--------------
- (1,7) (2,7)
-(1 row)
 
 -- A reader does not run a user's function to check an entry
 CREATE FUNCTION loud(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
@@ -436,14 +215,8 @@ CREATE FUNCTION loud(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
 CREATE TABLE noisy (a int, b int);
 CREATE INDEX ON noisy (a, loud(b));
 INSERT INTO noisy VALUES (1, 1);
-NOTICE:  loud(1)
 UPDATE noisy SET a = 2;
-NOTICE:  loud(1)
 SELECT agreed('SELECT b FROM noisy WHERE a > 0');
- agreed 
---------
- (1)
-(1 row)
 
 -- Nor one whose result depends on its settings
 CREATE TABLE styled (x float8, b bytea, s text, t timestamptz);
@@ -466,10 +239,6 @@ RESET bytea_output;
 RESET quote_all_identifiers;
 RESET timezone;
 SELECT count(bt_index_check(indexrelid, true)) FROM pg_index WHERE indrelid = 'styled'::regclass;
- count 
--------
-     4
-(1 row)
 
 -- Trailing spaces count in a bpchar without a length
 CREATE TABLE padded (c bpchar PRIMARY KEY);
@@ -477,10 +246,6 @@ INSERT INTO padded VALUES ('a');
 UPDATE padded SET c = 'a  ';
 VACUUM padded;
 SELECT agreed($$SELECT octet_length(c) FROM padded WHERE c = 'a'$$);
- agreed 
---------
- (3)
-(1 row)
 
 CREATE TABLE unpadded (c char(5) PRIMARY KEY);
 INSERT INTO unpadded VALUES ('a');
@@ -489,10 +254,6 @@ UPDATE unpadded SET c = 'b';
 ALTER TABLE unpadded ALTER c TYPE bpchar;
 COMMIT;
 SELECT agreed($$SELECT c FROM unpadded WHERE c >= 'a'$$);
-  agreed   
------------
- ("b    ")
-(1 row)
 
 -- age() is marked immutable, but counts days in the session's time zone
 SET timezone = 'Pacific/Auckland';
@@ -503,13 +264,9 @@ BEGIN;
 UPDATE span SET until = until + '1 hour' WHERE id = 2;
 SET timezone = 'UTC';
 SELECT agreed($$SELECT id FROM span WHERE age(until, since) > '0'$$);
- agreed  
----------
- (1) (2)
-(1 row)
-
 COMMIT;
 RESET timezone;
+
 -- A key that was indexed compressed outlasts a change of storage
 CREATE TABLE stored (id int, body text STORAGE EXTERNAL);
 INSERT INTO stored VALUES (1, repeat('a', 20000)), (2, 'x');
@@ -518,46 +275,25 @@ CREATE INDEX ON stored (body);
 ALTER TABLE stored ALTER body SET STORAGE EXTERNAL;
 UPDATE stored SET body = 'y' WHERE id = 2;
 SELECT agreed($$SELECT length(body) FROM stored WHERE body > ''$$);
-   agreed    
--------------
- (1) (20000)
-(1 row)
-
 VACUUM stored;
 SELECT agreed($$SELECT length(body) FROM stored WHERE body > ''$$);
-   agreed    
--------------
- (1) (20000)
-(1 row)
 
 -- Nor does a reader run the negator of a user's operator
 CREATE FUNCTION differs(int, int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
 	AS $$ BEGIN RAISE NOTICE 'differs(%)', $1; RETURN $1 <> $2; END $$;
 CREATE OPERATOR !== (leftarg = int, rightarg = int, function = differs);
 CREATE OPERATOR === (leftarg = int, rightarg = int, function = int4eq, negator = !==);
-ERROR:  operator === already exists
 CREATE TABLE negated (id int, n int);
 CREATE INDEX ON negated (id, (NOT (n === 0)));
 INSERT INTO negated VALUES (1, 1);
 BEGIN;
 UPDATE negated SET n = 0;
 SELECT agreed($$SELECT * FROM negated WHERE id = 1$$);
- agreed 
---------
- (1,0)
-(1 row)
-
 COMMIT;
 DROP TABLE negated;
 DROP OPERATOR === (int, int), !== (int, int);
-ERROR:  cannot drop desired object(s) because other objects depend on them
-DETAIL:  operator class fussy_ops for access method btree depends on operator ===(integer,integer)
-index guarded_n_idx depends on operator class fussy_ops for access method btree
-HINT:  Use DROP ... CASCADE to drop the dependent objects too.
 DROP FUNCTION differs;
-ERROR:  cannot drop function differs(integer,integer) because other objects depend on it
-DETAIL:  operator !==(integer,integer) depends on function differs(integer,integer)
-HINT:  Use DROP ... CASCADE to drop the dependent objects too.
+
 -- The expression would fail on a row that has left the partial index
 CREATE TABLE field (kind text, value text);
 CREATE INDEX ON field ((value::int)) WHERE kind = 'n';
@@ -566,13 +302,9 @@ UPDATE field SET kind = 's', value = 'one' WHERE ctid = '(0,1)';
 SET enable_seqscan = off;
 SET enable_indexscan = off;
 SELECT * FROM field WHERE kind = 'n' AND value::int = 1;
- kind | value 
-------+-------
- n    | 1
-(1 row)
-
 RESET enable_seqscan;
 RESET enable_indexscan;
+
 -- A deferred check outlives an update that leaves the entry as it is
 CREATE TABLE login (id int, name text, EXCLUDE USING btree (lower(name) WITH =) INITIALLY DEFERRED);
 INSERT INTO login VALUES (1, 'ann');
@@ -580,8 +312,6 @@ BEGIN;
 INSERT INTO login VALUES (2, 'Ann');
 UPDATE login SET name = 'ANN' WHERE id = 2;
 COMMIT;
-ERROR:  conflicting key value violates exclusion constraint "login_lower_excl"
-DETAIL:  Key (lower(name))=(ann) conflicts with existing key (lower(name))=(ann).
 CREATE TABLE motto (id int, k text STORAGE EXTERNAL UNIQUE INITIALLY DEFERRED, more text STORAGE MAIN);
 INSERT INTO motto VALUES (1, repeat('k', 1500));
 \set VERBOSITY terse
@@ -589,8 +319,8 @@ BEGIN;
 INSERT INTO motto VALUES (2, repeat('k', 1500));
 UPDATE motto SET more = repeat('m', 1000) WHERE id = 2;
 COMMIT;
-ERROR:  duplicate key value violates unique constraint "motto_k_key"
 \set VERBOSITY default
+
 DROP VIEW scans, verified;
-DROP TABLE hinted, growing, seat, divisor, essay, noisy, styled, padded, unpadded, span, stored, field, login, motto;
+DROP TABLE listed, growing, seat, divisor, essay, noisy, styled, padded, unpadded, span, stored, field, login, motto;
 DROP FUNCTION agreed, loud;

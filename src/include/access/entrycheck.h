@@ -1,19 +1,19 @@
 /*-------------------------------------------------------------------------
  *
- * indexhint.h
- *	  Index entries that are only hints about their rows.
+ * entrycheck.h
+ *	  Index entries that are inexact, and must be checked against their rows.
  *
  * A table access method that changes indexed columns in place leaves several
  * entries for one TID in a B-tree, each of which fits only some versions of the
  * row.  These callbacks let it say which.  See src/backend/access/zheap/README.
  *
  * IDENTIFICATION
- *	  src/include/access/indexhint.h
+ *	  src/include/access/entrycheck.h
  *
  *-------------------------------------------------------------------------
  */
-#ifndef INDEXHINT_H
-#define INDEXHINT_H
+#ifndef ENTRYCHECK_H
+#define ENTRYCHECK_H
 
 #include "access/itup.h"
 #include "access/relscan.h"
@@ -25,19 +25,19 @@ struct EState;
 struct IndexInfo;
 struct ResultRelInfo;
 
-typedef enum HintVerdict
+typedef enum EntryVerdict
 {
-	HINT_NEEDED,
-	HINT_DEAD,					/* nobody needs the entry, or will */
-	HINT_OUTDATED,				/* needed, but "fresh" should replace it */
-	HINT_UNKNOWN,				/* and asking again would not help */
-	HINT_PENDING,				/* ask again after resolve() */
-} HintVerdict;
+	ENTRY_NEEDED,
+	ENTRY_DEAD,					/* nobody needs the entry, or will */
+	ENTRY_OUTDATED,				/* needed, but "fresh" should replace it */
+	ENTRY_UNKNOWN,				/* and asking again would not help */
+	ENTRY_PENDING,				/* ask again after resolve() */
+} EntryVerdict;
 
 /* For working with one index.  The access method has more fields. */
-typedef struct IndexHints
+typedef struct EntryChecker
 {
-	const struct IndexHintRoutine *routine;
+	const struct EntryCheckRoutine *routine;
 	Relation	table;
 	Relation	index;
 	pg_atomic_uint64 *clock;
@@ -46,9 +46,9 @@ typedef struct IndexHints
 	bool		thorough;
 
 	IndexTuple	fresh;			/* valid until the next callback */
-} IndexHints;
+} EntryChecker;
 
-typedef struct IndexHintRoutine
+typedef struct EntryCheckRoutine
 {
 	/*
 	 * A table's clock moves after entries have been removed, and before its
@@ -59,16 +59,19 @@ typedef struct IndexHintRoutine
 	pg_atomic_uint64 *(*clock) (Relation table);
 
 	/* Returns NULL if the index's entries are exact. */
-	IndexHints *(*begin) (Relation table, Relation index);
-	void		(*end) (IndexHints *hints);
+	EntryChecker *(*begin) (Relation table, Relation index);
+	void		(*end) (EntryChecker *checker);
 
-	/* The columns of an index of hints, as from pull_varattnos(), or NULL. */
+	/* The columns of an inexact index, as from pull_varattnos(), or NULL. */
 	Bitmapset  *(*columns) (Relation table, Relation index);
 
 	/* Does the page of a bitmap scan's last row warn of these columns? */
 	bool		(*bitmap_suspect) (TableScanDesc scan, const Bitmapset *columns);
 
-	/* Are the entries hints, and do two versions differ in a column they use? */
+	/*
+	 * Are the entries inexact, and do two versions differ in a column they
+	 * use?
+	 */
 	bool		(*columns_differ) (Relation table, Relation index,
 								   TupleTableSlot *a, TupleTableSlot *b);
 
@@ -79,75 +82,75 @@ typedef struct IndexHintRoutine
 	bool		(*fetch) (IndexScanDescData *scan, TupleTableSlot *slot, bool *dead);
 
 	/* Is this the entry for the version in the slot? */
-	bool		(*fits) (IndexHints *hints, IndexTuple entry, TupleTableSlot *slot);
+	bool		(*fits) (EntryChecker *checker, IndexTuple entry, TupleTableSlot *slot);
 
 	/* Does the row's page warn of its entries? */
-	bool		(*suspect) (IndexHints *hints, ItemPointer tid);
+	bool		(*suspect) (EntryChecker *checker, ItemPointer tid);
 
 	/*
 	 * These two may be called with an index page locked, and then compute no
-	 * key.  The first returns HINT_NEEDED if a dirty snapshot finds a row
-	 * under the entry, and fills the snapshot in.  A HINT_DEAD from the
+	 * key.  The first returns ENTRY_NEEDED if a dirty snapshot finds a row
+	 * under the entry, and fills the snapshot in.  A ENTRY_DEAD from the
 	 * second holds for as long as the entry's page stays locked, and acting
 	 * on it needs no recovery conflict.
 	 */
-	HintVerdict (*find_dirty) (IndexHints *hints, IndexTuple entry, ItemPointer tid,
-							   Snapshot dirty);
-	HintVerdict (*judge) (IndexHints *hints, IndexTuple entry, ItemPointer tid);
+	EntryVerdict (*find_dirty) (EntryChecker *checker, IndexTuple entry, ItemPointer tid,
+								Snapshot dirty);
+	EntryVerdict (*judge) (EntryChecker *checker, IndexTuple entry, ItemPointer tid);
 
 	/*
 	 * Compute the pending keys, or if none is, free memory.  No page may be
 	 * locked.
 	 */
-	void		(*resolve) (IndexHints *hints);
+	void		(*resolve) (EntryChecker *checker);
 
 	/* An entry is about to be inserted.  No page is locked. */
-	void		(*inserting) (IndexHints *hints);
+	void		(*inserting) (EntryChecker *checker);
 
 	/* The entry for a row that we have just stored has passed its checks. */
-	void		(*placed) (IndexHints *hints, ItemPointer tid);
+	void		(*placed) (EntryChecker *checker, ItemPointer tid);
 
 	/*
 	 * Entries that pointed to these blocks have been deleted, or taken over
 	 * by new versions.  Called with their leaf still locked, and only if a
 	 * search by key is not sure to find an entry of this index.
 	 */
-	void		(*retired) (IndexHints *hints, const BlockNumber *blocks, int count);
-} IndexHintRoutine;
+	void		(*removed) (EntryChecker *checker, const BlockNumber *blocks, int count);
+} EntryCheckRoutine;
 
-static inline const IndexHintRoutine *
-index_hint_routine(Relation table)
+static inline const EntryCheckRoutine *
+entry_check_routine(Relation table)
 {
-	return table->rd_tableam != NULL ? table->rd_tableam->index_hints : NULL;
+	return table->rd_tableam != NULL ? table->rd_tableam->entry_check : NULL;
 }
 
-static inline IndexHints *
-index_hints_begin(Relation table, Relation index)
+static inline EntryChecker *
+entry_checker_begin(Relation table, Relation index)
 {
-	const IndexHintRoutine *routine = index_hint_routine(table);
+	const EntryCheckRoutine *routine = entry_check_routine(table);
 
 	return routine != NULL ? routine->begin(table, index) : NULL;
 }
 
 static inline void
-index_hints_end(IndexHints *hints)
+entry_checker_end(EntryChecker *checker)
 {
-	if (hints != NULL)
-		hints->routine->end(hints);
+	if (checker != NULL)
+		checker->routine->end(checker);
 }
 
 /* NULL if the table has none. */
 static inline pg_atomic_uint64 *
-index_hint_clock(Relation table)
+entry_clock_of(Relation table)
 {
-	const IndexHintRoutine *routine = index_hint_routine(table);
+	const EntryCheckRoutine *routine = entry_check_routine(table);
 
 	return routine != NULL ? routine->clock(table) : NULL;
 }
 
 /* Call this before reading entries, or with their page locked. */
 static inline uint64
-index_hint_clock_read(pg_atomic_uint64 *clock)
+entry_clock_read(pg_atomic_uint64 *clock)
 {
 	uint64		reading = pg_atomic_read_u64(clock);
 
@@ -157,7 +160,7 @@ index_hint_clock_read(pg_atomic_uint64 *clock)
 
 /* Call this after looking at the table's page, or at its visibility map. */
 static inline bool
-index_hint_clock_moved(pg_atomic_uint64 *clock, uint64 reading)
+entry_clock_moved(pg_atomic_uint64 *clock, uint64 reading)
 {
 	pg_read_barrier();
 	return pg_atomic_read_u64(clock) != reading;
@@ -165,30 +168,30 @@ index_hint_clock_moved(pg_atomic_uint64 *clock, uint64 reading)
 
 /* Might the entry for one version of a row not be the one for a later version? */
 static inline bool
-index_hint_outdated(Relation table, Relation index, TupleTableSlot *old, TupleTableSlot *later)
+index_entry_outdated(Relation table, Relation index, TupleTableSlot *old, TupleTableSlot *later)
 {
-	const IndexHintRoutine *routine = index_hint_routine(table);
+	const EntryCheckRoutine *routine = entry_check_routine(table);
 
 	return routine != NULL && routine->columns_differ(table, index, old, later);
 }
 
 /* Does an entry stand for a version of the row at its TID? */
 static inline bool
-index_hint_fits(Relation table, Relation index, IndexTuple entry, TupleTableSlot *slot)
+index_entry_fits(Relation table, Relation index, IndexTuple entry, TupleTableSlot *slot)
 {
-	IndexHints *hints = index_hints_begin(table, index);
-	bool		fits = hints == NULL || hints->routine->fits(hints, entry, slot);
+	EntryChecker *checker = entry_checker_begin(table, index);
+	bool		fits = checker == NULL || checker->routine->fits(checker, entry, slot);
 
-	index_hints_end(hints);
+	entry_checker_end(checker);
 	return fits;
 }
 
-/* executor/execBitmapHint.c */
-extern void ExecInitBitmapHints(struct BitmapHeapScanState *node);
-extern bool ExecBitmapHintIsSuspect(struct BitmapHeapScanState *node);
+/* executor/execBitmapCheck.c */
+extern void ExecInitBitmapEntryCheck(struct BitmapHeapScanState *node);
+extern bool ExecBitmapRowIsSuspect(struct BitmapHeapScanState *node);
 
-/* executor/execIndexHint.c */
-extern bool index_hint_misleads(IndexScanDescData *scan);
+/* executor/execIndexCheck.c */
+extern bool index_entry_misleads(IndexScanDescData *scan);
 extern void ExecFetchReplacedRow(struct ResultRelInfo *resultRelInfo, struct EState *estate,
 								 ItemPointer tid);
 extern bool ExecIndexEntriesDiffer(Relation table, Relation index, struct IndexInfo *info,
@@ -196,4 +199,4 @@ extern bool ExecIndexEntriesDiffer(Relation table, Relation index, struct IndexI
 extern bool ExecIndexEntryChanged(struct ResultRelInfo *resultRelInfo, int position,
 								  TupleTableSlot *slot, struct EState *estate);
 
-#endif							/* INDEXHINT_H */
+#endif							/* ENTRYCHECK_H */

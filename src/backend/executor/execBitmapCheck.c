@@ -1,19 +1,19 @@
 /*-------------------------------------------------------------------------
  *
- * execBitmapHint.c
- *	  Rechecking the rows of a bitmap that was made from hints.
+ * execBitmapCheck.c
+ *	  Rechecking the rows of a bitmap that was made from inexact entries.
  *
  * Other indexes are right for every version of a row.  Their conditions can be
  * costly, as in a text search, and so are left out, unless they are part of an OR.
  *
  * IDENTIFICATION
- *	  src/backend/executor/execBitmapHint.c
+ *	  src/backend/executor/execBitmapCheck.c
  *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
 
-#include "access/indexhint.h"
+#include "access/entrycheck.h"
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -33,26 +33,26 @@ collect_columns(PlanState *state, BitmapHeapScanState *node)
 
 		/* Plain EXPLAIN opens no index. */
 		if (index != NULL)
-			node->hint_columns = bms_join(node->hint_columns, index_hint_routine(table)->columns(table, index));
+			node->inexact_columns = bms_join(node->inexact_columns, entry_check_routine(table)->columns(table, index));
 	}
 	return false;
 }
 
-/* Set hint_clock, hint_columns and hint_qual, if any of the indexes has hints. */
+/* Set entry_clock, inexact_columns and inexact_qual, if any of the indexes is inexact. */
 void
-ExecInitBitmapHints(BitmapHeapScanState *node)
+ExecInitBitmapEntryCheck(BitmapHeapScanState *node)
 {
 	BitmapHeapScan *plan = (BitmapHeapScan *) node->ss.ps.plan;
 	List	   *clauses = NIL;
 
-	if (index_hint_routine(node->ss.ss_currentRelation) == NULL)
+	if (entry_check_routine(node->ss.ss_currentRelation) == NULL)
 		return;
 	(void) collect_columns(outerPlanState(node), node);
-	if (node->hint_columns == NULL)
+	if (node->inexact_columns == NULL)
 		return;
 
-	node->hint_clock = index_hint_clock(node->ss.ss_currentRelation);
-	node->hint_qual = node->bitmapqualorig;
+	node->entry_clock = entry_clock_of(node->ss.ss_currentRelation);
+	node->inexact_qual = node->bitmapqualorig;
 	if (IsA(outerPlanState(node), BitmapIndexScanState))
 		return;
 
@@ -61,19 +61,19 @@ ExecInitBitmapHints(BitmapHeapScanState *node)
 		Bitmapset  *columns = NULL;
 
 		pull_varattnos(clause, plan->scan.scanrelid, &columns);
-		if (bms_overlap(columns, node->hint_columns))
+		if (bms_overlap(columns, node->inexact_columns))
 			clauses = lappend(clauses, clause);
 	}
 	if (list_length(clauses) < list_length(plan->bitmapqualorig))
-		node->hint_qual = ExecInitQual(clauses, &node->ss.ps);
+		node->inexact_qual = ExecInitQual(clauses, &node->ss.ps);
 }
 
-/* Must the row that the scan has just read be tested with hint_qual? */
+/* Must the row that the scan has just read be tested with inexact_qual? */
 bool
-ExecBitmapHintIsSuspect(BitmapHeapScanState *node)
+ExecBitmapRowIsSuspect(BitmapHeapScanState *node)
 {
-	const IndexHintRoutine *routine = index_hint_routine(node->ss.ss_currentRelation);
+	const EntryCheckRoutine *routine = entry_check_routine(node->ss.ss_currentRelation);
 
-	return routine->bitmap_suspect(node->ss.ss_currentScanDesc, node->hint_columns) ||
-		index_hint_clock_moved(node->hint_clock, node->hint_clock_start);
+	return routine->bitmap_suspect(node->ss.ss_currentScanDesc, node->inexact_columns) ||
+		entry_clock_moved(node->entry_clock, node->entry_clock_start);
 }

@@ -1,15 +1,15 @@
 /*-------------------------------------------------------------------------
  *
- * buf_hint.h
+ * buf_recall.h
  *	  Finding a cached page without the buffer table.
  *
  * IDENTIFICATION
- *	  src/include/storage/buf_hint.h
+ *	  src/include/storage/buf_recall.h
  *
  *-------------------------------------------------------------------------
  */
-#ifndef BUF_HINT_H
-#define BUF_HINT_H
+#ifndef BUF_RECALL_H
+#define BUF_RECALL_H
 
 #include "storage/buf.h"
 #include "storage/block.h"
@@ -22,11 +22,11 @@
 #define pg_prefetch(address)	((void) (address))
 #endif
 
-extern Size BufferHintShmemSize(void);
-extern void BufferHintShmemInit(void);
+extern Size BufferRecallShmemSize(void);
+extern void BufferRecallShmemInit(void);
 extern Buffer RecallBuffer(const RelFileLocator *locator, BlockNumber block);
 extern const char *GuessPageAddress(const RelFileLocator *locator, BlockNumber block);
 extern void RememberBuffer(const RelFileLocator *locator, BlockNumber block, Buffer buffer);
 extern Buffer RecallOrReadBuffer(Relation rel, BlockNumber block);
 
-#endif							/* BUF_HINT_H */
+#endif							/* BUF_RECALL_H */

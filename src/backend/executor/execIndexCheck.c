@@ -1,17 +1,17 @@
 /*-------------------------------------------------------------------------
  *
- * execIndexHint.c
+ * execIndexCheck.c
  *	  Deciding which indexes need a new entry after an update in place,
  *	  and which entries a scan must not return.
  *
  * IDENTIFICATION
- *	  src/backend/executor/execIndexHint.c
+ *	  src/backend/executor/execIndexCheck.c
  *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
 
-#include "access/indexhint.h"
+#include "access/entrycheck.h"
 #include "catalog/index.h"
 #include "executor/executor.h"
 #include "utils/datum.h"
@@ -50,8 +50,8 @@ form_entry(IndexInfo *info, TupleTableSlot *slot, EState *estate, Datum *values,
 }
 
 /*
- * Of two versions of a row, does the later one have another entry in an index of
- * hints, or only one of them any?  Leaves the later one as the scan tuple.
+ * Of two versions of a row, does the later one have another entry in an inexact
+ * index, or only one of them any?  Leaves the later one as the scan tuple.
  */
 bool
 ExecIndexEntriesDiffer(Relation table, Relation index, IndexInfo *info,
@@ -61,7 +61,7 @@ ExecIndexEntriesDiffer(Relation table, Relation index, IndexInfo *info,
 	bool		isnull[2][INDEX_MAX_KEYS];
 	bool		had_entry;
 
-	if (!index_hint_outdated(table, index, old, later))
+	if (!index_entry_outdated(table, index, old, later))
 		return false;
 
 	had_entry = form_entry(info, old, estate, values[0], isnull[0]);
@@ -91,29 +91,29 @@ ExecIndexEntryChanged(ResultRelInfo *resultRelInfo, int position, TupleTableSlot
 	IndexInfo  *info = resultRelInfo->ri_IndexRelationInfo[position];
 
 	if (info->ii_Expressions == NIL && info->ii_Predicate == NIL)
-		return index_hint_outdated(table, index, resultRelInfo->ri_replacedSlot, slot);
+		return index_entry_outdated(table, index, resultRelInfo->ri_replacedSlot, slot);
 	return ExecIndexEntriesDiffer(table, index, info, resultRelInfo->ri_replacedSlot, slot, estate);
 }
 
 /*
  * Would a scan's current entry lead a caller astray who fetches its TID without
- * asking the hints?  That is so if the scan's snapshot sees no version for it.
+ * asking the checker?  That is so if the scan's snapshot sees no version for it.
  */
 bool
-index_hint_misleads(IndexScanDescData *scan)
+index_entry_misleads(IndexScanDescData *scan)
 {
-	IndexHints *hints = scan->xs_hints;
+	EntryChecker *checker = scan->xs_checker;
 	IndexTuple	entry = scan->xs_itup;
 	TupleTableSlot *slot;
 	bool		dead = false;
 	bool		found;
 
-	if (!hints->routine->suspect(hints, &scan->xs_heaptid) &&
-		!index_hint_clock_moved(hints->clock, scan->xs_hint_clock))
+	if (!checker->routine->suspect(checker, &scan->xs_heaptid) &&
+		!entry_clock_moved(checker->clock, scan->xs_entry_clock))
 		return false;
 
 	slot = table_slot_create(scan->heapRelation, NULL);
-	found = hints->routine->fetch(scan, slot, &dead);
+	found = checker->routine->fetch(scan, slot, &dead);
 	ExecDropSingleTupleTableSlot(slot);
 
 	/*

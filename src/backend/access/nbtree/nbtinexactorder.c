@@ -1,14 +1,14 @@
 /*-------------------------------------------------------------------------
  *
- * nbthintorder.c
- *	  Noticing that the order of a B-tree of hints has changed.
+ * nbtinexactorder.c
+ *	  Noticing that the order of an inexact B-tree has changed.
  *
  * An insertion must find the entry that it should reuse, which it may not if keys
  * compare differently than when they were placed.  So a build records in the
  * metapage a fingerprint of whatever decides that, outside this server's code.
  *
  * IDENTIFICATION
- *	  src/backend/access/nbtree/nbthintorder.c
+ *	  src/backend/access/nbtree/nbtinexactorder.c
  *
  *-------------------------------------------------------------------------
  */
@@ -19,7 +19,7 @@
 #endif
 
 #include "access/htup_details.h"
-#include "access/nbthint.h"
+#include "access/nbtinexact.h"
 #include "access/table.h"
 #include "access/xloginsert.h"
 #include "catalog/pg_collation.h"
@@ -206,13 +206,13 @@ present_order(Relation index)
 	return order;
 }
 
-/* Record the order in a new metapage, if the table's entries can be hints.  "table" may be NULL. */
+/* Record the order in a new metapage, if the table's entries can be inexact.  "table" may be NULL. */
 void
 _bt_record_order(Page metapage, Relation table, Relation index)
 {
 	Relation	rel = table != NULL ? table : table_open(index->rd_index->indrelid, NoLock);
 
-	if (index_hint_routine(rel) != NULL)
+	if (entry_check_routine(rel) != NULL)
 		BTPageGetMeta(metapage)->btm_order = present_order(index);
 	if (table == NULL)
 		table_close(rel, NoLock);

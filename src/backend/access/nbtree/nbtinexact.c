@@ -1,20 +1,20 @@
 /*-------------------------------------------------------------------------
  *
- * nbthint.c
- *	  Scanning and inserting into a B-tree whose entries are hints.
+ * nbtinexact.c
+ *	  Scanning and inserting into a B-tree whose entries are inexact.
  *
  * Such an entry may be needed again after it has been dead, so it is never marked
  * LP_DEAD.  It is deleted outright, on a verdict given while its page is locked.
  * Whoever needs it again changes the row first and then comes to that page.
  *
  * IDENTIFICATION
- *	  src/backend/access/nbtree/nbthint.c
+ *	  src/backend/access/nbtree/nbtinexact.c
  *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
 
-#include "access/nbthint.h"
+#include "access/nbtinexact.h"
 #include "access/nbtxlog.h"
 #include "access/xloginsert.h"
 #include "access/xlogutils.h"
@@ -128,7 +128,7 @@ position_in_entry(Relation index, BTScanInsert key, Page page, OffsetNumber offs
 
 /* Look for a key and TID on a locked leaf.  Returns its place in the entry, or -1. */
 int
-_bt_find_hint(Relation index, BTScanInsert key, Buffer buffer, OffsetNumber *offset)
+_bt_find_entry(Relation index, BTScanInsert key, Buffer buffer, OffsetNumber *offset)
 {
 	BTInsertStateData state = {.itup_key = key,.buf = buffer};
 
@@ -137,9 +137,9 @@ _bt_find_hint(Relation index, BTScanInsert key, Buffer buffer, OffsetNumber *off
 }
 
 void
-_bt_doomed_begin(BTDoomed *doomed, IndexHints *hints, Buffer buffer)
+_bt_doomed_begin(BTDoomed *doomed, EntryChecker *checker, Buffer buffer)
 {
-	doomed->hints = hints;
+	doomed->checker = checker;
 	doomed->buffer = buffer;
 	doomed->nwhole = doomed->npartial = 0;
 }
@@ -202,23 +202,23 @@ _bt_doomed_delete(BTDoomed *doomed)
 	if (doomed->nwhole == 0 && doomed->npartial == 0)
 		return false;
 
-	count = _bt_order_is_fixed(doomed->hints->index) ? 0 : doomed_blocks(doomed, blocks);
-	_bt_delitems_delete(doomed->hints->index, doomed->buffer, InvalidTransactionId, false,
+	count = _bt_order_is_fixed(doomed->checker->index) ? 0 : doomed_blocks(doomed, blocks);
+	_bt_delitems_delete(doomed->checker->index, doomed->buffer, InvalidTransactionId, false,
 						doomed->whole, doomed->nwhole, doomed->partial, doomed->npartial);
 	if (count > 0)
-		doomed->hints->routine->retired(doomed->hints, blocks, count);
+		doomed->checker->routine->removed(doomed->checker, blocks, count);
 	while (doomed->npartial > 0)
 		pfree(doomed->partial[--doomed->npartial]);
 	doomed->nwhole = 0;
 	return true;
 }
 
-static inline HintVerdict
-judge(IndexHints *hints, Page page, OffsetNumber offset, int position)
+static inline EntryVerdict
+judge(EntryChecker *checker, Page page, OffsetNumber offset, int position)
 {
 	IndexTuple	entry = _bt_entry_at(page, offset);
 
-	return hints->routine->judge(hints, entry, _bt_entry_tid(entry, position));
+	return checker->routine->judge(checker, entry, _bt_entry_tid(entry, position));
 }
 
 static int
@@ -229,7 +229,7 @@ compare_tids(const void *a, const void *b)
 
 /* Delete the entries that a scan found dead on its page, if they still are. */
 void
-_bt_kill_hints(IndexScanDesc scan)
+_bt_kill_inexact(IndexScanDesc scan)
 {
 	BTScanOpaque so = (BTScanOpaque) scan->opaque;
 	Relation	index = scan->indexRelation;
@@ -252,7 +252,7 @@ _bt_kill_hints(IndexScanDesc scan)
 	}
 	qsort(tids, count, sizeof(ItemPointerData), compare_tids);
 
-	INJECTION_POINT("nbtree-before-hint-kill", NULL);
+	INJECTION_POINT("nbtree-before-inexact-kill", NULL);
 	buffer = ReadBuffer(index, so->currPos.currPage);
 	if (!_bt_conditionallockbuf(index, buffer))
 	{
@@ -261,7 +261,7 @@ _bt_kill_hints(IndexScanDesc scan)
 	}
 
 	page = BufferGetPage(buffer);
-	_bt_doomed_begin(&doomed, scan->xs_hints, buffer);
+	_bt_doomed_begin(&doomed, scan->xs_checker, buffer);
 	if (!PageIsNew(page) && P_ISLEAF(BTPageGetOpaque(page)) && !P_IGNORE(BTPageGetOpaque(page)))
 	{
 		/* The offsets still hold if the page is unchanged. */
@@ -277,7 +277,7 @@ _bt_kill_hints(IndexScanDesc scan)
 			for (int i = 0; i < _bt_entry_ntids(entry); i++)
 			{
 				if (bsearch(_bt_entry_tid(entry, i), tids, count, sizeof(ItemPointerData), compare_tids) != NULL &&
-					judge(scan->xs_hints, page, offset, i) == HINT_DEAD)
+					judge(scan->xs_checker, page, offset, i) == ENTRY_DEAD)
 					_bt_doom(&doomed, offset, i);
 			}
 		}
@@ -288,33 +288,33 @@ _bt_kill_hints(IndexScanDesc scan)
 
 /*
  * Does an entry with the new one's key stand for a row that a unique check must
- * heed?  If that cannot be told yet, _bt_hints_interrupt() repeats the check.
+ * heed?  If that cannot be told yet, _bt_inexact_interrupt() repeats the check.
  */
 bool
-_bt_hint_conflicts(BTHintInsert *insert, IndexTuple new_entry, IndexTuple entry, ItemPointer tid,
-				   Snapshot dirty)
+_bt_entry_conflicts(BTInexactInsert *insert, IndexTuple new_entry, IndexTuple entry, ItemPointer tid,
+					Snapshot dirty)
 {
-	HintVerdict verdict;
+	EntryVerdict verdict;
 
 	if (ItemPointerEquals(tid, &new_entry->t_tid))
 		return false;
 
-	verdict = insert->hints->routine->find_dirty(insert->hints, entry, tid, dirty);
-	insert->pending |= verdict == HINT_PENDING;
-	insert->bystanders += verdict == HINT_DEAD;
-	return verdict == HINT_NEEDED;
+	verdict = insert->checker->routine->find_dirty(insert->checker, entry, tid, dirty);
+	insert->pending |= verdict == ENTRY_PENDING;
+	insert->bystanders += verdict == ENTRY_DEAD;
+	return verdict == ENTRY_NEEDED;
 }
 
 /* Is any of a few TIDs, spread over some entries, likely to be dead? */
 static bool
-worth_pruning(IndexHints *hints, Page page, OffsetNumber first, OffsetNumber last, int samples)
+worth_pruning(EntryChecker *checker, Page page, OffsetNumber first, OffsetNumber last, int samples)
 {
 	for (int i = 0; i < samples && first <= last; i++)
 	{
 		OffsetNumber offset = first + (last - first + 1) * i / samples;
-		HintVerdict verdict = judge(hints, page, offset, _bt_entry_ntids(_bt_entry_at(page, offset)) * i / samples);
+		EntryVerdict verdict = judge(checker, page, offset, _bt_entry_ntids(_bt_entry_at(page, offset)) * i / samples);
 
-		if (verdict == HINT_DEAD || verdict == HINT_PENDING)
+		if (verdict == ENTRY_DEAD || verdict == ENTRY_PENDING)
 			return true;
 	}
 	return false;
@@ -322,7 +322,7 @@ worth_pruning(IndexHints *hints, Page page, OffsetNumber first, OffsetNumber las
 
 /* Remove dead entries from a full page, or from among those with the new key. */
 static bool
-prune(BTHintInsert *insert, BTInsertState state)
+prune(BTInexactInsert *insert, BTInsertState state)
 {
 	Page		page = BufferGetPage(state->buf);
 	bool		full = PageGetFreeSpace(page) < state->itemsz;
@@ -335,19 +335,19 @@ prune(BTHintInsert *insert, BTInsertState state)
 		first = state->low;
 		last = Min(last, state->stricthigh - 1);
 	}
-	if (!worth_pruning(insert->hints, page, first, last, full ? PRUNE_SAMPLES : 1))
+	if (!worth_pruning(insert->checker, page, first, last, full ? PRUNE_SAMPLES : 1))
 		return false;
 
-	_bt_doomed_begin(&doomed, insert->hints, state->buf);
+	_bt_doomed_begin(&doomed, insert->checker, state->buf);
 	for (OffsetNumber offset = first; offset <= last; offset++)
 	{
 		for (int i = 0; i < _bt_entry_ntids(_bt_entry_at(page, offset)); i++)
 		{
-			HintVerdict verdict = judge(insert->hints, page, offset, i);
+			EntryVerdict verdict = judge(insert->checker, page, offset, i);
 
-			if (verdict == HINT_DEAD)
+			if (verdict == ENTRY_DEAD)
 				_bt_doom(&doomed, offset, i);
-			insert->pending |= verdict == HINT_PENDING;
+			insert->pending |= verdict == ENTRY_PENDING;
 		}
 	}
 	return _bt_doomed_delete(&doomed);
@@ -358,15 +358,15 @@ prune(BTHintInsert *insert, BTInsertState state)
  * true, with the leaf released, if it must start again.
  */
 bool
-_bt_hints_interrupt(BTHintInsert *insert, BTInsertState state)
+_bt_inexact_interrupt(BTInexactInsert *insert, BTInsertState state)
 {
-	IndexHints *hints = insert->hints;
+	EntryChecker *checker = insert->checker;
 	bool		pruned = false;
 
 	/* The second attempt has the keys that were pending in the first. */
 	if (!insert->pending && insert->prunes < 2 &&
 		(PageGetFreeSpace(BufferGetPage(state->buf)) < state->itemsz || insert->bystanders >= MAX_BYSTANDERS) &&
-		pg_atomic_read_u64(hints->clock) != 0)
+		pg_atomic_read_u64(checker->clock) != 0)
 	{
 		pruned = prune(insert, state);
 		insert->prunes += insert->pending ? 1 : 2;
@@ -374,9 +374,9 @@ _bt_hints_interrupt(BTHintInsert *insert, BTInsertState state)
 	if (!pruned && !insert->pending)
 		return false;
 
-	_bt_relbuf(hints->index, state->buf);
+	_bt_relbuf(checker->index, state->buf);
 	if (insert->pending)
-		hints->routine->resolve(hints);
+		checker->routine->resolve(checker);
 	insert->pending = false;
 	insert->bystanders = 0;
 	return true;
@@ -397,20 +397,20 @@ can_reuse(BTInsertState state, IndexTuple old)
 
 /*
  * An insertion has found its place.  Is an entry with its key and TID there?  If so,
- * _bt_reuse_hint() must follow.
+ * _bt_reuse_entry() must follow.
  */
 bool
-_bt_hint_exists(BTHintInsert *insert, BTInsertState state, OffsetNumber offset)
+_bt_entry_exists(BTInexactInsert *insert, BTInsertState state, OffsetNumber offset)
 {
-	IndexHints *hints = insert->hints;
+	EntryChecker *checker = insert->checker;
 	Page		page = BufferGetPage(state->buf);
 	BlockNumber block = ItemPointerGetBlockNumber(&state->itup->t_tid);
 
-	hints->routine->placed(hints, &state->itup->t_tid);
-	if (position_in_entry(hints->index, state->itup_key, page, offset, state->postingoff) < 0)
+	checker->routine->placed(checker, &state->itup->t_tid);
+	if (position_in_entry(checker->index, state->itup_key, page, offset, state->postingoff) < 0)
 		return false;
-	if (!_bt_order_is_fixed(hints->index) && can_reuse(state, _bt_entry_at(page, offset)))
-		hints->routine->retired(hints, &block, 1);
+	if (!_bt_order_is_fixed(checker->index) && can_reuse(state, _bt_entry_at(page, offset)))
+		checker->routine->removed(checker, &block, 1);
 	return true;
 }
 
@@ -420,7 +420,7 @@ _bt_hint_exists(BTHintInsert *insert, BTInsertState state, OffsetNumber offset)
  * the leaf still locked, if there is no room to mend that.
  */
 bool
-_bt_reuse_hint(Relation index, BTInsertState state, OffsetNumber offset)
+_bt_reuse_entry(Relation index, BTInsertState state, OffsetNumber offset)
 {
 	Page		page = BufferGetPage(state->buf);
 	IndexTuple	old = _bt_entry_at(page, offset);
@@ -487,13 +487,13 @@ _bt_middle_offset(Page page)
  * why its other bytes differed at some time since the clock was read?
  */
 bool
-_bt_hint_stands_for(Relation table, Relation index, IndexTuple exact, uint64 clock)
+_bt_entry_stands_for(Relation table, Relation index, IndexTuple exact, uint64 clock)
 {
-	IndexHints *hints = index_hints_begin(table, index);
+	EntryChecker *checker = entry_checker_begin(table, index);
 	bool		found = false;
 
-	if (hints != NULL &&
-		(hints->routine->suspect(hints, &exact->t_tid) || index_hint_clock_moved(hints->clock, clock)))
+	if (checker != NULL &&
+		(checker->routine->suspect(checker, &exact->t_tid) || entry_clock_moved(checker->clock, clock)))
 	{
 		BTScanInsert key = _bt_mkscankey(index, exact);
 		OffsetNumber offset;
@@ -502,11 +502,11 @@ _bt_hint_stands_for(Relation table, Relation index, IndexTuple exact, uint64 clo
 		_bt_freestack(_bt_search(index, NULL, key, &buffer, BT_READ));
 		if (BufferIsValid(buffer))
 		{
-			found = !key->allequalimage && _bt_find_hint(index, key, buffer, &offset) >= 0;
+			found = !key->allequalimage && _bt_find_entry(index, key, buffer, &offset) >= 0;
 			_bt_relbuf(index, buffer);
 		}
 		pfree(key);
 	}
-	index_hints_end(hints);
+	entry_checker_end(checker);
 	return found;
 }

@@ -1,6 +1,6 @@
 /*-------------------------------------------------------------------------
  *
- * buf_hint.c
+ * buf_recall.c
  *	  Finding a cached page without the buffer table.
  *
  * A lookup in the buffer table takes a lock and several cache misses.  This array
@@ -9,7 +9,7 @@
  * buffers are covered.
  *
  * IDENTIFICATION
- *	  src/backend/storage/buffer/buf_hint.c
+ *	  src/backend/storage/buffer/buf_recall.c
  *
  *-------------------------------------------------------------------------
  */
@@ -19,44 +19,44 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "port/pg_bitutils.h"
-#include "storage/buf_hint.h"
+#include "storage/buf_recall.h"
 #include "storage/bufmgr.h"
 #include "storage/shmem.h"
 #include "utils/rel.h"
 
-static volatile Buffer *hints;
-static uint32 hint_mask;
+static volatile Buffer *guesses;
+static uint32 guess_mask;
 
 Size
-BufferHintShmemSize(void)
+BufferRecallShmemSize(void)
 {
 	return mul_size(pg_nextpower2_32(NBuffers), sizeof(Buffer));
 }
 
 void
-BufferHintShmemInit(void)
+BufferRecallShmemInit(void)
 {
 	bool		found;
-	void	   *memory = ShmemInitStruct("Buffer Hints", BufferHintShmemSize(), &found);
+	void	   *memory = ShmemInitStruct("Buffer Recall", BufferRecallShmemSize(), &found);
 
 	if (!found)
-		memset(memory, 0, BufferHintShmemSize());
-	hints = memory;
-	hint_mask = pg_nextpower2_32(NBuffers) - 1;
+		memset(memory, 0, BufferRecallShmemSize());
+	guesses = memory;
+	guess_mask = pg_nextpower2_32(NBuffers) - 1;
 }
 
 /* A file's blocks are neighbors here, so they do not displace each other. */
 static inline volatile Buffer *
-hint_for(const RelFileLocator *locator, BlockNumber block)
+guess_for(const RelFileLocator *locator, BlockNumber block)
 {
-	return &hints[(murmurhash32(locator->relNumber ^ locator->dbOid << 16) + block) & hint_mask];
+	return &guesses[(murmurhash32(locator->relNumber ^ locator->dbOid << 16) + block) & guess_mask];
 }
 
 /* Pin the block if it is where it was last seen, or return InvalidBuffer. */
 Buffer
 RecallBuffer(const RelFileLocator *locator, BlockNumber block)
 {
-	Buffer		buffer = *hint_for(locator, block);
+	Buffer		buffer = *guess_for(locator, block);
 
 	if (buffer == InvalidBuffer)
 		return InvalidBuffer;
@@ -74,7 +74,7 @@ RecallBuffer(const RelFileLocator *locator, BlockNumber block)
 const char *
 GuessPageAddress(const RelFileLocator *locator, BlockNumber block)
 {
-	Buffer		buffer = *hint_for(locator, block);
+	Buffer		buffer = *guess_for(locator, block);
 
 	return buffer != InvalidBuffer ? BufferGetBlock(buffer) : NULL;
 }
@@ -83,8 +83,8 @@ void
 RememberBuffer(const RelFileLocator *locator, BlockNumber block, Buffer buffer)
 {
 	Assert(!BufferIsLocal(buffer));
-	if (*hint_for(locator, block) != buffer)
-		*hint_for(locator, block) = buffer;
+	if (*guess_for(locator, block) != buffer)
+		*guess_for(locator, block) = buffer;
 }
 
 /* The same as ReadBuffer(). */
