@@ -39,6 +39,10 @@ extern PGDLLIMPORT int transaction_undo_limit;	/* in kilobytes */
 /* undo_control.c */
 extern FullTransactionId UndoHorizon(void);
 extern void UndoNoteWriter(FullTransactionId xid);
+#ifdef USE_ASSERT_CHECKING
+extern bool HoldsPageLock(bool (*test) (Buffer buffer));
+extern bool BufferIsUndo(Buffer buffer);
+#endif
 
 /* undo_inventory.c */
 extern void CheckPointUndo(void);

@@ -128,6 +128,11 @@ typedef struct ZPage
 	OffsetNumber max_offset;
 } ZPage;
 
+#ifdef USE_ASSERT_CHECKING
+#define ZPageIsExclusive(zp)	((zp)->locked && BufferIsExclusiveLocked((zp)->buffer))
+extern bool zheap_may_lock_page(void);
+#endif
+
 extern void zpage_attach(ZPage *zp, Relation rel, Buffer buffer);
 extern void zpage_open(ZPage *zp, Relation rel, BlockNumber block,
 					   BufferAccessStrategy strategy);

@@ -18,6 +18,7 @@
 #include "access/xloginsert.h"
 #include "catalog/pg_tablespace_d.h"
 #include "miscadmin.h"
+#include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
 #include "storage/proc.h"
 
@@ -111,3 +112,43 @@ UndoWriteControl(uint8 info, const UndoControlData *control, XLogRecPtr *lsn)
 
 	UnlockReleaseBuffer(buffer);
 }
+
+#ifdef USE_ASSERT_CHECKING
+
+typedef struct PageLockSearch
+{
+	bool		(*test) (Buffer buffer);
+	bool		found;
+} PageLockSearch;
+
+static void
+test_lock(LWLock *lock, LWLockMode mode, void *arg)
+{
+	PageLockSearch *search = arg;
+	BufferDesc *descriptor = (BufferDesc *) ((char *) lock - offsetof(BufferDesc, content_lock));
+
+	if (lock->tranche == LWTRANCHE_BUFFER_CONTENT)
+		search->found |= search->test == NULL || search->test(BufferDescriptorGetBuffer(descriptor));
+}
+
+/*
+ * For assertions of the lock order: does this process hold the lock on a shared
+ * buffer that passes the test, or with NULL, on any?
+ */
+bool
+HoldsPageLock(bool (*test) (Buffer buffer))
+{
+	PageLockSearch search = {test, false};
+
+	ForEachLWLockHeldByMe(test_lock, &search);
+	return search.found;
+}
+
+/* A test for HoldsPageLock(). */
+bool
+BufferIsUndo(Buffer buffer)
+{
+	return GetBufferDescriptor(buffer - 1)->tag.dbOid == UndoDbOid;
+}
+
+#endif

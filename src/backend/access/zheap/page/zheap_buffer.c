@@ -104,6 +104,29 @@ page_kind(const ZPage *zp, Page page)
 	return trailer->kind;
 }
 
+#ifdef USE_ASSERT_CHECKING
+
+static bool
+is_after_indexes(Buffer buffer)
+{
+	Page		page = BufferGetPage(buffer);
+
+	return BufferIsUndo(buffer) || zheap_is_data_page(page) ||
+		(((PageHeader) page)->pd_special == BLCKSZ - sizeof(ZTpdOpaque) && ZPageGetTrailer(page)->kind == ZPAGE_TPD);
+}
+
+/*
+ * For assertions: may this process wait for a data page?  It may if it holds no
+ * zheap or undo page's lock.  It can hold an index page's.
+ */
+bool
+zheap_may_lock_page(void)
+{
+	return !HoldsPageLock(is_after_indexes);
+}
+
+#endif
+
 /* Look at a page that has just been locked, and lock its TPD pages. */
 static void
 finish_locking(ZPage *zp, int mode)
@@ -142,6 +165,7 @@ finish_locking(ZPage *zp, int mode)
 void
 zpage_lock(ZPage *zp, int mode)
 {
+	Assert(!zp->locked && zheap_may_lock_page());
 	LockBuffer(zp->buffer, mode);
 	finish_locking(zp, mode);
 }
@@ -150,6 +174,7 @@ zpage_lock(ZPage *zp, int mode)
 void
 zpage_lock_for_change(ZPage *zp)
 {
+	Assert(!zp->locked && zheap_may_lock_page());
 	LockBuffer(zp->buffer, BUFFER_LOCK_EXCLUSIVE);
 	if (PageIsAllVisible(BufferGetPage(zp->buffer)) && !BufferIsValid(zp->vm_buffer))
 	{
