@@ -25,6 +25,7 @@
 /* The planner assumes at least this size for a table without statistics. */
 #define SMALL_TABLE_PAGES	10
 
+/* The shared memory that ZheapShmemInit() takes. */
 Size
 ZheapShmemSize(void)
 {
@@ -34,6 +35,7 @@ ZheapShmemSize(void)
 	return add_size(size, ZheapLeftoversShmemSize());
 }
 
+/* Create zheap's shared memory, or attach to it. */
 void
 ZheapShmemInit(void)
 {
@@ -67,6 +69,10 @@ zheap_nontransactional_truncate(Relation rel)
 	GetHeapamTableAmRoutine()->relation_nontransactional_truncate(rel);
 }
 
+/*
+ * Undo names the old file, so aborted changes must go before the pages are
+ * copied.
+ */
 static void
 zheap_copy_data(Relation rel, const RelFileLocator *locator)
 {
@@ -203,6 +209,7 @@ static const TableAmRoutine zheap_methods = {
 	.check_snapshot = UndoCheckRelation,
 };
 
+/* The handler that pg_am names. */
 Datum
 zheap_tableam_handler(PG_FUNCTION_ARGS)
 {

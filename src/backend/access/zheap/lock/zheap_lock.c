@@ -37,7 +37,10 @@ is_others_move(const ZSuccessor *change)
 	return change->type == ZUNDO_MOVE && change->status != ZXACT_OWN;
 }
 
-/* Lock each place that the claim's row has moved to. */
+/*
+ * Lock each place that the claim's row has moved to.  No page is locked on
+ * entry or on return.  The result is TM_Ok, or that of the claim that failed.
+ */
 static TM_Result
 lock_later_places(const ZClaim *claim)
 {
@@ -59,7 +62,7 @@ lock_later_places(const ZClaim *claim)
 		zheap_end_claim(&next);
 	}
 
-	/* A move that has been rolled back leads nowhere. */
+	/* Race: the mover has aborted since, and its new row is gone. */
 	return result == TM_Invisible ? TM_Ok : result;
 }
 
@@ -76,6 +79,11 @@ lock_everywhere(ZClaim *claim)
 
 	while ((result = zheap_claim(claim)) == TM_Ok)
 	{
+		/*
+		 * Race: while we follow one move, it may be rolled back and another
+		 * begin.  So look here again, until the last is one that we have
+		 * followed.
+		 */
 		if (is_others_move(&claim->last) && claim->last.change != followed)
 		{
 			followed = claim->last.change;
@@ -90,6 +98,13 @@ lock_everywhere(ZClaim *claim)
 	return result;
 }
 
+/*
+ * table_version_lock().  No page is locked or pinned on entry or on return.
+ *
+ * On TM_Ok the slot has a copy of the version that was locked, and *tid and
+ * *version name it.  TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS makes no
+ * difference: a lock is on the row, and so covers its later versions anyway.
+ */
 TM_Result
 zheap_lock_version(Relation rel, ItemPointer tid, RowVersion *version, Snapshot snapshot,
 				   TupleTableSlot *slot, CommandId cid, LockTupleMode mode,

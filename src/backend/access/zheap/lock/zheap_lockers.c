@@ -23,6 +23,7 @@ StaticAssertDecl((int) MultiXactStatusForKeyShare == (int) LockTupleKeyShare &&
 				 (int) MultiXactStatusForUpdate == (int) LockTupleExclusive,
 				 "lock modes and multixact statuses must correspond");
 
+/* Make a set empty.  A new one must be zeroed. */
 void
 zlockers_free(ZLockers *lockers)
 {
@@ -34,7 +35,10 @@ zlockers_free(ZLockers *lockers)
 	};
 }
 
-/* Replace "lockers" with those of a row on a locked page. */
+/*
+ * Replace "lockers" with those of a row that are still running.  The page is
+ * locked, and stays so.  A row that does not exist has none.
+ */
 void
 zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers)
 {
@@ -65,7 +69,7 @@ zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers)
 	lockers->multi = lockers->count > 0;
 }
 
-/* Add a lock to the set.  Returns false if it had one as strong. */
+/* Add a lock to a set in memory.  Returns false if it had one as strong. */
 bool
 zlockers_add(ZLockers *lockers, TransactionId xid, LockTupleMode mode)
 {
@@ -89,7 +93,10 @@ zlockers_add(ZLockers *lockers, TransactionId xid, LockTupleMode mode)
 	return true;
 }
 
-/* Keep the other transactions' locks in the set, and take all else from "source". */
+/*
+ * In a set in memory, replace the current transaction's locks with those that
+ * it has in "source".
+ */
 void
 zlockers_restore_own(ZLockers *lockers, const ZLockers *source)
 {
@@ -130,7 +137,10 @@ is_single(const ZLockers *lockers)
 	return lockers->count == 1 && !lockers->multi;
 }
 
-/* The slot contents that stand for a set of lockers. */
+/*
+ * The transaction slot that stands for a set of lockers: our own if we are
+ * alone in it, and otherwise a lock slot.  This may create a MultiXactId.
+ */
 static ZTransSlot
 trans_slot_for_lockers(const ZLockers *lockers)
 {
@@ -158,9 +168,12 @@ trans_slot_for_lockers(const ZLockers *lockers)
 }
 
 /*
- * Store a row's lockers, on a page that is locked exclusively.  If the page
- * has no slot for them, make one, and return false with the page unlocked; the
- * same if the row is gone.
+ * Store and log a row's lockers, of which there is at least one.  The page is
+ * locked exclusively, and may be swept.
+ *
+ * Returns true with the page still locked.  Returns false, with the page
+ * unlocked and nothing stored, if it needed a TPD page first or the row is
+ * gone; the caller then looks at the row again.
  */
 bool
 zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
@@ -185,8 +198,8 @@ zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 	}
 
 	/*
-	 * If a transaction that moved the row has just ended, a sweep removes one
-	 * half.
+	 * Race: a transaction that was moving the row has ended since the caller
+	 * looked, and our sweep has removed this half of the move.
 	 */
 	if (!zpage_item(zp, offset, &item) || item.row == NULL)
 	{
@@ -202,7 +215,9 @@ zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 
 /*
  * Give the version that we have made the locks of the old one, which replace
- * our own.  Nothing can conflict with them meanwhile, because we are its writer.
+ * our own.  No page is locked on entry or on return.
+ *
+ * Nothing can conflict with them meanwhile, because we are its writer.
  */
 void
 zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried)
@@ -218,6 +233,8 @@ zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *carried)
 	do
 	{
 		zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
+
+		/* Race: FOR KEY SHARE may have followed the move here already. */
 		zheap_get_lockers(&zp, offset, &lockers);
 		zlockers_restore_own(&lockers, carried);
 		for (int i = 0; i < carried->count; i++)

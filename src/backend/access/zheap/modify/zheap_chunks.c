@@ -82,6 +82,7 @@ cut_chunks(const ZValueWriter *writer, ZPlace *place, char *space, ZNewRow *rows
 	return count;
 }
 
+/* Give the next chunk its index entries, and count its bytes as done. */
 static void
 index_chunk(ZValueWriter *writer, ZNewRow *row, Relation *indexes, int nindexes)
 {
@@ -112,6 +113,10 @@ log_for_decoding(const ZValueWriter *writer, char *space)
 	}
 }
 
+/*
+ * TableAmRoutine.relation_store_toast_value: cut a value into chunks that fit
+ * the pages, and index them.  No page is locked on entry or on return.
+ */
 void
 zheap_store_toast_value(Relation rel, Relation *indexes, int nindexes, Oid value,
 						const char *data, int32 size, int options)
@@ -171,6 +176,11 @@ delete_chunk(Relation rel, TupleTableSlot *chunk, const ZAuthor *author)
 	zheap_end_claim(&claim);
 }
 
+/*
+ * TableAmRoutine.relation_delete_toast_value: delete all chunks of a value.
+ * The caller holds the row that owns it.  No page is locked on entry or on
+ * return.
+ */
 void
 zheap_delete_toast_value(Relation rel, Oid value)
 {

@@ -51,7 +51,11 @@ batch_is_current(void)
 	return batch->lxid == MyProc->vxid.lxid && batch->subid == GetCurrentSubTransactionId();
 }
 
-/* The strategy is not kept with the rows, since its owner may free it first. */
+/*
+ * Store the rows that are held back, or drop them if their subtransaction has
+ * aborted.  The strategy is not kept with the rows, since its owner may free
+ * it first.
+ */
 static void
 store_batch(BufferAccessStrategy strategy)
 {
@@ -123,6 +127,9 @@ defer_insert(Relation rel, const ZNewRow *row, CommandId cid, const ZPlacement *
 	return true;
 }
 
+/*
+ * table_finish_bulk_insert(): store the rows that are held back, of any table.
+ */
 void
 zheap_finish_bulk_insert(Relation rel, int options)
 {
@@ -155,6 +162,10 @@ prepare_row(Relation rel, TupleTableSlot *slot, const ZAuthor *author, int optio
 	return allocated;
 }
 
+/*
+ * Toast, store and log the slots' rows, and tell each slot its TID.  No page
+ * is locked or pinned on entry or on return.
+ */
 static void
 insert_slots(Relation rel, TupleTableSlot **slots, int count, ZAuthor author, int options,
 			 BulkInsertStateData *bistate)
@@ -182,7 +193,7 @@ insert_slots(Relation rel, TupleTableSlot **slots, int count, ZAuthor author, in
 	}
 	zheap_place_rows(rel, &author, &placement, rows, count);
 
-	/* A reader that comes after this check finds the rows. */
+	/* Race: a serializable reader that comes after this check finds the rows. */
 	CheckForSerializableConflictIn(rel, NULL, InvalidBlockNumber);
 	pgstat_count_heap_insert(rel, count);
 
@@ -203,6 +214,10 @@ insert_slots(Relation rel, TupleTableSlot **slots, int count, ZAuthor author, in
 	}
 }
 
+/*
+ * table_tuple_insert().  With TABLE_INSERT_DEFERRABLE, the slot may get no
+ * TID.  No page is locked on entry or on return.
+ */
 void
 zheap_insert(Relation rel, TupleTableSlot *slot, CommandId cid, int options,
 			 BulkInsertStateData *bistate)
@@ -212,6 +227,7 @@ zheap_insert(Relation rel, TupleTableSlot *slot, CommandId cid, int options,
 	insert_slots(rel, &slot, 1, author, options, bistate);
 }
 
+/* table_multi_insert().  No page is locked on entry or on return. */
 void
 zheap_multi_insert(Relation rel, TupleTableSlot **slots, int count, CommandId cid, int options,
 				   BulkInsertStateData *bistate)
@@ -222,6 +238,10 @@ zheap_multi_insert(Relation rel, TupleTableSlot **slots, int count, CommandId ci
 		insert_slots(rel, slots, count, author, options, bistate);
 }
 
+/*
+ * table_tuple_insert_speculative().  The row gets a flag, and its undo record
+ * the token.  No page is locked on entry or on return.
+ */
 void
 zheap_insert_speculative(Relation rel, TupleTableSlot *slot, CommandId cid, int options,
 						 BulkInsertStateData *bistate, uint32 token)
@@ -232,6 +252,9 @@ zheap_insert_speculative(Relation rel, TupleTableSlot *slot, CommandId cid, int 
 }
 
 /*
+ * table_tuple_complete_speculative().  No page is locked on entry or on
+ * return.
+ *
  * A row that lost is deleted with its speculative flag left on, which tells
  * others not to wait for it.  Its line pointer stays ours like any other that
  * our undo names.

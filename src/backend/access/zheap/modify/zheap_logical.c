@@ -26,6 +26,7 @@
 /* What comes before this in a heap tuple is of no use to a decoder. */
 #define LOGGED_FROM		offsetof(HeapTupleHeaderData, t_infomask2)
 
+/* Must changes to this table go to zheap_log_logical()?  Needs no lock. */
 bool
 zheap_is_decoded(Relation rel)
 {
@@ -44,7 +45,11 @@ heap_form(Relation rel, const char *row, Size length)
 	return tuple;
 }
 
-/* Do the key's columns change, or hold what a decoder could not get otherwise? */
+/*
+ * Does an update change the replica identity's columns, or do they hold what a
+ * decoder could not get otherwise?  This may read the catalogs, so no page may
+ * be locked.
+ */
 bool
 zheap_must_log_key(Relation rel, const ZVersion *old, const ZNewRow *new)
 {
@@ -126,6 +131,10 @@ decode_tuple(ReorderBuffer *reorder, const char *data, uint32 length)
 	return tuple;
 }
 
+/*
+ * The resource manager's rm_decode: queue the change that a logical record
+ * holds.
+ */
 void
 zheap_decode(LogicalDecodingContext *ctx, XLogRecordBuffer *buf)
 {

@@ -6,10 +6,10 @@
  * A backend fills one page, then the next open one after it, and only when it has
  * been round the table, new ones.
  *
- * To keep other inserters off, it marks the page that it fills, and a run of pages
- * after it, in a shared table.  The pages stay open in the free space map, and a
- * mark lapses by itself, so nothing has to be given back when a backend goes idle,
- * exits or crashes.  Marks are advice: they have no locks, and may be overwritten.
+ * To keep other inserters off, it leases the page that it fills, and some pages
+ * after it, in a shared table.  The pages stay open in the FSM, and a lease lapses
+ * by itself, so nothing has to be given back when a backend goes idle, exits or
+ * crashes.  Leases are advice: they have no locks, and may be overwritten.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/modify/zheap_place.c
@@ -34,16 +34,15 @@
 #define NEARLY_EMPTY	(ZHEAP_MAX_ROW_SIZE - 160)
 
 /*
- * An open page is not ready if it waits for a commit or has no slot.  Such
+ * An open page is not ready if it waits for a commit or has no transaction slot.  Such
  * pages come in stretches, so each makes a search leap further.
  */
 #define MAX_MISSES		8
 #define LEAP_FACTOR		4
 
-#define MAX_LEASE_PAGES		64
-
-/* A run is this part of the table, which bounds the unused pages at its end. */
+/* A lease covers this part of the table, which bounds the unused pages at its end. */
 #define LEASE_FRACTION	128
+#define MAX_LEASE_PAGES 64
 
 /* How far from its page a moved row looks for another, and at how many. */
 #define NEARBY_PAGES	32
@@ -69,7 +68,7 @@ typedef struct ZSearch
 } ZSearch;
 
 /*
- * A mark holds while its transaction runs, and for a second after it was made.
+ * A lease holds while its transaction runs, and for a second after it was made.
  * The first pages go without that second, so that a small table stays small
  * however many sessions take turns at it.
  */
@@ -92,12 +91,14 @@ typedef union ZLease
 static pg_atomic_uint64 *leases;
 static uint32 nleases;
 
+/* The table has room for the longest lease of each backend. */
 Size
 ZheapLeasesShmemSize(void)
 {
 	return mul_size(pg_nextpower2_32(Max(MaxBackends, 64) * MAX_LEASE_PAGES), sizeof(pg_atomic_uint64));
 }
 
+/* Create the table of leases, or attach to it. */
 void
 ZheapLeasesShmemInit(void)
 {
@@ -121,7 +122,7 @@ own_lease(void)
 	};
 }
 
-/* Return the page's entry, and make our mark one for that page. */
+/* Return the page's entry, and make our lease one for that page. */
 static pg_atomic_uint64 *
 entry_of(Relation rel, BlockNumber block, ZLease *own)
 {
@@ -131,6 +132,7 @@ entry_of(Relation rel, BlockNumber block, ZLease *own)
 	return &leases[hash & (nleases - 1)];
 }
 
+/* Does another backend's lease on the page still hold? */
 static bool
 is_taken(pg_atomic_uint64 *entry, BlockNumber block, ZLease own)
 {
@@ -140,7 +142,7 @@ is_taken(pg_atomic_uint64 *entry, BlockNumber block, ZLease own)
 	if (lease.part.owner == 0 || lease.part.owner == own.part.owner || lease.part.page != own.part.page)
 		return false;
 
-	/* This wraps round as the field does, and allows for a later mark. */
+	/* This wraps round as the field does, and allows for a later lease. */
 	own.part.time -= lease.part.time - 1;
 	owner = GetPGProcByNumber(lease.part.owner - 1);
 	return owner->pid != 0 &&
@@ -148,7 +150,7 @@ is_taken(pg_atomic_uint64 *entry, BlockNumber block, ZLease own)
 		 (block >= SHARED_PAGES && own.part.time <= LASTING_TICKS));
 }
 
-/* Renew our mark on a page.  Returns false if someone else has taken it. */
+/* Renew our lease on a page.  Returns false if someone else has taken it. */
 static bool
 renew_lease(Relation rel, BlockNumber block)
 {
@@ -161,7 +163,7 @@ renew_lease(Relation rel, BlockNumber block)
 	return true;
 }
 
-/* In a busy queue, a page is empty again before its mark would lapse. */
+/* In a busy queue, a page is empty again before its lease would lapse. */
 static void
 end_lease(Relation rel, BlockNumber block)
 {
@@ -189,7 +191,7 @@ skip_leased(Relation rel, BlockNumber block)
 	return block;
 }
 
-/* Mark some pages, up to the first that is taken unless "regardless" is set. */
+/* Lease some pages, up to the first that is taken unless "regardless" is set. */
 static void
 take_lease(Relation rel, BlockNumber first, int count, bool regardless)
 {
@@ -205,7 +207,11 @@ take_lease(Relation rel, BlockNumber first, int count, bool regardless)
 	}
 }
 
-/* Try the page that has been pinned.  If it will not do, it is let go. */
+/*
+ * Try the page that has been pinned.  Returns true with it locked exclusively,
+ * and the place filled in.  Otherwise its FSM entry is corrected, and it is
+ * let go.  "arriving" is set unless we have just been filling it.
+ */
 static bool
 try_pinned_page(ZSearch *search, bool arriving)
 {
@@ -230,7 +236,7 @@ try_pinned_page(ZSearch *search, bool arriving)
 	if (zp->opaque != NULL)
 		place->offset = zheap_room_on_page(zp, search->length, search->wanted - search->length);
 
-	/* An insert never makes a page overflow its slots. */
+	/* An insert goes elsewhere sooner than add a TPD page. */
 	if (OffsetNumberIsValid(place->offset) &&
 		(frozen || (place->trans_slot = zheap_reserve_own_trans_slot(zp)) != ZHEAP_NO_TRANS_SLOT))
 		return true;
@@ -253,7 +259,7 @@ static inline BlockNumber
 next_open_page(const ZSearch *search, BlockNumber from)
 {
 	/*
-	 * The map rounds, so it cannot tell which pages fit the very largest
+	 * The FSM rounds, so it cannot tell which pages fit the very largest
 	 * rows.
 	 */
 	return GetPageWithFreeSpaceFrom(search->rel, from, Min(search->wanted, NEARLY_EMPTY) + sizeof(ItemIdData));
@@ -298,7 +304,7 @@ try_range(ZSearch *search, uint64 from, BlockNumber end, BlockNumber nblocks)
 	return false;
 }
 
-/* Add a run of pages, with room for "total" bytes, and try the first. */
+/* Add and lease some pages, with room for "total" bytes, and try the first. */
 static bool
 try_new_pages(ZSearch *search, BlockNumber nblocks, Size total)
 {
@@ -323,7 +329,7 @@ try_new_pages(ZSearch *search, BlockNumber nblocks, Size total)
 	return try_pinned_page(search, false);
 }
 
-/* A table of one page may have no map. */
+/* A table of one page may have no FSM. */
 static bool
 try_only_page(ZSearch *search)
 {
@@ -335,6 +341,7 @@ try_only_page(ZSearch *search)
 	return false;
 }
 
+/* Find a place after the page "last", or before it, or else on new pages. */
 static void
 find_next_page(ZSearch *search, BlockNumber last, Size total)
 {
@@ -356,6 +363,11 @@ find_next_page(ZSearch *search, BlockNumber last, Size total)
 		zpage_lock(&page, BUFFER_LOCK_SHARE);
 		zpage_close(&page);
 	}
+
+	/*
+	 * Race: others may fill our new page, or make a TPD page of it, before we
+	 * lock it.
+	 */
 	while (!try_new_pages(search, nblocks, total))
 		continue;
 }
@@ -401,8 +413,13 @@ begin_transaction(ZSearch *search, Size total)
 }
 
 /*
- * Pin and lock a page with room for a row, and with a slot unless the row is to
- * be frozen.  "total" is the size of all rows that are waiting.
+ * Find a page with room for a row, extending the table if need be.  "total" is
+ * the size of all rows that are waiting.  The caller has called
+ * UndoBeginWriting(), and has no page of the table locked.
+ *
+ * On return place->page is pinned and locked exclusively; the caller closes
+ * it.  The place has a free offset, and our transaction slot unless the row is
+ * to be frozen.
  */
 void
 zheap_find_place(ZPlace *place, Relation rel, const ZPlacement *placement, Size length, Size total)
@@ -471,7 +488,11 @@ count_fitting(ZPlace *place, const ZNewRow *rows, int count, Size *bytes)
 	return fitting;
 }
 
-/* Insert rows, in as few WAL records as the pages allow. */
+/*
+ * Insert rows, in as few WAL records as the pages allow, and set their TIDs
+ * and versions.  The caller has called UndoBeginWriting().  No page of the
+ * table is locked on entry or on return.
+ */
 void
 zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placement,
 				 ZNewRow *rows, int count)

@@ -8,6 +8,8 @@
  * that true by moving the row.  Others' updates may be in place, and
  * zheap_implied.c then says which version is meant.
  *
+ * No page is locked or pinned on entry to any of these, or on return.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/modify/zheap_plain.c
  *
@@ -22,7 +24,7 @@
 
 /*
  * The version to claim, with a NULL snapshot.  If none is implied, that yields
- * the settled state of the row, and so TM_Invisible.
+ * the row as it has committed or we have left it, and so TM_Invisible.
  */
 static RowVersion
 version_to_claim(Relation rel, ItemPointer tid, Snapshot snapshot, CommandId cid)

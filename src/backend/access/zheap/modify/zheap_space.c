@@ -3,6 +3,9 @@
  * zheap_space.c
  *	  Making room on one page.
  *
+ * All of these take a page that is locked exclusively, and leave it so.  Those that
+ * may sweep it can shift any row's bytes, and change its writer and locker.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/modify/zheap_space.c
  *
@@ -15,7 +18,10 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-/* Release what finished changes have left unused, and return the free bytes. */
+/*
+ * Sweep a data page if finished changes have left bytes unused, and return the
+ * bytes that are then free.
+ */
 Size
 zheap_gather_space(ZPage *zp)
 {
@@ -27,6 +33,7 @@ zheap_gather_space(ZPage *zp)
 	return zheap_free_space(zp->page);
 }
 
+/* Are so many bytes free?  The tests come cheapest first; the last sweeps. */
 static bool
 has_free(ZPage *zp, Size bytes)
 {
@@ -38,8 +45,9 @@ has_free(ZPage *zp, Size bytes)
 }
 
 /*
- * The list of indexes lacks one that our transaction has dropped, which an abort
- * would bring back.  We then have the lock that the drop took.
+ * May an index point to this page?  The list of indexes lacks one that our
+ * transaction has dropped, which an abort would bring back.  We then have the
+ * lock that the drop took.
  */
 static inline bool
 has_indexes(const ZPage *zp)
@@ -74,7 +82,10 @@ zheap_reuse_line_pointers(ZPage *zp)
 			dead[xlrec.nunused++] = offset;
 	}
 
-	/* An index that is being built may yet get entries for the other rows. */
+	/*
+	 * Race: an index that is being built may yet get entries for the other
+	 * rows.
+	 */
 	if (xlrec.nunused < zp->max_offset)
 	{
 		xlrec.leftovers = ZPageLeftovers(zp->page);
@@ -85,7 +96,10 @@ zheap_reuse_line_pointers(ZPage *zp)
 		zheap_write(zp, &record);
 }
 
-/* Can a slot update the row in place to this length?  This may sweep the page. */
+/*
+ * Can the owner of a transaction slot update a live row in place to this
+ * length?  This may sweep the page.
+ */
 bool
 zheap_can_grow(ZPage *zp, int trans_slot, OffsetNumber offset, Size length)
 {
@@ -128,8 +142,8 @@ offset_with_room(ZPage *zp, Size bytes)
 }
 
 /*
- * Return the offset for a new row, if it fits and leaves "spare" bytes free.
- * This may sweep the page.
+ * Return the offset for a new row, or an invalid one unless it fits and leaves
+ * "spare" bytes free.  This may sweep the page.
  */
 OffsetNumber
 zheap_room_on_page(ZPage *zp, Size length, Size spare)

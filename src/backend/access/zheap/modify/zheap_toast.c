@@ -39,7 +39,10 @@ heap_size_bound(Relation rel, const ZNewRow *row)
 		(Size) RelationGetDescr(rel)->natts * MAXIMUM_ALIGNOF;
 }
 
-/* A cheap test that errs on the side of saying yes. */
+/*
+ * Should a new row go to zheap_toast_row()?  A cheap test that errs on the
+ * side of yes, and may be made with a page locked.
+ */
 bool
 zheap_needs_toast(Relation rel, const ZNewRow *row)
 {
@@ -52,7 +55,10 @@ is_external(const ZValues *row, int column)
 	return !row->isnull[column] && VARATT_IS_EXTERNAL(DatumGetPointer(row->values[column]));
 }
 
-/* The same for an update, which need not if it keeps the old row's values. */
+/*
+ * The same for an update, which need not if it keeps the old row's out-of-line
+ * values.
+ */
 bool
 zheap_update_needs_toast(Relation rel, const ZVersion *old, const ZNewRow *row)
 {
@@ -90,7 +96,7 @@ heap_header_size(TupleDesc desc, const ZValues *row)
 }
 
 static void
-run_pass(ToastTupleContext *context, const ZToastPass *pass, Size header, int options)
+make_pass(ToastTupleContext *context, const ZToastPass *pass, Size header, int options)
 {
 	Relation	rel = context->ttc_rel;
 	TupleDesc	desc = RelationGetDescr(rel);
@@ -167,6 +173,8 @@ init_if_intact(ToastTupleContext *context)
 			continue;
 		pointers[i] = value;
 		value = zheap_try_fetch_external(value);
+
+		/* Race: the horizon has passed the change that deleted the value. */
 		if (value == NULL)
 			return false;
 		context->ttc_values[i] = PointerGetDatum(TupleDescAttr(desc, i)->attstorage == TYPSTORAGE_PLAIN ?
@@ -210,7 +218,7 @@ toast_row(Relation rel, ZNewRow *row, const ZVersion *old, int options, bool mis
 	else if (!init_if_intact(&context))
 		return false;
 	for (Size i = 0; shrink && i < lengthof(passes); i++)
-		run_pass(&context, &passes[i], header, options);
+		make_pass(&context, &passes[i], header, options);
 	if (shrink && header + heap_compute_data_size(desc, values.values, values.isnull) <= MaxHeapTupleSize)
 		squeeze(&context, ZHEAP_MAX_ROW_SIZE, options);
 
@@ -250,7 +258,10 @@ zheap_toast_old_row(Relation rel, ZNewRow *row, int options)
 	return toast_row(rel, row, NULL, options, true);
 }
 
-/* Delete the out-of-line values of a row that has been deleted. */
+/*
+ * Delete the out-of-line values of a row that we have deleted.  It is a copy,
+ * since no page may be locked.
+ */
 void
 zheap_toast_delete(Relation rel, const ZVersion *row)
 {

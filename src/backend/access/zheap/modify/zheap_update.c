@@ -27,19 +27,22 @@ typedef struct ZUpdate
 	ZNewRow		row;
 	bool		placed;			/* has a move inserted it? */
 
+
+	/* the table's columns that are in unique keys, and in indexes */
 	Bitmapset  *key_columns;
 	Bitmapset  *indexed_columns;
 	Bitmapset  *summarized_columns;
-	Bitmapset  *moving_columns;
+	Bitmapset  *moving_columns; /* see zheap_moving_columns() */
 	Bitmapset  *non_btree_columns;
-	uint16		stale_columns;	/* of the indexed ones that change */
+
+	/* what compare_rows() has found */
+	uint16		stale_columns;	/* flags of the indexed ones that change */
 	bool		must_move;
 	bool		non_btree_changed;
 	bool		summary_changed;
 
 	bool		held;			/* do we hold the row by a row lock? */
-	ZLockers	before;			/* the lockers until then; only our own
-								 * members */
+	ZLockers	before;			/* our own locks on it until then */
 } ZUpdate;
 
 static void
@@ -53,7 +56,10 @@ begin_change(ZClaim *claim, bool wait, const char *parallel_message)
 	claim->policy = wait ? LockWaitBlock : LockWaitSkip;
 }
 
-/* Claim the row, and test its newest version against the crosscheck snapshot. */
+/*
+ * zheap_claim(), with the results that an update or delete returns.  It is
+ * TM_Updated too if the crosscheck snapshot misses the row's newest version.
+ */
 static TM_Result
 claim_for_change(ZClaim *claim, Snapshot crosscheck, const char *invisible_message)
 {
@@ -74,7 +80,10 @@ claim_for_change(ZClaim *claim, Snapshot crosscheck, const char *invisible_messa
 	return seen.version == claim->page.opaque->change ? TM_Ok : TM_Updated;
 }
 
-/* Note conflicts with serializable readers of the version that was claimed. */
+/*
+ * Note conflicts with serializable readers of the version that was claimed.
+ * The page stays locked until the change is made, so no reader comes between.
+ */
 static void
 check_readers(ZClaim *claim)
 {
@@ -95,6 +104,10 @@ get_own_trans_slot(ZClaim *claim)
 	return trans_slot;
 }
 
+/*
+ * table_version_delete().  No page is locked or pinned on entry or on return.
+ * On TM_Ok, *version names the version that was deleted.
+ */
 TM_Result
 zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version, CommandId cid,
 					 Snapshot snapshot, Snapshot crosscheck, bool wait, TM_FailureData *tmfd,
@@ -137,7 +150,10 @@ zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version, Command
 	return result;
 }
 
-/* Compare the new row with the version that it replaces. */
+/*
+ * The claim's choose_mode: compare the new row with the version that it
+ * replaces.
+ */
 static void
 compare_rows(ZClaim *claim)
 {
@@ -164,7 +180,11 @@ compare_rows(ZClaim *claim)
 	zrow_free_values(&new);
 }
 
-/* Unlock the page, keeping the row.  Returns false if it could not be kept. */
+/*
+ * Unlock the page of a claimed row, and keep other writers off by a row lock.
+ * Returns false if that could not be taken yet.  The caller claims again in
+ * any case.
+ */
 static bool
 hold_row(ZUpdate *update)
 {
@@ -183,9 +203,13 @@ hold_row(ZUpdate *update)
 }
 
 /*
- * FOR UPDATE goes on excluding FOR KEY SHARE through a later update.  If heap
- * would keep the two apart in a multixact, it forgets that at commit, except for
- * those who come from the very version that was replaced.
+ * The undo flags that say whether this update conflicts with FOR KEY SHARE.
+ *
+ * FOR UPDATE goes on excluding that through a later update.  If heap would
+ * keep lock and update apart in a multixact, it forgets this at commit, except
+ * for those who come from the very version that was replaced.  That decides
+ * whether a foreign key check under an old snapshot fails, so it is worth
+ * copying.
  */
 static uint8
 exclusion_flags(const ZClaim *claim)
@@ -200,8 +224,10 @@ exclusion_flags(const ZClaim *claim)
 }
 
 /*
- * Store the new version of a row that has been claimed.  Returns false, with
- * the page unlocked, if the caller must claim it again and come back.
+ * Store the new version of a row that has been claimed: in place, or else by a
+ * move.  The page is unlocked on return.  Returns false if the caller must
+ * claim again and come back, as between the two halves of a move to another
+ * page.
  */
 static bool
 store_update(ZUpdate *update)
@@ -237,7 +263,10 @@ store_update(ZUpdate *update)
 
 	author.undo_flags = exclusion_flags(claim);
 
-	/* The lock that only served this update does not pass to the new version. */
+	/*
+	 * The lock that only served this update does not pass to the new version.
+	 * Race: those that FOR KEY SHARE took while the page was unlocked do.
+	 */
 	if (update->held)
 		zlockers_restore_own(&claim->lockers, &update->before);
 	if (update->held && claim->lockers.count == 0)
@@ -248,6 +277,11 @@ store_update(ZUpdate *update)
 		zheap_remove_row(zp, trans_slot, &author, offset, &update->row);
 	else
 		zheap_overwrite_row(zp, trans_slot, &author, offset, &update->row);
+
+	/*
+	 * Before the page is unlocked, so that whoever sees the change knows of
+	 * these.
+	 */
 	if (!update->placed && update->stale_columns != 0)
 	{
 		zheap_announce_entries(claim->rel, &claim->tid, update->row.version);
@@ -271,7 +305,13 @@ indexes_to_update(const ZUpdate *update)
 	return update->summary_changed ? TU_Summarizing : TU_None;
 }
 
-/* Like table_version_update().  With "move", the row gets a new TID in any case. */
+/*
+ * Like table_version_update(), but with "move" the row gets a new TID in any
+ * case.  No page is locked or pinned on entry or on return.
+ *
+ * On TM_Ok, *version names the version that was replaced, the slot has the new
+ * one's TID and version, and *update_indexes says which indexes need an entry.
+ */
 TM_Result
 zheap_update_row(Relation rel, ItemPointer tid, RowVersion *version, TupleTableSlot *slot,
 				 CommandId cid, Snapshot snapshot, Snapshot crosscheck, bool wait,
@@ -299,6 +339,8 @@ zheap_update_row(Relation rel, ItemPointer tid, RowVersion *version, TupleTableS
 	begin_change(claim, wait, _("cannot update tuples during a parallel operation"));
 	original = update.row.row = tts_zheap_get_row(slot, rel, &update.row.length, &allocated);
 	untoasted = update.row;
+
+	/* Each step that unlocks the page is followed by a new claim. */
 	for (;;)
 	{
 		result = claim_for_change(claim, crosscheck, _("attempted to update invisible tuple"));
@@ -352,7 +394,10 @@ zheap_update_row(Relation rel, ItemPointer tid, RowVersion *version, TupleTableS
 	return result;
 }
 
-/* See table_version_update(). */
+/*
+ * table_version_update(): zheap_update_row(), in place unless someone counts
+ * on a new TID.
+ */
 TM_Result
 zheap_update_version(Relation rel, ItemPointer tid, RowVersion *version, TupleTableSlot *slot,
 					 CommandId cid, Snapshot snapshot, Snapshot crosscheck, bool wait,
