@@ -80,6 +80,8 @@ walk_to_version(ZClaim *claim, ZVisibility visibility)
 {
 	ZSuccessor	none = {0};
 
+	Assert(ZPageIsExclusive(&claim->page));
+
 	/* The others are set only if the first is. */
 	if (Exists(claim->first))
 		claim->first = claim->first_exclusive = claim->last_finished = claim->last = none;
@@ -145,6 +147,7 @@ find_blocker(const ZClaim *claim, const ZSuccessor *conflict, ZBlocker *blocker)
 {
 	bool		found = false;
 
+	Assert(!Exists(*conflict) || conflict->status == ZXACT_RUNNING || conflict->status == ZXACT_OWN);
 	if (Exists(*conflict) && conflict->status == ZXACT_RUNNING)
 	{
 		*blocker = (ZBlocker)
@@ -206,6 +209,8 @@ static bool
 wait_for_blocker(ZClaim *claim, const ZBlocker *blocker)
 {
 	zpage_unlock(&claim->page);
+	Assert(!HoldsPageLock(NULL));
+	Assert(!TransactionIdIsCurrentTransactionId(blocker->xid));
 	if (claim->policy == LockWaitBlock)
 	{
 		/* If we hold the row too, the head of a queue may be waiting for us. */
@@ -311,6 +316,7 @@ zheap_claim(ZClaim *claim)
 			return conflict->type == ZUNDO_DELETE && !(conflict->flags & ZUNDO_OTHER_PARTITION) ?
 				TM_Deleted : TM_Updated;
 
+		Assert(!Exists(*conflict) || conflict->type != ZUNDO_INSERT);
 		if (!find_blocker(claim, conflict, &blocker))
 			return TM_Ok;
 		if (!wait_for_blocker(claim, &blocker))
@@ -333,6 +339,7 @@ zheap_advance_claim(ZClaim *claim, TM_FailureData *tmfd)
 	const ZSuccessor *last = &claim->last_finished;
 	ZSuccessor	creator = {0};
 
+	Assert(RowVersionIsExact(claim->version));
 	for (;;)
 	{
 		examine(claim);
@@ -374,6 +381,10 @@ zheap_advance_claim(ZClaim *claim, TM_FailureData *tmfd)
 bool
 zheap_lock_claimed(ZClaim *claim)
 {
+	Assert(ZPageIsExclusive(&claim->page));
+	Assert(claim->row.state == ZROW_LIVE);
+	Assert(!Exists(claim->first) || claim->mode == LockTupleKeyShare);
+
 	/* Whichever of our subtransactions holds it will outlast the current one. */
 	if (zlockers_own_mode(&claim->lockers) >= (int) claim->mode)
 		return true;

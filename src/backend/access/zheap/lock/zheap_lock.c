@@ -47,6 +47,7 @@ lock_later_places(const ZClaim *claim)
 	ZSuccessor	move = claim->last;
 	TM_Result	result = TM_Ok;
 
+	Assert(claim->mode == LockTupleKeyShare && !claim->page.locked);
 	while (result == TM_Ok && is_others_move(&move))
 	{
 		ZClaim		next = {

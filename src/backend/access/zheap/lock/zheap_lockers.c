@@ -46,6 +46,7 @@ zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers)
 	ZItem		item;
 	int			count;
 
+	Assert(zp->locked);
 	zlockers_free(lockers);
 	if (!zpage_item(zp, offset, &item) || item.row == NULL || zrow_locker(item.row) == ZHEAP_NO_TRANS_SLOT)
 		return;
@@ -75,6 +76,7 @@ zlockers_add(ZLockers *lockers, TransactionId xid, LockTupleMode mode)
 {
 	int			i = 0;
 
+	Assert(TransactionIdIsNormal(xid));
 	while (i < lockers->count && lockers->members[i].xid != xid)
 		i++;
 	if (i < lockers->count && (int) lockers->members[i].status >= (int) mode)
@@ -183,6 +185,9 @@ zheap_set_lockers(ZPage *zp, OffsetNumber offset, const ZLockers *lockers)
 	ZTransSlot	wanted;
 	int			trans_slot;
 	ZItem		item;
+
+	Assert(ZPageIsExclusive(zp));
+	Assert(lockers->count > 0);
 
 	/* Even a lone locker may end up in someone else's multixact. */
 	MultiXactIdSetOldestMember();

@@ -126,6 +126,7 @@ zheap_store_toast_value(Relation rel, Relation *indexes, int nindexes, Oid value
 	ZAuthor		author = {GetCurrentCommandId(true), ZUNDO_CHUNK};
 	PGAlignedBlock space;
 
+	Assert(!HoldsPageLock(NULL));
 	UndoBeginWriting();
 
 	while (writer.done < size)
@@ -137,6 +138,7 @@ zheap_store_toast_value(Relation rel, Relation *indexes, int nindexes, Oid value
 		zheap_find_place(&place, rel, &placement,
 						 ZCHUNK_OVERHEAD + Min(size - writer.done, MIN_CHUNK_SIZE), size - writer.done);
 		count = cut_chunks(&writer, &place, space.data, rows);
+		Assert(count > 0);
 		zheap_put_rows(&place.page, place.trans_slot, &author, place.offset, rows, count);
 		zpage_close(&place.page);
 
@@ -187,6 +189,7 @@ zheap_delete_toast_value(Relation rel, Oid value)
 	ZAuthor		author = {GetCurrentCommandId(true), ZUNDO_EXCLUSIVE};
 	ZChunkScan	scan;
 
+	Assert(!HoldsPageLock(NULL));
 	UndoBeginWriting();
 
 	zchunks_begin(&scan, rel, value, 0, PG_INT32_MAX);

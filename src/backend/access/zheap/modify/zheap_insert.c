@@ -287,6 +287,8 @@ zheap_complete_speculative(Relation rel, TupleTableSlot *slot, uint32 token, boo
 	zversion_from_item(&row, &zp, &item);
 	zversion_own_row(&row);
 
+	Assert(FullTransactionIdEquals(row.writer, GetTopFullTransactionId()));
+
 	/* No command may see it, not even one that started before the insert. */
 	zheap_remove_row(&zp, item.writer, &author, offset, NULL);
 	zpage_close(&zp);

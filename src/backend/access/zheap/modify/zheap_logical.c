@@ -59,6 +59,7 @@ zheap_must_log_key(Relation rel, const ZVersion *old, const ZNewRow *new)
 	ZValues		after;
 	bool		needed;
 
+	Assert(!HoldsPageLock(NULL));
 	zrow_get_values(old->row, old->length, desc, &before);
 	zrow_get_values(new->row, new->length, desc, &after);
 	needed = zrow_columns_differ(desc, key, &before, &after);
@@ -96,6 +97,8 @@ zheap_log_logical(Relation rel, ZLogicalAction action, const ZVersion *old, bool
 	HeapTuple	identity = NULL;
 	bool		copied = false;
 
+	Assert(!HoldsPageLock(NULL));
+	Assert(zheap_is_decoded(rel));
 	if (old_tuple != NULL)
 		identity = ExtractReplicaIdentity(rel, old_tuple, with_key, &copied);
 

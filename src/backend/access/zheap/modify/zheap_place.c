@@ -434,6 +434,7 @@ zheap_find_place(ZPlace *place, Relation rel, const ZPlacement *placement, Size 
 	BlockNumber target = RelationGetTargetBlock(rel);
 
 	Assert(length <= ZHEAP_MAX_ROW_SIZE);
+	Assert(zheap_may_lock_page());
 
 	if (!BlockNumberIsValid(origin) || !try_nearby(&search, origin))
 	{
@@ -510,6 +511,7 @@ zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placemen
 
 		zheap_find_place(&place, rel, placement, Max(ZRowStoredLength(rows->length), placement->room), total);
 		fitting = count_fitting(&place, rows, count, &bytes);
+		Assert(fitting > 0 && fitting <= count);
 		zheap_put_rows(&place.page, place.trans_slot, author, place.offset, rows, fitting);
 		zpage_close(&place.page);
 

@@ -3,8 +3,8 @@
  * zheap_space.c
  *	  Making room on one page.
  *
- * All of these take a page that is locked exclusively, and leave it so.  Those that
- * may sweep it can shift any row's bytes, and change its writer and locker.
+ * All of these take a locked page, and leave it so.  Those that may sweep it need
+ * an exclusive lock, and can shift any row's bytes, and change its writer and locker.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/modify/zheap_space.c
@@ -27,6 +27,7 @@ zheap_gather_space(ZPage *zp)
 {
 	Size		spare = zheap_spare_bytes(zp->page);
 
+	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
 	if (PageGetExactFreeSpace(zp->page) == spare || zheap_free_space(zp->page) == spare)
 		return spare;
 	zheap_sweep(zp, ZSWEEP_FOR_SPACE);
@@ -71,6 +72,7 @@ zheap_reuse_line_pointers(ZPage *zp)
 	};
 	GlobalVisState *vistest;
 
+	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
 	if (has_indexes(zp) || zp->max_offset == 0)
 		return;
 
@@ -105,6 +107,9 @@ zheap_can_grow(ZPage *zp, int trans_slot, OffsetNumber offset, Size length)
 {
 	ItemId		id = PageGetItemId(zp->page, offset);
 	ZItem		item;
+
+	Assert(ZPageIsExclusive(zp));
+	Assert(offset <= zp->max_offset && ItemIdIsNormal(id));
 
 	/* Undo could not restore an xmin that the page holds for its row. */
 	if (unlikely(length > ZHEAP_MAX_ROW_SIZE ||
@@ -151,6 +156,7 @@ zheap_room_on_page(ZPage *zp, Size length, Size spare)
 	Size		bytes = ZRowStoredLength(length) + spare;
 	OffsetNumber offset = offset_with_room(zp, bytes);
 
+	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
 	if (OffsetNumberIsValid(offset) || has_indexes(zp))
 		return offset;
 	zheap_reuse_line_pointers(zp);
@@ -163,6 +169,7 @@ zheap_may_get_room(const ZPage *zp)
 {
 	ZItem		item;
 
+	Assert(zp->locked);
 	if (zp->opaque == NULL || zheap_spare_bytes(zp->page) < zheap_reopening_space(zp->rel))
 		return false;
 	if (OffsetNumberIsValid(zheap_free_offset(zp->page)))

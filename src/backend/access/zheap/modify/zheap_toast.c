@@ -200,6 +200,7 @@ toast_row(Relation rel, ZNewRow *row, const ZVersion *old, int options, bool mis
 	Size		size;
 	bool		shrink;
 
+	Assert(!HoldsPageLock(NULL));
 	zrow_get_values(row->row, row->length, desc, &values);
 	if (old != NULL)
 		zrow_get_values(old->row, old->length, desc, &old_values);
@@ -267,6 +268,7 @@ zheap_toast_delete(Relation rel, const ZVersion *row)
 {
 	ZValues		values;
 
+	Assert(!HoldsPageLock(NULL));
 	if (!(zrow_info(row->row) & ZROW_HAS_EXTERNAL))
 		return;
 	zrow_get_values(row->row, row->length, RelationGetDescr(rel), &values);

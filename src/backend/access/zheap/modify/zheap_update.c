@@ -87,6 +87,8 @@ claim_for_change(ZClaim *claim, Snapshot crosscheck, const char *invisible_messa
 static void
 check_readers(ZClaim *claim)
 {
+	Assert(ZPageIsExclusive(&claim->page));
+	Assert(claim->first.type == 0);
 	if (IsolationIsSerializable())
 		CheckForSerializableVersionConflictIn(claim->rel, &claim->tid, claim->page.target.block,
 											  zheap_recent_creator(&claim->page,
