@@ -14,7 +14,7 @@
 
 #include "access/reloptions.h"
 #include "access/zheap.h"
-#include "access/zheap_maint.h"
+#include "access/zheap_engine.h"
 #include "catalog/pg_am_d.h"
 #include "storage/bufmgr.h"
 #include "storage/shmem.h"
@@ -209,9 +209,16 @@ static const TableAmRoutine zheap_methods = {
 	.check_snapshot = UndoCheckRelation,
 };
 
+/* For an engine that hands some of its callbacks on to zheap.  Needs no lock. */
+const TableAmRoutine *
+GetZheapTableAmRoutine(void)
+{
+	return &zheap_methods;
+}
+
 /* The handler that pg_am names. */
 Datum
 zheap_tableam_handler(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_POINTER(&zheap_methods);
+	PG_RETURN_POINTER(GetZheapTableAmRoutine());
 }

@@ -16,6 +16,7 @@ from pathlib import Path
 from . import tree
 from .builds import ASSERT, Build
 from .common import ROOT, TOOLS, TREE, Failure, cache_dir, indented, jobs, locked, run, say
+from .layers import find_violations
 from .series import read_series
 from .typedefs import find_typedefs
 from .workspace import Workspace
@@ -123,6 +124,11 @@ class Linter:
             if not all(list(pool.map(examine, files))):
                 raise Failure("see above")
 
+    def layers(self) -> None:
+        paths = [path for path in self.space.ours if path.endswith((".c", ".h"))]
+        if problems := find_violations({path: (ROOT / path).read_text() for path in paths}):
+            raise Failure(f'see "Layers" in the README of access/zheap:{indented(problems)}')
+
     def perlcritic(self) -> None:
         if files := self.files("perl"):
             profile = TREE / "src/tools/perlcheck/perlcriticrc"
@@ -161,6 +167,7 @@ def lint(only: list[str]) -> None:
     linter = Linter(only)
     checks: dict[str, Callable[[], None]] = {
         "patch messages": _patch_messages,
+        "layers": linter.layers,
         "shellcheck": linter.shellcheck,
         "perlcritic": linter.perlcritic,
         "ruff check": linter.ruff_check,
