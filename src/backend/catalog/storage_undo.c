@@ -15,7 +15,6 @@
  */
 #include "postgres.h"
 
-#include "access/clog.h"
 #include "access/undo.h"
 #include "access/xact.h"
 #include "access/xlog.h"

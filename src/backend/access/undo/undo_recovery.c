@@ -16,7 +16,6 @@
 #include "access/twophase.h"
 #include "access/undo_horizon.h"
 #include "access/xlog.h"
-#include "access/xloginsert.h"
 #include "access/xlogutils.h"
 #include "catalog/pg_tablespace_d.h"
 #include "miscadmin.h"

@@ -53,6 +53,19 @@ enum
 	HOLDER_COLUMNS
 };
 
+enum
+{
+	ROLLBACK_XID,
+	ROLLBACK_PID,
+	ROLLBACK_PHASE,
+	ROLLBACK_BYTES_TOTAL,
+	ROLLBACK_BYTES_DONE,
+	ROLLBACK_FAILURES,
+	ROLLBACK_RETRY_AT,
+	ROLLBACK_LAST_ERROR,
+	ROLLBACK_COLUMNS
+};
+
 static const char *const kind_names[] = {
 	[UNDO_HOLDER_SESSION] = "session",
 	[UNDO_HOLDER_PREPARED] = "prepared transaction",
@@ -165,19 +178,6 @@ pg_stat_get_undo_holders(PG_FUNCTION_ARGS)
 		emit_holder((ReturnSetInfo *) fcinfo->resultinfo, holder, &sizes);
 	PG_RETURN_VOID();
 }
-
-enum
-{
-	ROLLBACK_XID,
-	ROLLBACK_PID,
-	ROLLBACK_PHASE,
-	ROLLBACK_BYTES_TOTAL,
-	ROLLBACK_BYTES_DONE,
-	ROLLBACK_FAILURES,
-	ROLLBACK_RETRY_AT,
-	ROLLBACK_LAST_ERROR,
-	ROLLBACK_COLUMNS
-};
 
 static void
 emit_rollback(ReturnSetInfo *result, const UndoQueueEntry *entry, const char *phase)

@@ -30,6 +30,9 @@
 /* After this, an open segment is closed so that its old rows leave the disk. */
 #define OPEN_SEGMENT_LIFE_MS	45000
 
+#define PoolSize()		((Size) MaxBackends * UNDO_PERSISTENCES)
+#define PoolEntry(i)	(&UndoShared->backends[(i) / UNDO_PERSISTENCES].pool[(i) % UNDO_PERSISTENCES])
+
 StaticAssertDecl(UNDO_SEGMENT_SIZE == 1024 * 1024, "max_undo_size is taken as a number of files");
 
 typedef struct ClosedSegment
@@ -44,10 +47,6 @@ typedef struct ClosedSegment
 	FullTransactionId release;
 } ClosedSegment;
 
-/* in address order */
-static ClosedSegment *closed;
-static int	nclosed;
-
 /* What we know of the segment in an entry of the pool. */
 typedef struct WatchedSegment
 {
@@ -57,10 +56,11 @@ typedef struct WatchedSegment
 	FullTransactionId first_bound;	/* and its bound then */
 } WatchedSegment;
 
-static WatchedSegment *watched;
+/* in address order */
+static ClosedSegment *closed;
+static int	nclosed;
 
-#define PoolSize()		((Size) MaxBackends * UNDO_PERSISTENCES)
-#define PoolEntry(i)	(&UndoShared->backends[(i) / UNDO_PERSISTENCES].pool[(i) % UNDO_PERSISTENCES])
+static WatchedSegment *watched;
 
 static inline bool
 is_old(const WatchedSegment *watch, TimestampTz now)

@@ -11,7 +11,6 @@
 #include "postgres.h"
 
 #include "access/undo_horizon.h"
-#include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "storage/procarray.h"

@@ -16,7 +16,6 @@
 #include "access/undo_horizon.h"
 #include "access/xact.h"
 #include "miscadmin.h"
-#include "storage/proc.h"
 #include "utils/guc_hooks.h"
 #include "utils/wait_event.h"
 

@@ -21,13 +21,20 @@
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "storage/proc.h"
-#include "storage/procarray.h"
 #include "utils/hsearch.h"
 #include "utils/injection_point.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #define MAX_RETRY_DELAY_SECONDS 60
+
+typedef struct UndoSearchState
+{
+	Snapshot	snapshot;		/* taken before the search */
+	HTAB	   *aborted;		/* of UndoRequest */
+	FullTransactionId xid;		/* of the run of records being read */
+	UndoRequest *request;		/* its entry, if it aborted */
+} UndoSearchState;
 
 static void
 wake_launcher(void)
@@ -172,14 +179,6 @@ UndoOldestUnfinished(void)
 	return oldest == PG_UINT64_MAX ?
 		InvalidFullTransactionId : FullTransactionIdFromU64(oldest);
 }
-
-typedef struct UndoSearchState
-{
-	Snapshot	snapshot;		/* taken before the search */
-	HTAB	   *aborted;		/* of UndoRequest */
-	FullTransactionId xid;		/* of the run of records being read */
-	UndoRequest *request;		/* its entry, if it aborted */
-} UndoSearchState;
 
 static bool
 had_aborted(FullTransactionId xid, Snapshot snapshot)

@@ -14,7 +14,6 @@
 #include "access/twophase_rmgr.h"
 #include "access/undo_rollback.h"
 #include "access/xact.h"
-#include "access/xlog.h"
 #include "miscadmin.h"
 #include "utils/injection_point.h"
 

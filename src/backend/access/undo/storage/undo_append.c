@@ -35,9 +35,9 @@
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 
-UndoXactState UndoXact;
-
 #define StartsPage(address) (UndoPtrPageOffset(address) == SizeOfPageHeaderData)
+
+UndoXactState UndoXact;
 
 /*
  * The pages that the transaction appended to last.  They stay pinned until it

@@ -20,7 +20,6 @@
 #include "miscadmin.h"
 #include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
-#include "storage/proc.h"
 
 UndoSharedData *UndoShared;
 UndoUsagePadded *UndoUsages;

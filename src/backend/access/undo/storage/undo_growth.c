@@ -17,7 +17,6 @@
 #include <sys/stat.h>
 
 #include "access/undo_storage.h"
-#include "common/int.h"
 #include "miscadmin.h"
 #include "utils/injection_point.h"
 #include "utils/timestamp.h"
