@@ -74,7 +74,7 @@ add_processes(List *holders, FullTransactionId next)
 }
 
 static List *
-add_slots(List *holders, FullTransactionId next)
+add_replication_slots(List *holders, FullTransactionId next)
 {
 	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
 	for (int i = 0; i < max_replication_slots; i++)
@@ -160,7 +160,7 @@ List *
 UndoListHolders(void)
 {
 	FullTransactionId next = ReadNextFullTransactionId();
-	List	   *holders = add_slots(add_processes(NIL, next), next);
+	List	   *holders = add_replication_slots(add_processes(NIL, next), next);
 
 	if (!RecoveryInProgress())
 		holders = add_rollbacks(holders);

@@ -104,7 +104,7 @@ wait_for_room(void)
 }
 
 static void
-check_cluster(void)
+check_cluster_limit(void)
 {
 	uint32		files = pg_atomic_read_u32(&UndoShared->closed_files);
 	uint32		warned;
@@ -127,7 +127,7 @@ check_cluster(void)
 }
 
 static void
-check_transaction(void)
+check_transaction_limit(void)
 {
 	static FullTransactionId warned;
 	uint64		limit = (uint64) transaction_undo_limit * 1024;
@@ -162,9 +162,9 @@ check_limits(void)
 		return;
 
 	if (transaction_undo_limit >= 0)
-		check_transaction();
+		check_transaction_limit();
 	if (max_undo_size >= 0)
-		check_cluster();
+		check_cluster_limit();
 }
 
 /*

@@ -230,7 +230,7 @@ get_passed(const RelFileLocator *locator)
  * latter.
  */
 static bool
-publish(const RelFileLocator *locator, uint64 change, uint64 lost)
+publish_passed(const RelFileLocator *locator, uint64 change, uint64 lost)
 {
 	PassedFile *entry = &shared->any;
 	bool		found = true;
@@ -306,7 +306,7 @@ UndoLogCleanup(Relation rel, const RelFileLocator *locator, UndoChangeKind kind,
 		PassedFile	source = get_passed(&rel->rd_locator);
 
 		if (source.change >= widen(GetOldestNonRemovableDataTransactionId(), xlrec.cutoff.value))
-			(void) publish(locator, source.change, source.lost);
+			(void) publish_passed(locator, source.change, source.lost);
 	}
 
 	if (!XLogStandbyInfoActive() || !RelationNeedsWAL(rel) || RecoveryInProgress())
@@ -517,7 +517,7 @@ pass_changes(ChangedFile *file, uint64 oldest_missed, bool wait)
 		delay_for_readers(file->locator.dbOid, ALL_FILES, newest[UNDO_CHANGE_OVERWRITE]);
 	if (wait)
 		delay_for_readers(file->locator.dbOid, file_bit(&file->locator), newest[UNDO_CHANGE_ANY]);
-	(void) publish(&file->locator, newest[UNDO_CHANGE_ANY], 0);
+	(void) publish_passed(&file->locator, newest[UNDO_CHANGE_ANY], 0);
 }
 
 /* Call this before a standby replays a control page, whose horizon may be no new one. */
@@ -561,7 +561,7 @@ UndoReplayHorizon(const UndoControlData *control, bool forced)
 	{
 		if (!forced)
 			delay_for_readers(InvalidOid, ALL_FILES, xid);
-		(void) publish(NULL, xid, logs_cleanups ? 0 : xid);
+		(void) publish_passed(NULL, xid, logs_cleanups ? 0 : xid);
 	}
 	if (newest_unseen < oldest_missed)
 		newest_unseen = 0;
@@ -634,10 +634,10 @@ UndoReplayCleanup(const RelFileLocator *locator, const RelFileLocator *source, U
 		/* Those whom the primary has given up get no time. */
 		if (now.lost > known.lost && now.lost >= pg_atomic_read_u64(&UndoShared->ignored_below))
 			delay_for_readers(locator->dbOid, ALL_FILES, now.lost);
-		if (publish(locator, now.change, now.lost))
+		if (publish_passed(locator, now.change, now.lost))
 			return;
 	}
 	ResolveRecoveryConflictWithSnapshotFullXid(FullTransactionIdFromU64(now.lost), false, *locator);
 	file->cancelled = now.lost;
-	(void) publish(locator, now.change, 0);
+	(void) publish_passed(locator, now.change, 0);
 }

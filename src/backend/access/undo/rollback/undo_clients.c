@@ -17,7 +17,7 @@
 #include "catalog/storage_undo.h"
 
 pg_noreturn static void
-report_stranger(RmgrId rmid)
+report_unknown_client(RmgrId rmid)
 {
 	ereport(ERROR,
 			errcode(ERRCODE_DATA_CORRUPTED),
@@ -28,7 +28,7 @@ UndoRollbackFunction
 UndoClientRollback(RmgrId rmid)
 {
 	if (rmid != RM_ZHEAP_ID)
-		report_stranger(rmid);
+		report_unknown_client(rmid);
 	return zheap_undo;
 }
 
@@ -36,6 +36,6 @@ UndoCrashFunction
 UndoClientAfterCrash(RmgrId rmid)
 {
 	if (rmid != RM_SMGR_ID)
-		report_stranger(rmid);
+		report_unknown_client(rmid);
 	return storage_undo;
 }

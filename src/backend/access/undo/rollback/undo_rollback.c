@@ -288,7 +288,7 @@ clean_up_after_crash(UndoRollback *rollback, const UndoRecordHeader *header, con
 }
 
 static bool
-collect_page(UndoPtr address, const UndoRecordHeader *header, const char *body,
+collect_record(UndoPtr address, const UndoRecordHeader *header, const char *body,
 			 void *arg)
 {
 	UndoRollback *rollback = arg;
@@ -337,7 +337,7 @@ collect_page(UndoPtr address, const UndoRecordHeader *header, const char *body,
 static bool
 collect_among_others(UndoPtr address, const UndoRecordHeader *header, const char *body, void *arg)
 {
-	(void) collect_page(address, header, body, arg);
+	(void) collect_record(address, header, body, arg);
 	return true;
 }
 
@@ -371,7 +371,7 @@ UndoRollbackExtents(FullTransactionId xid, const UndoExtent *extents, int count,
 			rollback.since = extents[0].start;
 		rollback.last = extents[i].last;
 		rollback.seen = InvalidUndoPtr;
-		UndoScanSegment(extents[i].start, collect_page, &rollback);
+		UndoScanSegment(extents[i].start, collect_record, &rollback);
 		if (rollback.seen != rollback.last)
 			UndoReportDamage(rollback.last, _("Records that a rollback needs are missing."));
 	}
@@ -403,7 +403,7 @@ UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
 		while (UndoPtrIsValid(extent))
 		{
 			rollback.link = rollback.seen = InvalidUndoPtr;
-			UndoScanSegment(extent, collect_page, &rollback);
+			UndoScanSegment(extent, collect_record, &rollback);
 
 			/*
 			 * A crash takes unlogged undo away, and logged undo is discarded

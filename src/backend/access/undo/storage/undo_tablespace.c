@@ -87,7 +87,7 @@ assign_number(int number, Oid tablespace)
  * The caller has locked it.
  */
 static int
-enlist(Oid tablespace)
+number_tablespace(Oid tablespace)
 {
 	int			number = -1;
 
@@ -147,7 +147,7 @@ UndoChooseTablespaces(void)
 			complete = false;
 			continue;
 		}
-		number = enlist(tablespace);
+		number = number_tablespace(tablespace);
 		UnlockSharedObject(TableSpaceRelationId, tablespace, 0, AccessShareLock);
 		if (number >= 0)
 			found[number] = tablespace;
