@@ -61,7 +61,9 @@ has_same_file(const FormerStorage *former, Form_pg_class form)
 		former->file.reltablespace == form->reltablespace;
 }
 
-/* The access method that a table's file came with, if known, else the table's. */
+/*
+ * The access method that a table's file came with, if known, else the table's.
+ */
 static Oid
 former_access_method(Relation rel)
 {
@@ -201,6 +203,11 @@ check_table(const FormerStorage *former)
 	relation_close(rel, AccessShareLock);
 }
 
+/*
+ * Check the noted tables before a commit or prepare, while an error can still
+ * abort it.  Any other event ends the transaction, whose memory the notes are
+ * in.
+ */
 static void
 storage_xact_callback(XactEvent event, void *arg)
 {

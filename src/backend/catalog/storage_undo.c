@@ -7,7 +7,6 @@
  * A crash leaves no such record.  So each new file gets an undo record, which
  * is applied only if the transaction that wrote it crashed.
  *
- *
  * IDENTIFICATION
  *	  src/backend/catalog/storage_undo.c
  *
@@ -26,7 +25,11 @@
 #include "storage/smgr.h"
 #include "utils/relmapper.h"
 
-/* Call this before the file is created. */
+/*
+ * Write and flush the undo record for a new file, before that is created.  The
+ * current subtransaction gets an xid.  This may read catalogs, so no page may
+ * be locked.
+ */
 void
 StorageUndoCreate(RelFileLocator locator)
 {
@@ -58,14 +61,20 @@ StorageUndoCreate(RelFileLocator locator)
 	XLogFlush(lsn);
 }
 
-/* The undo layer's way in, for a transaction that crashed. */
+/*
+ * The UndoCrashFunction: remove the file that a crashed transaction created,
+ * unless it is gone or in use.  The body is the xid of the subtransaction that
+ * created it.
+ *
+ * The caller keeps other removers away, and has no page locked.
+ */
 void
 storage_undo(const UndoRecordHeader *header, const char *body)
 {
 	RelFileLocator locator = header->locator;
 	TransactionId creator;
 
-	/* After a rollback to a savepoint, the number may belong to another file. */
+	/* After a rollback to a savepoint, the number may be another file's. */
 	memcpy(&creator, body, sizeof(creator));
 	if (!UndoWasInterrupted(header->xid, creator))
 		return;
@@ -84,6 +93,10 @@ storage_undo(const UndoRecordHeader *header, const char *body)
 				   relpathperm(locator, MAIN_FORKNUM).str, U64FromFullTransactionId(header->xid)));
 }
 
+/*
+ * Replay XLOG_SMGR_UNDO or XLOG_SMGR_REMOVE, for smgr_redo().  No page is
+ * locked on entry or on return.
+ */
 void
 storage_undo_redo(XLogReaderState *record)
 {

@@ -68,7 +68,7 @@ typedef struct UndoReader
 	UndoPtr		page;
 } UndoReader;
 
-/* Returns false to end the scan. */
+/* See UndoScanSegment().  Returns false to end the scan. */
 typedef bool (*UndoScanCallback) (UndoPtr address,
 								  const UndoRecordHeader *header,
 								  const char *body, void *arg);
@@ -114,13 +114,21 @@ typedef struct UndoTarget
 
 /*
  * A client's rollback function takes back the changes that xid made to the
- * page with undo records at or after "since".  It must do nothing if there
- * are none, or if the block now serves another purpose.
+ * page with undo records at or after "since", which is invalid unless the
+ * rollback is to a savepoint.  It must do nothing if there are none, or if the
+ * block now serves another purpose.
+ *
+ * The block exists, and its file stays until the function returns; see
+ * UndoReadTarget().  No page is locked on entry or on return.  The function
+ * must not use catalogs, and removals of files may be waiting for it.
  */
 typedef void (*UndoRollbackFunction) (const UndoTarget *target,
 									  FullTransactionId xid, UndoPtr since);
 
-/* For records with UNDO_IF_CRASHED, a client has this instead.  It may be repeated. */
+/*
+ * For records with UNDO_IF_CRASHED, a client has this instead.  It is called
+ * under the same conditions, and perhaps more than once for a record.
+ */
 typedef void (*UndoCrashFunction) (const UndoRecordHeader *header, const char *body);
 
 extern bool UndoWasInterrupted(FullTransactionId xid, TransactionId subxid);
@@ -152,7 +160,8 @@ extern void UndoCheckOldSnapshot(void);
 /*
  * Raise "snapshot too old" if this process has been given up.  A client calls
  * this AFTER it has read anything that depends on the horizon, and before it
- * relies on that: a page, an index, the horizon itself, or "gone".
+ * relies on that: a page, an index, the horizon itself, or "gone".  It takes
+ * no lock, and pages may be locked.
  */
 static inline void
 UndoCheckSnapshot(void)

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * undo_horizon.h
- *	  The horizon: who holds it, raising it, discard and the limits.
+ *	  The horizon: its holders, raising it, discard, limits and standbys.
  *
  * IDENTIFICATION
  *	  src/include/access/undo_horizon.h
@@ -32,7 +32,7 @@ typedef struct UndoHolder
 	int			pid;			/* 0 if no process is at it */
 	Oid			database;
 	Oid			role;
-	NameData	slot;
+	NameData	slot;			/* the replication slot, if it is one */
 	FullTransactionId xid;		/* its own, if it has one */
 	FullTransactionId xmin;		/* of its oldest snapshot, if it has one */
 	FullTransactionId held;		/* the lower; invalid if it holds nothing */

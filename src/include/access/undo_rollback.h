@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * undo_rollback.h
- *	  Rolling back aborted transactions, and keeping track of those still to do.
+ *	  Rolling back aborted transactions, and tracking those still to do.
  *
  * IDENTIFICATION
  *	  src/include/access/undo_rollback.h

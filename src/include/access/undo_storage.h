@@ -56,13 +56,14 @@ typedef struct UndoOpenSegment
 	UndoSegment segment;		/* invalid if the entry has none */
 	uint32		used;			/* offset of the first free byte */
 	pg_atomic_uint64 newest;	/* the highest xid that has written there */
-	bool		owned;
+	bool		owned;			/* has a process taken the entry? */
 	bool		making;			/* the owner is creating the file */
 	bool		unmade;			/* that failed, and is to be tried again */
 	bool		revoked;		/* closed to transactions that start from now
 								 * on */
 } UndoOpenSegment;
 
+/* One for each backend, which alone writes all but "pool". */
 typedef struct UndoBackend
 {
 	/* the aborted transaction that this process answers for, or 0 */
@@ -74,8 +75,9 @@ typedef struct UndoBackend
 
 	/*
 	 * Not tied to this process: the array of backends is merely the right
-	 * size for the pool.  UndoSegmentLock protects all but "used" and
-	 * "newest", which are the owner's.
+	 * size for the pool.  UndoSegmentLock protects all but "used", "newest"
+	 * and "unmade", which are the owner's.  The owner also clears "making",
+	 * and reads its entry, without the lock.
 	 */
 	UndoOpenSegment pool[UNDO_PERSISTENCES];
 } UndoBackend;
@@ -131,7 +133,7 @@ typedef struct UndoSharedData
 	/* set at the end of recovery, which saw all later transactions end */
 	FullTransactionId oldest_replayed;
 
-	/* announced aborts and queue entries, plus one if a search is due */
+	/* announced aborts and queue entries, plus one if a search is wanted */
 	pg_atomic_uint32 unfinished;
 	/* changes when a segment is closed */
 	pg_atomic_uint32 closings;
@@ -159,7 +161,7 @@ typedef struct UndoSharedData
 
 	/* UndoQueueLock */
 	ProcNumber	launcher;
-	uint64		searches_wanted;
+	uint64		searches_wanted;	/* one is wanted while these two differ */
 	uint64		searches_done;
 	UndoQueueEntry search;		/* how the wanted search is faring */
 	UndoQueueEntry queue[UNDO_QUEUE_SIZE];
@@ -220,7 +222,10 @@ extern int	UndoNextTablespace(uint64 sequence);
 
 /* undo_pool.c */
 
-/* This part of max_undo_size as a number of files, rounded up. */
+/*
+ * This part of max_undo_size, which must be set, as a number of files, rounded
+ * up.
+ */
 static inline uint32
 UndoPartOfLimit(int percent)
 {

@@ -15,7 +15,10 @@
 #include "access/heapcheck.h"
 #include "commands/defrem.h"
 
-/* Report that one of heap's routines was called for another engine's table. */
+/*
+ * Raise the error for one of heap's routines that was called for another
+ * engine's table.  This reads pg_am, so no catalog page may be locked.
+ */
 void
 heap_refuse_relation(Relation rel)
 {
@@ -31,14 +34,19 @@ heap_refuse_relation(Relation rel)
 
 /*
  * Judge a page whose special space is not that of a heap page, and return only
- * if heap's code can go on with it.  The page may be locked or not.
+ * if heap's code can go on with it.  The page is pinned or private, and may be
+ * locked or not.
  */
 void
 heap_check_unusual_page(Relation rel, BlockNumber blkno, const PageData *page)
 {
 	uint16		special = ((const PageHeaderData *) page)->pd_special;
 
-	/* It is new, or was when the caller looked. */
+	/*
+	 * It is new, or was when the caller looked.
+	 *
+	 * Race: another process initializes the page after that look.
+	 */
 	if (special == 0 || special == BLCKSZ)
 		return;
 

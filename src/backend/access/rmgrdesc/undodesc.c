@@ -12,6 +12,10 @@
 
 #include "access/undo_format.h"
 
+/*
+ * Describe a record.  Of the control data, show only what its type is about.
+ * Frontend code calls this too.
+ */
 void
 undo_desc(StringInfo buf, XLogReaderState *record)
 {
@@ -64,6 +68,7 @@ undo_desc(StringInfo buf, XLogReaderState *record)
 	}
 }
 
+/* Name a record's type, or return NULL for an unknown one. */
 const char *
 undo_identify(uint8 info)
 {

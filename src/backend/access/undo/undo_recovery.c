@@ -3,6 +3,10 @@
  * undo_recovery.c
  *	  Setting up the undo layer, and replaying its own WAL records.
  *
+ * A server that starts calls UndoShmemInit(), StartupUndo(), undo_redo() for
+ * each record, UndoResetUnlogged() if there was a recovery, and last
+ * UndoEndOfRecovery().
+ *
  * IDENTIFICATION
  *	  src/backend/access/undo/undo_recovery.c
  *
@@ -24,7 +28,7 @@
 #include "storage/proc.h"
 #include "storage/shmem.h"
 
-/* That of the control page, while the only sample is the one taken from it. */
+/* The control page's LSN, while the only sample is the one taken from it. */
 static XLogRecPtr sampled_lsn = InvalidXLogRecPtr;
 
 static Size
@@ -47,12 +51,17 @@ size_with_usages(void)
 	return add_size(shared_data_size(), mul_size(count_usages(), sizeof(UndoUsagePadded)));
 }
 
+/* The shared memory that the whole undo layer needs. */
 Size
 UndoShmemSize(void)
 {
 	return add_size(size_with_usages(), UndoStandbyShmemSize());
 }
 
+/*
+ * Create that memory, or attach to it.  The control data and the horizons stay
+ * zero until StartupUndo().
+ */
 void
 UndoShmemInit(void)
 {
@@ -103,7 +112,10 @@ UndoShmemInit(void)
 	}
 }
 
-/* Create the undo directory and the control file, for initdb. */
+/*
+ * Create the undo directory and the control file, for initdb.  This uses no
+ * buffers, locks or WAL.
+ */
 void
 BootStrapUndo(void)
 {
@@ -142,7 +154,10 @@ BootStrapUndo(void)
 	pfree(directory);
 }
 
-/* Load the control page, before any WAL is replayed. */
+/*
+ * Load the control page, before any WAL is replayed and with no lock held.  If
+ * the page is damaged, control_valid stays false until replay brings another.
+ */
 void
 StartupUndo(void)
 {
@@ -219,8 +234,12 @@ remember_replayed(UndoControlData *control, FullTransactionId from, FullTransact
 }
 
 /*
- * Get ready for transactions that write.  "oldest_replayed" is the oldest that
- * was running at the checkpoint from which we started, if that is known.
+ * Get ready for transactions that write.  Every start calls this, once WAL can
+ * be written and before anyone else writes any, with no lock held.
+ *
+ * "oldest_replayed" is the oldest transaction that was running at the
+ * checkpoint from which we started, if that is known.  "oldest_prepared" is
+ * the oldest prepared one, or else the next xid.
  */
 void
 UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
@@ -289,6 +308,7 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 	}
 }
 
+/* Restore the control page and the shared copy.  Format 1 logs less of it. */
 static void
 redo_control_page(XLogReaderState *record)
 {
@@ -330,6 +350,10 @@ redo_link(XLogReaderState *record)
 	UndoRedoAppend(record, 0, xlrec->address, &header, &xlrec->previous);
 }
 
+/*
+ * Replay one of the undo layer's own records; clients replay their appends.
+ * On a standby, a horizon or a cleanup may wait for readers.
+ */
 void
 undo_redo(XLogReaderState *record)
 {
@@ -367,6 +391,7 @@ undo_redo(XLogReaderState *record)
 	}
 }
 
+/* For wal_consistency_checking.  Undo pages have no hint bits to mask. */
 void
 undo_mask(char *pagedata, BlockNumber blkno)
 {

@@ -1,7 +1,10 @@
 /*-------------------------------------------------------------------------
  *
  * undo_views.c
- *	  The SQL functions that show undo, its holders and its rollbacks.
+ *	  The SQL functions that show undo, and pg_finish_rollbacks().
+ *
+ * They hold no lock between their looks at shared memory, so the figures in a
+ * result need not be from the same instant.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/undo_views.c
@@ -96,6 +99,7 @@ age_of(FullTransactionId xid)
 	return UInt64GetDatum(next.value - Min(xid.value, next.value));
 }
 
+/* The one row of pg_stat_undo.  Anyone may see it. */
 Datum
 pg_stat_get_undo(PG_FUNCTION_ARGS)
 {
@@ -126,7 +130,10 @@ pg_stat_get_undo(PG_FUNCTION_ARGS)
 	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(desc, values, nulls)));
 }
 
-/* What pg_stat_activity and pg_replication_slots show to everyone is public here too. */
+/*
+ * What pg_stat_activity and pg_replication_slots show to everyone is public
+ * here too.
+ */
 static void
 emit_holder(ReturnSetInfo *result, const UndoHolder *holder, const UndoSizes *sizes)
 {
@@ -167,6 +174,7 @@ emit_holder(ReturnSetInfo *result, const UndoHolder *holder, const UndoSizes *si
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
+/* The rows of pg_stat_undo_holders, oldest first. */
 Datum
 pg_stat_get_undo_holders(PG_FUNCTION_ARGS)
 {
@@ -179,6 +187,10 @@ pg_stat_get_undo_holders(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/*
+ * Sizes are for pg_read_all_stats and the role at work; errors only for the
+ * former.
+ */
 static void
 emit_rollback(ReturnSetInfo *result, const UndoQueueEntry *entry, const char *phase)
 {
@@ -208,7 +220,10 @@ emit_rollback(ReturnSetInfo *result, const UndoQueueEntry *entry, const char *ph
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
-/* The rollbacks that are pending or running, for pg_stat_progress_rollback. */
+/*
+ * The rollbacks that are pending or under way, for pg_stat_progress_rollback.
+ * A standby has none.
+ */
 Datum
 pg_stat_get_rollbacks(PG_FUNCTION_ARGS)
 {
@@ -253,7 +268,10 @@ pg_stat_get_rollbacks(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Do the workers' pending rollbacks here and now, or fail. */
+/*
+ * Do the workers' pending rollbacks here and now, and flush their WAL, or
+ * fail.  The queue's entries stay until a worker has seen to them.
+ */
 Datum
 pg_finish_rollbacks(PG_FUNCTION_ARGS)
 {

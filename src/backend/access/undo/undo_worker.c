@@ -29,6 +29,7 @@
 
 static bool is_undo_process = false;
 
+/* Is this one of the three?  They exit quietly when told to terminate. */
 bool
 IsUndoProcess(void)
 {
@@ -51,7 +52,10 @@ describe_worker(const char *type, const char *function, int restart_time)
 	return worker;
 }
 
-/* These two are counted in NUM_RESERVED_BGWORKERS. */
+/*
+ * Register the discard worker and the launcher, in the postmaster.  They are
+ * counted in NUM_RESERVED_BGWORKERS, and start when recovery has ended.
+ */
 void
 UndoRegisterWorkers(void)
 {
@@ -98,6 +102,10 @@ wait_for_next_round(uint32 wait_event)
 	}
 }
 
+/*
+ * The discard worker: a round each second, or when woken.  An error ends the
+ * process, and the postmaster starts another.
+ */
 void
 UndoDiscardWorkerMain(Datum arg)
 {
@@ -115,6 +123,7 @@ UndoDiscardWorkerMain(Datum arg)
 	}
 }
 
+/* Say which process is the launcher.  At exit, a lock may still be held. */
 static void
 set_launcher(int code, Datum number)
 {
@@ -158,6 +167,7 @@ launch_workers(void)
 	return running || ready <= 0;
 }
 
+/* The launcher: does the searches, and starts workers for the queue. */
 void
 UndoLauncherMain(Datum arg)
 {
@@ -176,6 +186,7 @@ UndoLauncherMain(Datum arg)
 	}
 }
 
+/* An undo worker: exits when no rollback in the queue is ready. */
 void
 UndoWorkerMain(Datum arg)
 {
@@ -184,7 +195,10 @@ UndoWorkerMain(Datum arg)
 		CHECK_FOR_INTERRUPTS();
 }
 
-/* In single-user mode, do the workers' jobs between transactions. */
+/*
+ * In single-user mode, do the workers' jobs.  Call this between transactions,
+ * with no lock held.
+ */
 void
 UndoStandaloneWork(void)
 {

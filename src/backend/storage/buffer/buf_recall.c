@@ -3,10 +3,10 @@
  * buf_recall.c
  *	  Finding a cached page without the buffer table.
  *
- * A lookup in the buffer table takes a lock and several cache misses.  This array
- * says which buffer last held a block with a given hash.  It has no locks and is
- * never cleaned up, since the buffer's own tag decides.  Only main forks in shared
- * buffers are covered.
+ * A lookup in the buffer table takes a lock and several cache misses.  This
+ * array says which buffer last held a block with a given hash.  It has no
+ * locks and is never cleaned up, since the buffer's own tag decides.  Only
+ * main forks in shared buffers are covered.
  *
  * IDENTIFICATION
  *	  src/backend/storage/buffer/buf_recall.c
@@ -27,12 +27,14 @@
 static volatile Buffer *guesses;
 static uint32 guess_mask;
 
+/* One guess for each buffer, rounded up to a power of two. */
 Size
 BufferRecallShmemSize(void)
 {
 	return mul_size(pg_nextpower2_32(NBuffers), sizeof(Buffer));
 }
 
+/* Create the array, with no guesses, or attach to it. */
 void
 BufferRecallShmemInit(void)
 {
@@ -52,7 +54,11 @@ guess_for(const RelFileLocator *locator, BlockNumber block)
 	return &guesses[(murmurhash32(locator->relNumber ^ locator->dbOid << 16) + block) & guess_mask];
 }
 
-/* Pin the block if it is where it was last seen, or return InvalidBuffer. */
+/*
+ * Return the block pinned but not locked, if it is where it was last seen.
+ * Otherwise return InvalidBuffer, though it may be cached elsewhere.  This
+ * does no I/O and takes no lightweight lock.
+ */
 Buffer
 RecallBuffer(const RelFileLocator *locator, BlockNumber block)
 {
@@ -67,10 +73,18 @@ RecallBuffer(const RelFileLocator *locator, BlockNumber block)
 	 */
 	pg_prefetch(BufferGetBlock(buffer));
 	pg_prefetch((char *) BufferGetBlock(buffer) + BLCKSZ - 1);
+
+	/*
+	 * Race: another process evicts the block, or overwrites the guess, after
+	 * it was remembered.  ReadGuessedBuffer() tests the tag.
+	 */
 	return ReadGuessedBuffer(locator, block, buffer) ? buffer : InvalidBuffer;
 }
 
-/* Where the block may be, or NULL.  The address serves only for prefetching. */
+/*
+ * Return where the block may be, or NULL.  Nothing is pinned, so the address
+ * serves only for prefetching.
+ */
 const char *
 GuessPageAddress(const RelFileLocator *locator, BlockNumber block)
 {
@@ -79,6 +93,10 @@ GuessPageAddress(const RelFileLocator *locator, BlockNumber block)
 	return buffer != InvalidBuffer ? BufferGetBlock(buffer) : NULL;
 }
 
+/*
+ * Note which shared buffer holds a block.  This needs no lock or pin, since a
+ * wrong guess only costs a lookup.
+ */
 void
 RememberBuffer(const RelFileLocator *locator, BlockNumber block, Buffer buffer)
 {
@@ -87,7 +105,9 @@ RememberBuffer(const RelFileLocator *locator, BlockNumber block, Buffer buffer)
 		*guess_for(locator, block) = buffer;
 }
 
-/* The same as ReadBuffer(). */
+/*
+ * ReadBuffer(), trying the guess first.  The buffer is pinned but not locked.
+ */
 Buffer
 RecallOrReadBuffer(Relation rel, BlockNumber block)
 {

@@ -7,7 +7,8 @@
  * are all below the next xid to be assigned, and that bound is good enough.  A
  * segment that we close ourselves, for its age, gets a closer one.
  *
- * Only one process runs this code, so its state is local.
+ * Only the discard worker or a single-user backend runs this code, so its
+ * state is local.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/horizon/undo_discard.c
@@ -56,10 +57,11 @@ typedef struct WatchedSegment
 	FullTransactionId first_bound;	/* and its bound then */
 } WatchedSegment;
 
-/* in address order */
+/* The closed segments, in address order. */
 static ClosedSegment *closed;
 static int	nclosed;
 
+/* One for each entry of the pool. */
 static WatchedSegment *watched;
 
 static inline bool
@@ -69,6 +71,10 @@ is_old(const WatchedSegment *watch, TimestampTz now)
 		TimestampDifferenceExceeds(watch->since, now, OPEN_SEGMENT_LIFE_MS);
 }
 
+/*
+ * Bring "closed" up to date with the files, give each newcomer a bound, and
+ * correct the shared count.
+ */
 static void
 find_closed_segments(void)
 {
@@ -98,6 +104,10 @@ find_closed_segments(void)
 			found[kept++].segment = segments[i];
 	}
 
+	/*
+	 * Race: a transaction starts and writes to a segment just before that is
+	 * closed.  So read the next xid only after finding it closed.
+	 */
 	next = ReadNextFullTransactionId();
 	for (int i = 0; i < kept; i++)
 	{
@@ -120,7 +130,10 @@ set_release(ClosedSegment *entry, FullTransactionId running, FullTransactionId n
 		entry->release = next;
 }
 
-/* Give a release to the segments, open ones too, whose writers have all ended. */
+/*
+ * Give a release to each segment, even an open one, whose writers have all
+ * ended.
+ */
 static void
 set_releases(void)
 {
@@ -171,6 +184,10 @@ wanted_horizon(void)
 	return nclosed - max_undo_size < count ? releases[nclosed - max_undo_size] : InvalidFullTransactionId;
 }
 
+/*
+ * Drop the segments that this horizon releases.  The discard horizon has been
+ * raised to their bounds.
+ */
 static void
 drop_released(FullTransactionId horizon)
 {
@@ -251,6 +268,10 @@ close_old_segments(TimestampTz now, FullTransactionId horizon)
 		if (!is_old(watch, now) || FullTransactionIdPrecedes(horizon, watch->first_bound))
 			continue;
 
+		/*
+		 * Race: a later transaction writes there after watch_open_segments()
+		 * has looked.  The bound and release that we noted then do not hold.
+		 */
 		newest = UndoRevokeSegment(PoolEntry(i), watch->state.segment);
 		total += FullTransactionIdIsValid(newest);
 		watch->exact = newest.value + 1 == watch->state.bound.value;
@@ -272,8 +293,12 @@ close_old_segments(TimestampTz now, FullTransactionId horizon)
 }
 
 /*
- * Do one round, in a transaction of its own.  Returns true if it changed
- * anything; it writes no WAL otherwise.
+ * Do one round: close old segments, raise the horizons and drop what they
+ * release.  Returns true if it raised or dropped anything; it writes no WAL
+ * otherwise.
+ *
+ * Only the discard worker or a single-user backend calls this, outside a
+ * transaction and with no lock held.
  */
 bool
 UndoDiscard(void)

@@ -49,9 +49,12 @@ report_given_up(const UndoHolder *holder)
 }
 
 /*
- * Return how far the horizon may rise, for the discard worker.  "safe" is from
- * UndoComputeHorizon().  If "wanted" is valid, and only snapshots stand in its
- * way, they are given up.  Those that were given up before stay so.
+ * Return how far the horizon may rise.  "safe" is from UndoComputeHorizon(),
+ * and a result above it is a forced horizon.  If "wanted" is valid, and only
+ * snapshots stand in its way, they are given up.  Those that were given up
+ * before stay so.
+ *
+ * Only UndoDiscard() calls this, with no lightweight lock held.
  */
 FullTransactionId
 UndoPassReaders(FullTransactionId safe, FullTransactionId wanted)
@@ -86,7 +89,10 @@ UndoPassReaders(FullTransactionId safe, FullTransactionId wanted)
 	return ignoring ? FullTransactionIdNewer(safe, result) : safe;
 }
 
-/* Call this before anyone can act on a horizon that may pass snapshots. */
+/*
+ * Make UndoCheckSnapshot() fail for each xmin below this horizon.  Call this
+ * before anyone can act on that horizon.  Takes no lock.
+ */
 void
 UndoPublishForcedHorizon(FullTransactionId horizon)
 {
@@ -94,7 +100,10 @@ UndoPublishForcedHorizon(FullTransactionId horizon)
 	pg_memory_barrier();
 }
 
-/* The rest of UndoCheckSnapshot(), once any reader has been given up. */
+/*
+ * The rest of UndoCheckSnapshot(), once any reader has been given up.  Takes
+ * no lock.
+ */
 void
 UndoCheckOldSnapshot(void)
 {

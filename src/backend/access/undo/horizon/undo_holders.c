@@ -3,8 +3,9 @@
  * undo_holders.c
  *	  Listing what keeps the horizon from rising.
  *
- * The list is for people, and for choosing whom to give up.  It is put together
- * from several places with no common lock, and nothing's safety rests on it.
+ * The list is for people, and for choosing whom to give up.  It is put
+ * together from several places with no common lock, and nothing's safety rests
+ * on it.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/horizon/undo_holders.c
@@ -20,7 +21,10 @@
 #include "storage/proc.h"
 #include "storage/procarray.h"
 
-/* A standby's feedback is not bound by our next xid, so allow for either side. */
+/*
+ * Give 64 bits to an xid, or return an invalid one.  A standby's feedback is
+ * not bound by our next xid, so allow for either side of "near".
+ */
 static FullTransactionId
 widen(TransactionId xid, FullTransactionId near)
 {
@@ -30,6 +34,10 @@ widen(TransactionId xid, FullTransactionId near)
 		FullTransactionIdFromU64(value) : InvalidFullTransactionId;
 }
 
+/*
+ * Append a copy of a holder, with "held" worked out.  An xmin that has been
+ * given up holds nothing.
+ */
 static List *
 add_holder(List *holders, const UndoHolder *description)
 {
@@ -141,7 +149,10 @@ add_rollbacks(List *holders)
 	return holders;
 }
 
-/* An old transaction is in everybody's snapshot, so it comes before its readers. */
+/*
+ * Oldest first.  An old transaction is in everybody's snapshot, so it comes
+ * before its readers.
+ */
 static int
 compare_holders(const ListCell *left, const ListCell *right)
 {
@@ -155,7 +166,13 @@ compare_holders(const ListCell *left, const ListCell *right)
 	return FullTransactionIdPrecedes(a->held, b->held) ? -1 : 1;
 }
 
-/* Return a list of UndoHolder, oldest first.  Those that hold nothing come last. */
+/*
+ * Return a palloc'd list of UndoHolder, oldest first.  Those that hold nothing
+ * come last.
+ *
+ * This takes the locks of the procarray, the replication slots and the queue
+ * in turn, so the list may be stale at once.
+ */
 List *
 UndoListHolders(void)
 {
@@ -168,7 +185,10 @@ UndoListHolders(void)
 	return holders;
 }
 
-/* Name a holder in a message, by no more than any user can see of it. */
+/*
+ * Return a palloc'd name of a holder for a message, with no more than any user
+ * can see of it.  Takes no lock.
+ */
 char *
 UndoDescribeHolder(const UndoHolder *holder)
 {

@@ -30,6 +30,7 @@
 int			undo_limit_action = UNDO_LIMIT_FAIL_WRITER;
 int			transaction_undo_limit = -1;
 
+/* GUC check hook.  With 0, undo would be at its limit for good. */
 bool
 check_max_undo_size(int *newval, void **extra, GucSource source)
 {
@@ -45,7 +46,11 @@ at_limit(void)
 	return pg_atomic_read_u32(&UndoShared->closed_files) >= (uint32) max_undo_size;
 }
 
-/* Segments have been dropped, or counted afresh. */
+/*
+ * Adjust the count of closed segments, which have been dropped or counted
+ * afresh, and wake the writers that wait for room.  This is for discard and
+ * the end of recovery, and takes no lightweight lock.
+ */
 void
 UndoCorrectClosedFiles(int change)
 {
@@ -67,7 +72,10 @@ errdetail_oldest_holder(void)
 	return errdetail("The oldest undo is held by %s.", UndoDescribeHolder(linitial(holders)));
 }
 
-/* Wait for a round of discard that begins after now, or for room.  False on a timeout. */
+/*
+ * Wait for a round of discard that begins after now, or for room.  Returns
+ * false on a timeout.
+ */
 static bool
 await_round(void)
 {
@@ -103,6 +111,7 @@ wait_for_room(void)
 	}
 }
 
+/* Warn when undo nears max_undo_size, and wait for room when it is there. */
 static void
 check_cluster_limit(void)
 {
@@ -112,7 +121,10 @@ check_cluster_limit(void)
 	if (files < UndoPartOfLimit(WARNING_PERCENT))
 		return;
 
-	/* One writer does this for all. */
+	/*
+	 * Race: several writers find a warning due.  The first to say so gives
+	 * it.
+	 */
 	warned = pg_atomic_read_u32(&UndoShared->warned_files);
 	if ((warned == 0 || files >= warned + UndoPartOfLimit(REPEAT_PERCENT)) &&
 		pg_atomic_compare_exchange_u32(&UndoShared->warned_files, &warned, files))
@@ -126,6 +138,10 @@ check_cluster_limit(void)
 	wait_for_room();
 }
 
+/*
+ * Fail at transaction_undo_limit, and warn once in a transaction that nears
+ * it.
+ */
 static void
 check_transaction_limit(void)
 {
@@ -168,9 +184,12 @@ check_limits(void)
 }
 
 /*
- * A client that stores xids calls this before it locks a page to change it.
- * What is done here may have to wait for a lock.  It also enforces the limits,
- * so it must not be long between calls.
+ * Get ready to change or lock rows.  A client that stores xids calls this for
+ * each row or batch, since only here are the limits enforced.  On return the
+ * transaction has a top-level xid.
+ *
+ * No page may be locked: this can read catalogs, wait for discard, and fail at
+ * a limit.
  */
 void
 UndoBeginWriting(void)
@@ -183,6 +202,10 @@ UndoBeginWriting(void)
 	UndoChooseTablespaces();
 	UndoPrepareForAbort();
 
+	/*
+	 * From now on the horizon has to rise after each restart, to pass the
+	 * stored xids.  Two first writers may both log that, which does no harm.
+	 */
 	if (unlikely(!(UndoShared->control.flags & UNDO_XIDS_STORED)))
 	{
 		UndoControlData control;

@@ -4,9 +4,11 @@
  *	  Letting a standby's snapshots go on after the primary has passed them.
  *
  * Replay notes which transactions change which files.  When the horizon passes
- * such a change, or a cleanup takes away its traces, replay tells the readers, who
- * fail only if they come to need what is gone.  The README, under "Standbys", has
- * the argument.
+ * such a change, or a cleanup takes away its traces, replay tells the readers,
+ * who fail only if they come to need what is gone.  The README, under
+ * "Standbys", has the argument.
+ *
+ * The readers' side comes first, then what the primary logs, then replay.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/horizon/undo_standby.c
@@ -93,12 +95,14 @@ static uint64 newest_unseen;	/* may have written before replay began */
 static uint64 replayed_horizon;
 static LocalTransactionId *overdue; /* by process: has had its time */
 
+/* This file's part of UndoShmemSize(). */
 Size
 UndoStandbyShmemSize(void)
 {
 	return add_size(sizeof(StandbyShared), hash_estimate_size(MAX_PASSED_FILES, sizeof(PassedFile)));
 }
 
+/* This file's part of UndoShmemInit(). */
 void
 UndoStandbyShmemInit(void)
 {
@@ -130,9 +134,11 @@ file_bit(const RelFileLocator *locator)
 }
 
 /*
- * A client calls this when a transaction gets ready to read a file.  NULL stands
- * for any file.  On a standby, replay then gives it time to finish before it
- * passes the transaction's snapshot.
+ * A client calls this when a transaction gets ready to read a file.  NULL
+ * stands for any file.  On a standby, replay then gives it time to finish
+ * before it passes the transaction's snapshot.
+ *
+ * Takes no lock.  Without the call a reader is as safe, but may fail sooner.
  */
 void
 UndoBeginReading(const RelFileLocator *locator)
@@ -169,8 +175,10 @@ xmin_if_passed(TransactionId xmin)
 }
 
 /*
- * All of this process's snapshots see the changes that have committed below the
- * result.  It is the horizon, unless replay has raised that past one of them.
+ * Return an xid below which all of this process's snapshots see the committed
+ * changes.  It is the horizon, unless replay has raised that past one of them.
+ *
+ * Takes no lock.  Call UndoCheckSnapshot() before relying on the result.
  */
 FullTransactionId
 UndoReadingHorizon(void)
@@ -181,7 +189,10 @@ UndoReadingHorizon(void)
 	return FullTransactionIdFromU64(xmin == 0 ? horizon : Min(horizon, xmin));
 }
 
-/* Fail because replay has removed something that a snapshot needs. */
+/*
+ * Fail because replay has removed something that a snapshot needs.  Locks and
+ * pins are left to the error's cleanup.
+ */
 void
 UndoReportConflict(void)
 {
@@ -193,7 +204,10 @@ UndoReportConflict(void)
 			errhint("Retry the transaction, or enable \"%s\".", "hot_standby_feedback"));
 }
 
-/* The caller holds UndoHorizonLock, or is the startup process. */
+/*
+ * Return what has been published for a file, or for all.  The caller holds
+ * UndoHorizonLock, or is the startup process.
+ */
 static PassedFile
 look_up_passed(const RelFileLocator *locator)
 {
@@ -208,6 +222,10 @@ look_up_passed(const RelFileLocator *locator)
 	return result;
 }
 
+/*
+ * The same with no lock held.  The last answer serves until something is
+ * published.
+ */
 static PassedFile
 get_passed(const RelFileLocator *locator)
 {
@@ -225,9 +243,9 @@ get_passed(const RelFileLocator *locator)
 }
 
 /*
- * Let readers know that a change to a file, or with NULL to any, has been passed,
- * and which one has left no trace.  Returns false if there is no room for the
- * latter.
+ * Let readers know that a change to a file, or with NULL to any, has been
+ * passed, and which one has left no trace.  Returns false if there is no room
+ * for the latter.  Takes UndoHorizonLock.
  */
 static bool
 publish_passed(const RelFileLocator *locator, uint64 change, uint64 lost)
@@ -260,6 +278,8 @@ publish_passed(const RelFileLocator *locator, uint64 change, uint64 lost)
  * Test a standby's snapshot against a file, after reading from that or its
  * indexes.  Fails if rows or index entries that it sees may be gone.  Returns
  * false if rows that it misses may be marked as visible to all.
+ *
+ * The caller may have a client's pages locked.  This may take UndoHorizonLock.
  */
 bool
 UndoCheckStandbyFile(const RelFileLocator *locator, TransactionId xmin)
@@ -279,7 +299,11 @@ UndoCheckStandbyFile(const RelFileLocator *locator, TransactionId xmin)
 	return false;
 }
 
-/* A client's table_check_snapshot(): both tests, for this process's oldest snapshot. */
+/*
+ * A client's table_check_snapshot(): UndoCheckSnapshot(), and then
+ * UndoCheckStandbyFile() for this process's oldest snapshot, with its locking
+ * and result.
+ */
 bool
 UndoCheckRelation(Relation rel)
 {
@@ -289,9 +313,13 @@ UndoCheckRelation(Relation rel)
 
 /*
  * Tell standbys that a table, or its copy in a new file, or an index of it, is
- * about to lose the traces of changes of some kind, and of graver ones.  These are
- * below the horizon, or below a cutoff if that is valid.  Since the horizon rises,
- * call this after deciding what goes, and before standbys can find it gone.
+ * about to lose the traces of changes of some kind, and of graver ones.  These
+ * are below the horizon, or below a cutoff if that is valid.  "locator" names
+ * the table's file or the copy.
+ *
+ * Since the horizon rises, call this after deciding what goes, and before
+ * standbys can find it gone.  The caller may have a client's pages locked, but
+ * must not be building a WAL record.
  */
 void
 UndoLogCleanup(Relation rel, const RelFileLocator *locator, UndoChangeKind kind, FullTransactionId cutoff)
@@ -320,14 +348,20 @@ UndoLogCleanup(Relation rel, const RelFileLocator *locator, UndoChangeKind kind,
 	*last = xlrec;
 }
 
-/* The usual cleanup: of index entries, line pointers or pages, in place. */
+/*
+ * UndoLogCleanup() for the usual case: index entries, line pointers or pages
+ * go from the table's own file.
+ */
 void
 UndoLogRemoval(Relation rel, FullTransactionId cutoff)
 {
 	UndoLogCleanup(rel, &rel->rd_locator, UNDO_CHANGE_REMOVAL, cutoff);
 }
 
-/* Call this in the startup process, when the next xid is that of its checkpoint. */
+/*
+ * Set up replay's private state.  Call this before any WAL is replayed, when
+ * the next xid is that of the checkpoint.  Takes XidGenLock.
+ */
 void
 UndoStartReplay(void)
 {
@@ -366,6 +400,7 @@ take_below(XidRange *range, uint64 cutoff)
 	return result;
 }
 
+/* Find or make a file's entry in changed_files. */
 static ChangedFile *
 get_changed(const RelFileLocator *locator)
 {
@@ -382,7 +417,10 @@ get_changed(const RelFileLocator *locator)
 	return last_changed;
 }
 
-/* Put the recent writers below a cutoff in the ranges, unless they have aborted. */
+/*
+ * Put the recent writers below a cutoff in the ranges, unless they have
+ * aborted.
+ */
 static void
 fold_writers(ChangedFile *file, uint64 cutoff)
 {
@@ -401,6 +439,7 @@ fold_writers(ChangedFile *file, uint64 cutoff)
 	}
 }
 
+/* The newest xid with a removal in the file that has not been passed, or 0. */
 static uint64
 newest_removal(const ChangedFile *file)
 {
@@ -414,7 +453,10 @@ newest_removal(const ChangedFile *file)
 	return result;
 }
 
-/* A client calls this as a standby replays a change that has undo. */
+/*
+ * A client calls this as a standby replays a change that has undo.  It only
+ * takes note, and waits for no reader.
+ */
 void
 UndoReplayChange(const RelFileLocator *locator, FullTransactionId xid, UndoChangeKind kind)
 {
@@ -422,8 +464,8 @@ UndoReplayChange(const RelFileLocator *locator, FullTransactionId xid, UndoChang
 	uint64		oldest = PG_UINT64_MAX;
 
 	/*
-	 * Once the horizon passes this change, all earlier ones to its row are
-	 * history, even those by later xids.  So it answers for their removals.
+	 * Once the horizon passes this change, all earlier ones to its row count
+	 * as passed, even those by later xids.  So it answers for their removals.
 	 */
 	if (kind == UNDO_CHANGE_OVERWRITE && newest_removal(file) > xid.value)
 		kind = UNDO_CHANGE_REMOVAL;
@@ -479,6 +521,7 @@ oldest_missed_by_any(void)
 	return InHotStandby ? widen(GetOldestNonRemovableDataTransactionId(), next) : next;
 }
 
+/* Drop the entries of passed_files that no snapshot can need. */
 static void
 forget_passed_files(uint64 oldest_missed)
 {
@@ -520,7 +563,13 @@ pass_changes(ChangedFile *file, uint64 oldest_missed, bool wait)
 	(void) publish_passed(&file->locator, newest[UNDO_CHANGE_ANY], 0);
 }
 
-/* Call this before a standby replays a control page, whose horizon may be no new one. */
+/*
+ * Tell a standby's readers which changes a new horizon passes.  Call this
+ * before replaying any control page; if its horizon is not new, nothing
+ * happens.  "forced" is for XLOG_UNDO_FORCE.
+ *
+ * This may wait for readers, so no page may be locked.
+ */
 void
 UndoReplayHorizon(const UndoControlData *control, bool forced)
 {
@@ -586,7 +635,10 @@ newest_change(const ChangedFile *file, UndoChangeKind kind, uint64 cutoff)
 	return Max(result, Min(newest_unseen, cutoff - 1));
 }
 
-/* Give a copy its source's changes.  Those that it cannot keep become removals. */
+/*
+ * Give a copy its source's changes.  Those that it cannot keep become
+ * removals.
+ */
 static void
 inherit_changes(ChangedFile *copy, ChangedFile *source, UndoChangeKind not_kept)
 {
@@ -601,8 +653,11 @@ inherit_changes(ChangedFile *copy, ChangedFile *source, UndoChangeKind not_kept)
 }
 
 /*
- * Call this before a standby replays what UndoLogCleanup() has announced, or a
- * client's record that means the same.  "source" differs if the file is a copy.
+ * Tell a standby's readers what a cleanup takes away.  Call this before
+ * replaying what UndoLogCleanup() has announced, or a client's record that
+ * means the same.  "source" differs if the file is a copy.
+ *
+ * This may wait for readers or cancel them, so no page may be locked.
  */
 void
 UndoReplayCleanup(const RelFileLocator *locator, const RelFileLocator *source, UndoChangeKind kind,

@@ -3,7 +3,8 @@
  * undo_clients.c
  *	  The resource managers that write undo.
  *
- * This is the only file here that names a client.
+ * This is the one table of callbacks that points upward: no other file of the
+ * undo layer names a client.  The README says how to add one.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/rollback/undo_clients.c
@@ -24,6 +25,10 @@ report_unknown_client(RmgrId rmid)
 			errmsg("undo record belongs to unknown resource manager %d", rmid));
 }
 
+/*
+ * Return the function that rolls back a client's pages.  "rmid" comes from a
+ * record, so an unknown one is reported as damage.  Takes no lock.
+ */
 UndoRollbackFunction
 UndoClientRollback(RmgrId rmid)
 {
@@ -32,6 +37,7 @@ UndoClientRollback(RmgrId rmid)
 	return zheap_undo;
 }
 
+/* The same, for the function that gets a client's UNDO_IF_CRASHED records. */
 UndoCrashFunction
 UndoClientAfterCrash(RmgrId rmid)
 {

@@ -6,7 +6,8 @@
  * From before it leaves the procarray until its rollback is complete, an
  * aborted transaction is published by a backend, or is in the queue, or is
  * covered by a wanted search of all undo.  Each of the three holds the horizon
- * back, and a transaction enters the next before it leaves the last.
+ * back, and a transaction enters the next before it leaves the last.  Each
+ * also counts once in UndoShared->unfinished.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/rollback/undo_queue.c
@@ -32,7 +33,7 @@ typedef struct UndoSearchState
 {
 	Snapshot	snapshot;		/* taken before the search */
 	HTAB	   *aborted;		/* of UndoRequest */
-	FullTransactionId xid;		/* of the run of records being read */
+	FullTransactionId xid;		/* of the extent being read */
 	UndoRequest *request;		/* its entry, if it aborted */
 } UndoSearchState;
 
@@ -45,7 +46,10 @@ wake_launcher(void)
 		SetLatch(&GetPGProcByNumber(launcher)->procLatch);
 }
 
-/* Have the launcher look through all undo for transactions to roll back. */
+/*
+ * Have the launcher look through all undo for transactions to roll back.  The
+ * horizon stands still until it has.  Takes UndoQueueLock, and cannot fail.
+ */
 void
 UndoWantSearch(void)
 {
@@ -56,6 +60,10 @@ UndoWantSearch(void)
 	LWLockRelease(UndoQueueLock);
 }
 
+/*
+ * Note a failure of the rollback or search that we are at, and let it be tried
+ * again after a delay.  The caller holds UndoQueueLock exclusively.
+ */
 static void
 give_back_entry(UndoQueueEntry *entry, const char *error)
 {
@@ -91,7 +99,10 @@ abandon_rollbacks(int code, Datum arg)
 	LWLockRelease(UndoQueueLock);
 }
 
-/* Call before publishing an abort, where an error is still harmless. */
+/*
+ * See to it that our rollbacks pass to others if we exit.  Call this before
+ * publishing an abort, where an error is still harmless.  Takes no lock.
+ */
 void
 UndoPrepareForAbort(void)
 {
@@ -102,6 +113,11 @@ UndoPrepareForAbort(void)
 	registered = true;
 }
 
+/*
+ * Hold the horizon at an aborting transaction, until UndoWithdrawAbort().
+ * Call this before the transaction leaves the procarray.  It may take
+ * UndoQueueLock, and cannot fail.
+ */
 void
 UndoPublishAbort(FullTransactionId xid)
 {
@@ -115,6 +131,10 @@ UndoPublishAbort(FullTransactionId xid)
 	pg_atomic_write_membarrier_u64(aborting, U64FromFullTransactionId(xid));
 }
 
+/*
+ * Let go of the published abort, once it is rolled back, queued or covered by
+ * a wanted search.  Takes no lock.
+ */
 void
 UndoWithdrawAbort(void)
 {
@@ -122,13 +142,20 @@ UndoWithdrawAbort(void)
 	pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
 }
 
-/* Leave a rollback to the workers.  Returns false if the queue is full. */
+/*
+ * Leave a rollback to the workers.  Returns true if it is in the queue now,
+ * and false if that is full.  Takes UndoQueueLock, and cannot fail.
+ */
 bool
 UndoEnqueue(const UndoRequest *request)
 {
 	UndoQueueEntry *entry = NULL;
 	bool		present = false;
 
+	/*
+	 * Race: a backend queues its transaction, and a search finds it too.  One
+	 * entry is enough.
+	 */
 	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
 	for (int i = UNDO_QUEUE_SIZE - 1; i >= 0; i--)
 	{
@@ -151,12 +178,21 @@ UndoEnqueue(const UndoRequest *request)
 	return present || entry != NULL;
 }
 
-/* The limit that rollbacks put on the horizon; invalid if there is none. */
+/*
+ * Return the limit that rollbacks put on the horizon, or an invalid xid if
+ * there is none.  Read the procarray before calling this.  Takes
+ * UndoQueueLock.
+ */
 FullTransactionId
 UndoOldestUnfinished(void)
 {
 	uint64		oldest = PG_UINT64_MAX;
 
+	/*
+	 * Race: a transaction moves from the procarray to its backend's field,
+	 * and on to the queue or a search, while we look.  We look in that same
+	 * order.
+	 */
 	pg_memory_barrier();
 	for (int i = 0; i < MaxBackends; i++)
 	{
@@ -180,6 +216,10 @@ UndoOldestUnfinished(void)
 		InvalidFullTransactionId : FullTransactionIdFromU64(oldest);
 }
 
+/*
+ * Had the transaction aborted when the snapshot was taken?  False too if the
+ * horizon has passed it.
+ */
 static bool
 had_aborted(FullTransactionId xid, Snapshot snapshot)
 {
@@ -190,6 +230,10 @@ had_aborted(FullTransactionId xid, Snapshot snapshot)
 	if (FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
 		return false;
 
+	/*
+	 * Race: the horizon passes the xid and VACUUM truncates its clog.  The
+	 * lock keeps that from coming between our two tests.
+	 */
 	LWLockAcquire(XactTruncationLock, LW_SHARED);
 	if (!FullTransactionIdPrecedes(xid, UndoHorizon()))
 		aborted = !XidInMVCCSnapshot(short_xid, snapshot) && !TransactionIdDidCommit(short_xid);
@@ -198,6 +242,10 @@ had_aborted(FullTransactionId xid, Snapshot snapshot)
 	return aborted;
 }
 
+/*
+ * An UndoScanCallback: add a record to its transaction's request, if that
+ * aborted.  Segments come oldest first, so the last extent prevails.
+ */
 static bool
 search_record(UndoPtr address, const UndoRecordHeader *header, const char *body,
 			  void *arg)
@@ -230,8 +278,8 @@ search_record(UndoPtr address, const UndoRecordHeader *header, const char *body,
 
 /*
  * Return a list of requests for the transactions that had aborted when the
- * snapshot was taken, and that the horizon has not passed.  One that aborts meanwhile
- * is left out, since we may have seen only a part of its undo.
+ * snapshot was taken, and that the horizon has not passed.  One that aborts
+ * meanwhile is left out, since we may have seen only a part of its undo.
  */
 static List *
 find_aborted(Snapshot snapshot)
@@ -264,6 +312,9 @@ find_aborted(Snapshot snapshot)
 	return requests;
 }
 
+/*
+ * For UndoAttempt(): queue what a search finds, and roll back what overflows.
+ */
 static void
 run_search(void *snapshot)
 {
@@ -275,7 +326,13 @@ run_search(void *snapshot)
 	}
 }
 
-/* If a search is wanted, attempt it and queue what it finds. */
+/*
+ * If a search is wanted and its retry is due, attempt it and queue what it
+ * finds.  A failure is logged, and the search stays wanted.
+ *
+ * Only the launcher or a single-user backend calls this, outside a transaction
+ * and with no lock held.
+ */
 void
 UndoSearch(void)
 {
@@ -308,6 +365,11 @@ UndoSearch(void)
 			.worker = INVALID_PROC_NUMBER
 		};
 		UndoShared->searches_done = wanted;
+
+		/*
+		 * Race: a backend asks for a search while this one is under way.  Our
+		 * snapshot may be too old for it, so a search stays wanted.
+		 */
 		if (UndoShared->searches_wanted == wanted)
 			pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
 	}
@@ -323,7 +385,7 @@ entry_is_ready(const UndoQueueEntry *entry, TimestampTz now)
 		entry->worker == INVALID_PROC_NUMBER && entry->retry_at <= now;
 }
 
-/* Count the entries that wait for a worker. */
+/* Count the entries that a worker could start on now.  Takes UndoQueueLock. */
 int
 UndoQueueReady(void)
 {
@@ -338,6 +400,7 @@ UndoQueueReady(void)
 	return ready;
 }
 
+/* For UndoAttempt().  The entry is ours, so it needs no lock. */
 static void
 run_request(void *arg)
 {
@@ -346,7 +409,13 @@ run_request(void *arg)
 	UndoRollbackRequest(&entry->request, NULL, false, &entry->bytes_done);
 }
 
-/* Attempt the oldest rollback that is ready.  Returns false if none is. */
+/*
+ * Attempt the oldest rollback that is ready.  Returns false if none is.  After
+ * a failure the entry stays in the queue, and the result is still true.
+ *
+ * An undo worker, the launcher or a single-user backend calls this, outside a
+ * transaction and with no lock held.
+ */
 bool
 UndoQueueRunOne(void)
 {
@@ -400,10 +469,15 @@ UndoQueueRunOne(void)
 }
 
 /*
- * Roll back what aborted transactions have left in a file, or in a whole
- * database, before its pages are copied: their undo does not name the copy.
- * The caller's locks must keep writers and removers of those files away.
- * Without a database, roll back everything; that needs no lock.
+ * Roll back what aborted transactions have left in a file, or with a NULL
+ * locator in a whole database, before its pages are copied: their undo does
+ * not name the copy.  The caller's locks must keep writers and removers of
+ * those files away.  With InvalidOid, roll back all that is left to the
+ * workers; that needs no lock.
+ *
+ * Call this in a transaction, with no page locked.  It raises an error if a
+ * rollback fails.  It leaves the queue as it is, and the workers then find
+ * nothing to do on those pages.
  */
 void
 UndoFinishRollbacks(Oid dbOid, const RelFileLocator *locator)

@@ -4,7 +4,11 @@
  *	  Turning a transaction's undo into calls to roll back pages.
  *
  * Clients roll back a page at a time, in any order, so all that we take from
- * the records is the list of pages.
+ * the records is the list of pages.  Records with UNDO_IF_CRASHED go to their
+ * client as they are read.
+ *
+ * Here too are the gate between rollbacks and the removal of files, and
+ * UndoAttempt(), which catches a rollback's errors.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/rollback/undo_rollback.c
@@ -37,7 +41,7 @@ typedef struct UndoRollback
 {
 	FullTransactionId xid;
 	bool		owner;			/* are we the process that wrote the undo? */
-	bool		locked;			/* do locks keep the files from being removed? */
+	bool		locked;			/* do our locks keep the files in place? */
 	const UndoFilter *filter;
 	UndoPtr		since;			/* start of the savepoint, if it is one */
 
@@ -61,9 +65,12 @@ typedef struct UndoRollback
 static int	file_removal_depth = 0;
 
 /*
- * Workers hold no relation locks, so whoever drops or truncates a file keeps
- * them away from before its WAL record until the file is gone.  This waits
- * for no more than the pages that are being rolled back just now.
+ * Keep rollbacks that hold no relation lock away from all files, until
+ * UndoEndFileRemoval() or the end of the transaction.  Calls can nest.
+ *
+ * Whoever drops or truncates a file calls this before its WAL record.  It
+ * waits for the pages that are being rolled back just now, so the caller must
+ * have no page locked.  No lock is held on return.
  */
 void
 UndoBeginFileRemoval(void)
@@ -71,10 +78,16 @@ UndoBeginFileRemoval(void)
 	if (file_removal_depth++ > 0)
 		return;
 	pg_atomic_fetch_add_u32(&UndoShared->file_removers, 1);
+
+	/*
+	 * Race: a worker found no remover just before we counted ourselves, and
+	 * is still at its page.
+	 */
 	LWLockAcquire(UndoFileLock, LW_EXCLUSIVE);
 	LWLockRelease(UndoFileLock);
 }
 
+/* Match an UndoBeginFileRemoval(), once the files are gone.  Takes no lock. */
 void
 UndoEndFileRemoval(void)
 {
@@ -85,7 +98,7 @@ UndoEndFileRemoval(void)
 	pg_atomic_fetch_sub_u32(&UndoShared->file_removers, 1);
 }
 
-/* The end of a transaction ends any removal. */
+/* End all our removals, as a transaction or process ends.  Takes no lock. */
 void
 UndoCancelFileRemoval(void)
 {
@@ -126,7 +139,11 @@ open_target(const UndoTarget *target)
 					ProcNumberForTempRelations() : INVALID_PROC_NUMBER);
 }
 
-/* Pin a block of the target's file, without the relcache. */
+/*
+ * Return a block of the target's file, pinned but not locked, without the
+ * relcache.  This is for a client's rollback function, during which the file
+ * cannot shrink.  The block must exist.
+ */
 Buffer
 UndoReadTarget(const UndoTarget *target, BlockNumber block)
 {
@@ -142,12 +159,19 @@ UndoReadTarget(const UndoTarget *target, BlockNumber block)
 	return buffer;
 }
 
-/* The table may have been dropped or truncated since the undo was written. */
+/*
+ * Is the target's block still there?  The table may have been dropped or
+ * truncated since the undo was written.
+ */
 static bool
 target_exists(UndoRollback *rollback, const UndoTarget *target)
 {
 	uint64		removals = pg_atomic_read_u64(&UndoShared->file_removals);
 
+	/*
+	 * Race: another process drops or truncates the file between two of our
+	 * pages.  It has then advanced file_removals.
+	 */
 	if (!RelFileLocatorEquals(rollback->file, target->locator) ||
 		rollback->file_removals != removals || target->relpersistence == RELPERSISTENCE_TEMP)
 	{
@@ -185,6 +209,10 @@ compare_targets(const void *left, const void *right)
 	return result != 0 ? result : a->rmid - b->rmid;
 }
 
+/*
+ * Call the clients for the pages collected so far, in file order and once
+ * each.
+ */
 static void
 roll_back_batch(UndoRollback *rollback)
 {
@@ -221,6 +249,7 @@ roll_back_batch(UndoRollback *rollback)
 		*rollback->progress = rollback->bytes;
 }
 
+/* Is this rollback concerned with the record? */
 static bool
 wants_rollback(const UndoRollback *rollback, const UndoRecordHeader *header)
 {
@@ -240,10 +269,12 @@ wants_rollback(const UndoRollback *rollback, const UndoRecordHeader *header)
 }
 
 /*
- * Did a subtransaction of an aborted transaction, or that itself, end without
- * an abort record?  False too once the transaction is settled, and for one that
- * ended before the WAL that a recovery replayed: clog may be all that knows of
- * its commit, and pg_resetwal or a repair by hand may have cost it that.
+ * Did a subtransaction of an aborted transaction end without an abort record?
+ * "subxid" may be the top-level xid itself.  Takes XactTruncationLock.
+ *
+ * False too after UndoMarkAborted(), and for a transaction that ended before
+ * the WAL that a recovery replayed: clog may be all that knows of its commit,
+ * and pg_resetwal or a repair by hand may have cost it that.
  */
 bool
 UndoWasInterrupted(FullTransactionId xid, TransactionId subxid)
@@ -251,6 +282,10 @@ UndoWasInterrupted(FullTransactionId xid, TransactionId subxid)
 	bool		interrupted;
 	XLogRecPtr	ignored;
 
+	/*
+	 * Race: another process finishes this rollback, the horizon passes the
+	 * xid, and VACUUM truncates its clog.
+	 */
 	LWLockAcquire(XactTruncationLock, LW_SHARED);
 	interrupted = !FullTransactionIdPrecedes(xid, UndoHorizon()) &&
 		(!FullTransactionIdPrecedes(xid, UndoShared->oldest_replayed) ||
@@ -262,7 +297,11 @@ UndoWasInterrupted(FullTransactionId xid, TransactionId subxid)
 	return interrupted;
 }
 
-/* Mark a crashed transaction as aborted, so that no later search acts on it. */
+/*
+ * Mark a crashed transaction as aborted in clog, so that its UNDO_IF_CRASHED
+ * records are not acted on again.  XLOG_UNDO_ABORTED has been flushed or is
+ * being replayed.  Takes XactTruncationLock, for the same race as above.
+ */
 void
 UndoMarkAborted(FullTransactionId xid)
 {
@@ -272,6 +311,7 @@ UndoMarkAborted(FullTransactionId xid)
 	LWLockRelease(XactTruncationLock);
 }
 
+/* Hand an UNDO_IF_CRASHED record to its client, if the transaction crashed. */
 static void
 clean_up_after_crash(UndoRollback *rollback, const UndoRecordHeader *header, const char *body)
 {
@@ -287,9 +327,13 @@ clean_up_after_crash(UndoRollback *rollback, const UndoRecordHeader *header, con
 	rollback->crashed = true;
 }
 
+/*
+ * An UndoScanCallback: add a record's page to the batch, and roll back a batch
+ * that is full.  Ends the scan at the end of the extent.
+ */
 static bool
 collect_record(UndoPtr address, const UndoRecordHeader *header, const char *body,
-			 void *arg)
+			   void *arg)
 {
 	UndoRollback *rollback = arg;
 	UndoTarget	target = {header->locator, header->block, header->rmid,
@@ -334,6 +378,7 @@ collect_record(UndoPtr address, const UndoRecordHeader *header, const char *body
 	return address != rollback->last;
 }
 
+/* The same, but go on past the records of other transactions. */
 static bool
 collect_among_others(UndoPtr address, const UndoRecordHeader *header, const char *body, void *arg)
 {
@@ -341,7 +386,10 @@ collect_among_others(UndoPtr address, const UndoRecordHeader *header, const char
 	return true;
 }
 
-/* A lost page may have had the link to all earlier runs, so look in every segment. */
+/*
+ * Look in every segment, since a lost page may have had the link to all
+ * earlier extents.
+ */
 static void
 collect_without_links(UndoRollback *rollback)
 {
@@ -357,6 +405,9 @@ collect_without_links(UndoRollback *rollback)
  * Roll back undo that this process wrote, all of one persistence.  For a
  * savepoint, it must be all that the transaction has written since.  The bytes
  * that are done get added to *progress.
+ *
+ * The caller still holds the transaction's relation locks, and has no page
+ * locked.  After an error some pages may be done; repeating them does no harm.
  */
 void
 UndoRollbackExtents(FullTransactionId xid, const UndoExtent *extents, int count,
@@ -379,8 +430,14 @@ UndoRollbackExtents(FullTransactionId xid, const UndoExtent *extents, int count,
 }
 
 /*
- * Roll back an aborted transaction that any process may have run.  "locked"
- * says that the caller's locks keep the files concerned from being removed.
+ * Roll back an aborted transaction of any process, except in temporary tables.
+ * Others may be doing the same.  Fails if the transaction is still running.
+ *
+ * Unless NULL, "filter" limits the work and *progress gets the bytes that are
+ * done.  "locked" says that the caller's locks keep the files concerned from
+ * being removed; otherwise we wait for removers before each page, and the
+ * caller must not be one.  No page may be locked.  The caller sees to the
+ * queue.
  */
 void
 UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
@@ -406,8 +463,11 @@ UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
 			UndoScanSegment(extent, collect_record, &rollback);
 
 			/*
-			 * A crash takes unlogged undo away, and logged undo is discarded
-			 * if another process has finished this rollback.
+			 * A crash takes unlogged undo away.
+			 *
+			 * Race: another process finishes this rollback, and the undo is
+			 * discarded before we read it.  The horizon has then passed the
+			 * xid.
 			 */
 			if ((UndoPtrIsValid(rollback.last) ? rollback.seen != rollback.last : !UndoPtrIsValid(rollback.seen)) &&
 				persistence == UNDO_LOGGED && !FullTransactionIdPrecedes(request->xid, UndoHorizon()))
@@ -430,9 +490,12 @@ UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
 }
 
 /*
- * Call a function that reads and rolls back pages, in any transaction state.
- * If it fails, log the error, clean up and return false.  The caller must
- * hold no lightweight lock.  "message" may be NULL, or gets the error's.
+ * Call a function that reads and rolls back pages, in any transaction state,
+ * with a memory context and a resource owner of its own.  Calls cannot nest.
+ *
+ * If it fails, log the error, clean up and return false.  "message" is NULL,
+ * or has UNDO_ERROR_LENGTH bytes for the error's.  The caller must hold no
+ * lightweight lock, since that cleanup releases them all.
  */
 bool
 UndoAttempt(void (*function) (void *), void *arg, char *message)

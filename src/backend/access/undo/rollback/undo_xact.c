@@ -3,6 +3,10 @@
  * undo_xact.c
  *	  What happens to a transaction's undo at each kind of end.
  *
+ * xact.c and twophase.c call these functions.  An abort comes in two steps:
+ * UndoAnnounceAbort() before the transaction leaves the procarray, and
+ * UndoRollbackAborted() after.
+ *
  * IDENTIFICATION
  *	  src/backend/access/undo/rollback/undo_xact.c
  *
@@ -22,6 +26,7 @@ int			rollback_overflow_size = 32 * 1024;
 /* The transaction whose abort we have published, if any. */
 static UndoRequest aborted;
 
+/* Show the start of our own rollback in the views, or with 0 its end. */
 static void
 show_rollback(uint64 total, bool to_savepoint)
 {
@@ -32,7 +37,10 @@ show_rollback(uint64 total, bool to_savepoint)
 	usage->to_savepoint = to_savepoint;
 }
 
-/* Roll back everything, or back to the given savepoint. */
+/*
+ * For UndoAttempt(): roll back to the given savepoint, or with NULL
+ * everything.
+ */
 static void
 roll_back_own(void *arg)
 {
@@ -54,8 +62,11 @@ roll_back_own(void *arg)
 }
 
 /*
- * Pages know only top-level xids, so the changes of a subtransaction must be
- * gone before its parent can go on.
+ * Roll back the current subtransaction's changes, or end the session.  Pages
+ * know only top-level xids, so those must be gone before its parent can go on.
+ *
+ * Call this while it still has its relation locks and files, with no
+ * lightweight lock held.
  */
 void
 AtSubAbort_Undo(void)
@@ -85,7 +96,11 @@ AtSubAbort_Undo(void)
 	UndoXact.request.bytes = savepoint->bytes;
 }
 
-/* Hold the horizon back.  Call this before leaving the procarray. */
+/*
+ * Hold the horizon back, if the aborting transaction has anything to roll
+ * back.  Call this before it leaves the procarray, with no lightweight lock
+ * held.  It cannot fail, and may be repeated.
+ */
 void
 UndoAnnounceAbort(void)
 {
@@ -96,7 +111,10 @@ UndoAnnounceAbort(void)
 	aborted = UndoXact.request;
 }
 
-/* Its undo may name tables that a savepoint has unlocked. */
+/*
+ * For UndoAttempt().  A prepared transaction's undo may name tables that a
+ * savepoint has unlocked, so its locks do not keep all the files in place.
+ */
 static void
 roll_back_prepared(void *arg)
 {
@@ -104,8 +122,12 @@ roll_back_prepared(void *arg)
 }
 
 /*
- * Roll back the announced transaction, or have it done.  Call this once it
- * has left the procarray, before its locks are released.
+ * Roll back the announced transaction, if any, or have it done.  Call this
+ * once it has left the procarray, before its relation locks are released, and
+ * with no lightweight lock held.
+ *
+ * A failure is logged and left to the workers.  If a temporary table is
+ * involved, it also ends the session.
  */
 void
 UndoRollbackAborted(void)
@@ -139,7 +161,10 @@ UndoRollbackAborted(void)
 				errhint("The server log has the cause."));
 }
 
-/* Call this last at commit, abort and prepare, after files are removed. */
+/*
+ * Forget the transaction's undo, and end its file removals.  Call this at
+ * commit, abort and prepare, after files are removed.  Takes no lock.
+ */
 void
 AtEOXact_Undo(void)
 {
@@ -148,6 +173,10 @@ AtEOXact_Undo(void)
 		memset(&UndoXact, 0, sizeof(UndoXact));
 }
 
+/*
+ * Put what ROLLBACK PREPARED will need in the two-phase state, and show the
+ * transaction's undo under its dummy PGPROC.  Takes TwoPhaseStateLock.
+ */
 void
 AtPrepare_Undo(void)
 {
@@ -158,7 +187,11 @@ AtPrepare_Undo(void)
 					  UndoXact.request.xid, UndoXact.written);
 }
 
-/* After a restart, we know only of the undo that a rollback would need. */
+/*
+ * Show a recovered prepared transaction's undo in the views.  We know only of
+ * the part that a rollback would need.  Its xid holds the horizon as any other
+ * does.
+ */
 void
 undo_twophase_recover(TransactionId xid, uint16 info, void *recdata, uint32 len)
 {
@@ -169,7 +202,10 @@ undo_twophase_recover(TransactionId xid, uint16 info, void *recdata, uint32 len)
 	UndoShowUsage(TwoPhaseGetDummyProcNumber(xid, false), request.xid, request.bytes);
 }
 
-/* The equivalent of UndoAnnounceAbort(), for ROLLBACK PREPARED. */
+/*
+ * UndoAnnounceAbort() for ROLLBACK PREPARED, before the abort record is
+ * written.  UndoRollbackAborted() must follow.
+ */
 void
 undo_twophase_preabort(TransactionId xid, uint16 info, void *recdata, uint32 len)
 {

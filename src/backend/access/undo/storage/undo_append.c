@@ -15,7 +15,10 @@
  * 	UndoFinishAppend(&append, lsn);
  * 	END_CRIT_SECTION();
  *
- * and its redo function calls UndoRedoAppend().
+ * and its redo function calls UndoRedoAppend().  Unlogged undo needs no WAL
+ * record, and so no UndoRegisterBuffer().
+ *
+ * Each append is noted in UndoXact, from which undo_xact.c rolls back.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/storage/undo_append.c
@@ -70,7 +73,7 @@ unpin_at_end(XactEvent event, void *arg)
 	}
 }
 
-/* Make the caller's pin one that lasts until the transaction ends. */
+/* Turn the caller's pin into one that lasts until unpin(). */
 static void
 keep_pinned(Buffer buffer, UndoPtr page, UndoPersistence persistence)
 {
@@ -91,7 +94,10 @@ keep_pinned(Buffer buffer, UndoPtr page, UndoPersistence persistence)
 	pinned_page[persistence] = page;
 }
 
-/* Show how much undo the transaction of a PGPROC has written. */
+/*
+ * Show in the views how much undo the transaction of a PGPROC has written.
+ * Takes no lock: only the process that acts for that transaction calls this.
+ */
 void
 UndoShowUsage(ProcNumber number, FullTransactionId xid, uint64 written)
 {
@@ -113,6 +119,9 @@ grow_array(void *array, int *capacity, Size element)
 }
 
 /*
+ * See to it that UndoXact.savepoints says where this subtransaction's records
+ * begin.
+ *
  * Subtransaction ids only rise, so an open subtransaction owns every entry
  * with its own id or a higher one, and nothing needs doing when one commits.
  * Entries of those that have ended only cost memory, so drop them.
@@ -167,6 +176,7 @@ prepare_to_track(const UndoRecordHeader *header, UndoPersistence persistence)
 									 sizeof(UndoExtent));
 }
 
+/* Note a new record in UndoXact.  This is in the client's critical section. */
 static void
 track_record(UndoPtr address, const UndoRecordHeader *header)
 {
@@ -197,6 +207,9 @@ track_record(UndoPtr address, const UndoRecordHeader *header)
 	}
 }
 
+/*
+ * Store a record on its page, live or in replay.  The first formats the page.
+ */
 static void
 put_record(Page page, UndoPtr address, const UndoRecordHeader *header,
 		   const void *body)
@@ -249,6 +262,10 @@ find_room(const UndoOpenSegment *open, Size length)
 	return UndoMakePtr(open->segment, block, offset);
 }
 
+/*
+ * Set append->buffer to the page of append->address, locked exclusively.  Its
+ * pin is the one in "pinned".
+ */
 static void
 lock_room(UndoAppend *append)
 {
@@ -282,6 +299,7 @@ lock_room(UndoAppend *append)
 
 	if (((PageHeader) BufferGetPage(append->buffer))->pd_lower != UndoPtrPageOffset(append->address))
 	{
+		/* Count the segment as full, so that the next append leaves it. */
 		UndoOwnSegment(persistence)->used = UNDO_SEGMENT_SIZE;
 		UndoReportDamage(append->address, _("The page has lost records."));
 	}
@@ -318,10 +336,16 @@ append_link(UndoOpenSegment *open, FullTransactionId xid, UndoPtr previous)
 }
 
 /*
- * Find room for a record of the current transaction, about the given page.
- * The caller may hold locks on other buffers, but not on undo, and must write
- * the record before it prepares another.  Until then it may lower
- * append->header.length.
+ * Find room for a record of the current transaction, about the given page,
+ * with a body of at most "length" bytes.  This assigns a top-level xid if
+ * there is none, and does all that can fail.
+ *
+ * The caller is in no critical section.  It may hold locks on other buffers,
+ * but not on undo.  On return append->address is the record's, and
+ * append->buffer is locked exclusively; the pin is not the caller's to
+ * release.  The caller may lower append->header.length, and must call
+ * UndoWrite() and UndoFinishAppend() before it reads undo or prepares another
+ * record.
  */
 void
 UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
@@ -345,7 +369,10 @@ UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
 	append->header.rmid = rmid;
 	append->header.flags = flags;
 
-	/* Either UndoRevokeSegment() sees our xid, or we see its flag. */
+	/*
+	 * Race: the discard worker revokes the segment while we get ready to
+	 * append.  Either UndoRevokeSegment() sees our xid, or we see its flag.
+	 */
 	if (pg_atomic_read_u64(&open->newest) < append->header.xid.value)
 		pg_atomic_write_membarrier_u64(&open->newest, append->header.xid.value);
 
@@ -358,6 +385,11 @@ UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
 	lock_room(append);
 }
 
+/*
+ * Store the prepared record, with append->header.length bytes of body, and
+ * dirty its page.  Call this in the critical section of the client's change.
+ * The page stays locked.
+ */
 void
 UndoWrite(UndoAppend *append, const void *body)
 {
@@ -375,6 +407,11 @@ UndoWrite(UndoAppend *append, const void *body)
 	track_record(append->address, &append->header);
 }
 
+/*
+ * Add the page of a logged record to the WAL record that the client is
+ * building, after UndoWrite() and in the same critical section.  The client
+ * logs the address, header and body itself.
+ */
 void
 UndoRegisterBuffer(UndoAppend *append, uint8 block_id)
 {
@@ -383,7 +420,11 @@ UndoRegisterBuffer(UndoAppend *append, uint8 block_id)
 					   (StartsPage(append->address) ? REGBUF_WILL_INIT : 0));
 }
 
-/* "lsn" is invalid for unlogged undo. */
+/*
+ * Set the undo page's LSN and unlock it.  "lsn" is the end of the client's WAL
+ * record, and invalid for unlogged undo.  This may follow the end of the
+ * critical section, if nothing in between can fail.
+ */
 void
 UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn)
 {
@@ -392,6 +433,11 @@ UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn)
 	LockBuffer(append->buffer, BUFFER_LOCK_UNLOCK);
 }
 
+/*
+ * Replay an append, given the block_id of UndoRegisterBuffer().  header->size
+ * is ignored.  Call this before restoring any page that points to the record.
+ * No undo page is locked on entry or on return.
+ */
 void
 UndoRedoAppend(XLogReaderState *record, uint8 block_id, UndoPtr address,
 			   const UndoRecordHeader *header, const void *body)

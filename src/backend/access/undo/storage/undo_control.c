@@ -1,11 +1,13 @@
 /*-------------------------------------------------------------------------
  *
  * undo_control.c
- *	  Shared state and the control page.
+ *	  Shared state, the control page, and the published horizons.
  *
- * Every WAL record that changes the control page carries all of it, so it
- * does not matter whether recovery starts with an older, a newer or a torn
- * copy.
+ * Every WAL record that changes the control page carries all of it, so it does
+ * not matter whether recovery starts with an older, a newer or a torn copy.
+ * UndoShared->control is the copy that everyone reads.
+ *
+ * The tests for assertions of the lock order are here too.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/storage/undo_control.c
@@ -30,8 +32,12 @@ const RelFileLocator UndoControlLocator = {
 };
 
 /*
- * Every transaction below the horizon is either committed and visible to all,
- * or completely rolled back.
+ * Return the horizon.  Every transaction below it is either committed and
+ * visible to all, or completely rolled back.
+ *
+ * This takes no lock, so the horizon may be higher by the time it returns.  A
+ * reader that relies on the result calls UndoCheckSnapshot() afterwards; see
+ * also UndoReadingHorizon().
  */
 FullTransactionId
 UndoHorizon(void)
@@ -39,7 +45,10 @@ UndoHorizon(void)
 	return FullTransactionIdFromU64(pg_atomic_read_u64(&UndoShared->horizon));
 }
 
-/* A client is about to store this xid, so the horizon must come to pass it. */
+/*
+ * A client is about to store this xid, so the horizon must come to pass it.
+ * Takes no lock and cannot fail.
+ */
 void
 UndoNoteWriter(FullTransactionId xid)
 {
@@ -47,6 +56,10 @@ UndoNoteWriter(FullTransactionId xid)
 									U64FromFullTransactionId(xid));
 }
 
+/*
+ * Format an empty page of a segment.  The page is private or locked
+ * exclusively.
+ */
 void
 UndoInitPage(Page page, UndoSegment segment)
 {
@@ -59,6 +72,10 @@ UndoInitPage(Page page, UndoSegment segment)
 	opaque->version = UNDO_FORMAT_VERSION;
 }
 
+/*
+ * Format the control page.  It is private or locked exclusively; the caller
+ * dirties and logs it.
+ */
 void
 UndoFillControlPage(Page page, const UndoControlData *control)
 {
@@ -68,7 +85,13 @@ UndoFillControlPage(Page page, const UndoControlData *control)
 		MAXALIGN(SizeOfPageHeaderData) + sizeof(UndoControlData);
 }
 
-/* Let others act on new horizons. */
+/*
+ * Let others act on the two horizons in "control", which must be durable.  The
+ * caller holds UndoHorizonLock, or is starting the server.
+ *
+ * This waits for UndoReadLock, so on return whoever has yet to read a page
+ * from its file sees the new discard horizon.
+ */
 void
 UndoPublishHorizon(const UndoControlData *control)
 {
@@ -81,6 +104,12 @@ UndoPublishHorizon(const UndoControlData *control)
 	LWLockRelease(UndoReadLock);
 }
 
+/*
+ * Make "control" the shared copy, and publish its horizons.  This is for
+ * startup and replay, with no lock held.  The horizons can fall here: replay
+ * may begin before the page that was on disk, and pg_resetwal may have set the
+ * xids back.
+ */
 void
 UndoInstallControl(const UndoControlData *control)
 {
@@ -91,7 +120,14 @@ UndoInstallControl(const UndoControlData *control)
 	UndoPublishHorizon(control);
 }
 
-/* Change the control page.  The caller holds UndoControlLock. */
+/*
+ * Write "control" to the control page, and log that with the given record
+ * type.  *lsn gets the end of the record, which is not flushed.
+ *
+ * The caller holds UndoControlLock exclusively, or is ending recovery, and
+ * updates UndoShared->control itself.  It may have a client's pages locked,
+ * but no undo page.
+ */
 void
 UndoWriteControl(uint8 info, const UndoControlData *control, XLogRecPtr *lsn)
 {
@@ -143,7 +179,7 @@ HoldsPageLock(bool (*test) (Buffer buffer))
 	return search.found;
 }
 
-/* A test for HoldsPageLock(). */
+/* A test for HoldsPageLock(): is it a segment's page, or the control page? */
 bool
 BufferIsUndo(Buffer buffer)
 {

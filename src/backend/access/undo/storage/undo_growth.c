@@ -22,7 +22,8 @@
 #include "utils/timestamp.h"
 
 /*
- * The caller holds UndoControlLock.  Unless "unmade" is NULL, it gets the open
+ * Return the bytes written since initdb; a closed segment counts in full.  The
+ * caller holds UndoControlLock.  Unless "unmade" is NULL, it gets the open
  * segments that may have no file yet.
  */
 static uint64
@@ -38,6 +39,11 @@ count_written(StringInfo unmade)
 
 		if (open->segment == InvalidUndoSegment || open->revoked)
 			continue;
+
+		/*
+		 * Race: the owner finishes the file, and resets "used" before the
+		 * flags without a lock.  So read the flags first.
+		 */
 		pg_read_barrier();
 		written -= UNDO_SEGMENT_SIZE - (empty ? 0 : open->used);
 		if (empty && unmade != NULL)
@@ -47,7 +53,10 @@ count_written(StringInfo unmade)
 	return written;
 }
 
-/* Drop a sample that the horizon has left behind, or else the one that tells least. */
+/*
+ * Make room for a sample: drop one that the horizon has left behind, or else
+ * the one that tells least.
+ */
 static void
 drop_sample(void)
 {
@@ -70,6 +79,10 @@ drop_sample(void)
 			(--UndoShared->nsamples - choice) * sizeof(UndoSample));
 }
 
+/*
+ * Note the bytes written and the next xid, if undo has grown since the last
+ * sample.  The caller holds neither UndoControlLock nor UndoSegmentLock.
+ */
 void
 UndoTakeSample(void)
 {
@@ -95,6 +108,10 @@ UndoTakeSample(void)
 	LWLockRelease(UndoControlLock);
 }
 
+/*
+ * Drop all samples, when replay finds that they are from its future.  Takes
+ * UndoControlLock.
+ */
 void
 UndoForgetSamples(void)
 {
@@ -103,6 +120,7 @@ UndoForgetSamples(void)
 	LWLockRelease(UndoControlLock);
 }
 
+/* The size of a segment's file, or 0 if there is none. */
 static uint64
 file_size(UndoSegment segment)
 {
@@ -111,6 +129,8 @@ file_size(UndoSegment segment)
 
 	if (stat(path.str, &status) == 0)
 		return status.st_size;
+
+	/* Race: the discard worker unlinks the file after it was listed. */
 	if (errno != ENOENT)
 		ereport(ERROR,
 				errcode_for_file_access(),
@@ -118,6 +138,10 @@ file_size(UndoSegment segment)
 	return 0;
 }
 
+/*
+ * Fill in *sizes.  This looks at each segment's file, so call it with no lock
+ * held.  The figures are not all from the same instant.
+ */
 void
 UndoMeasure(UndoSizes *sizes)
 {
@@ -135,8 +159,10 @@ UndoMeasure(UndoSizes *sizes)
 	LWLockRelease(UndoControlLock);
 
 	/*
-	 * What had been made by then, and is not there now, was discarded.  So
-	 * was an empty file, since a drop truncates before it unlinks.
+	 * What had been made by then, and is not there now, was discarded.
+	 *
+	 * Race: while we list, the discard worker truncates a file that it has
+	 * yet to unlink, and writers make new ones.  Neither kind counts as kept.
 	 */
 	sizes->on_disk = 0;
 	segments = UndoListSegments(&count);
@@ -160,9 +186,11 @@ UndoMeasure(UndoSizes *sizes)
 }
 
 /*
- * Estimate the undo that was written since the xid was assigned, and is still
- * there.  It errs on the high side, by the distance between two samples.
- * "since" gets the time of the first sample with some of it, or 0.
+ * Estimate the bytes of undo that were written since the xid was assigned, and
+ * are still there.  It errs on the high side, by the distance between two
+ * samples.  *since gets the time of the first sample with some of it, or 0.
+ *
+ * "sizes" is from UndoMeasure().  Takes UndoControlLock.
  */
 uint64
 UndoWrittenSince(const UndoSizes *sizes, FullTransactionId xid, TimestampTz *since)

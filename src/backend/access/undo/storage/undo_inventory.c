@@ -119,6 +119,7 @@ read_inventory(int *count)
 	return entries;
 }
 
+/* Write entries from the start of a file, and sync it. */
 static void
 write_inventory(const char *path, int flags, const InventoryEntry *entries, int count)
 {
@@ -192,7 +193,11 @@ list_files(Oid tablespace, StringInfo entries)
 	pfree(path);
 }
 
-/* Bring the inventory up to date.  Call this once buffers are synced. */
+/*
+ * Bring the inventory up to date.  A checkpoint or restartpoint calls this
+ * once its buffers are synced.  It holds UndoDropLock in shared mode
+ * meanwhile, so no listed file can go.
+ */
 void
 CheckPointUndo(void)
 {
@@ -208,7 +213,10 @@ CheckPointUndo(void)
 	control = UndoShared->control;
 	LWLockRelease(UndoControlLock);
 
-	/* Whoever is dropping files may be waiting for us to take a request. */
+	/*
+	 * Race: a process that is dropping files holds the lock, and waits for
+	 * room in our queue of sync requests.
+	 */
 	while (!LWLockConditionalAcquire(UndoDropLock, LW_SHARED))
 	{
 		AbsorbSyncRequests();
@@ -288,13 +296,17 @@ strike_off(const RelFileLocator *locators, int nlocators, bool unlogged)
 	return found;
 }
 
-/* Call this just before segments are unlinked, under UndoDropLock. */
+/*
+ * Durably strike off segments that are about to be unlinked.  The caller holds
+ * UndoDropLock exclusively, until they are gone.  Unless "redo" is set, this
+ * may write WAL.
+ */
 void
 UndoInventoryForget(const RelFileLocator *locators, int count, bool redo)
 {
 	/*
-	 * A base backup may have copied the entries, and have begun after the
-	 * drop was logged.  Its replay must strike them off too.
+	 * Race: a base backup begins after the drop was logged, and copies the
+	 * entries before we get here.  Its replay must strike them off too.
 	 */
 	if (strike_off(locators, count, false) && !redo)
 	{
@@ -305,7 +317,10 @@ UndoInventoryForget(const RelFileLocator *locators, int count, bool redo)
 	INJECTION_POINT("undo-before-unlink", NULL);
 }
 
-/* After recovery nobody needs unlogged undo, whether or not it was there. */
+/*
+ * Strike off all unlogged segments: after recovery nobody needs them, whether
+ * or not their files were there.  Takes UndoDropLock.
+ */
 void
 UndoInventoryForgetUnlogged(void)
 {
@@ -314,7 +329,10 @@ UndoInventoryForgetUnlogged(void)
 	LWLockRelease(UndoDropLock);
 }
 
-/* Is a file listed?  With NULL, is any? */
+/*
+ * Is a file listed?  With NULL, is any?  The caller holds UndoDropLock, or is
+ * ending recovery, when nobody else drops files.
+ */
 bool
 UndoInventoryHas(const RelFileLocator *locator)
 {
@@ -329,7 +347,10 @@ UndoInventoryHas(const RelFileLocator *locator)
 	return found;
 }
 
-/* The last page is enough: a scan notices an empty one before a used one. */
+/*
+ * Does a file still have the pages that its entry lists?  The last is enough,
+ * since a scan notices an empty one before a used one.
+ */
 static bool
 is_intact(const InventoryEntry *entry)
 {
@@ -349,7 +370,10 @@ is_intact(const InventoryEntry *entry)
 	return intact;
 }
 
-/* Fail if undo has been lost; with zero_damaged_pages, write it off instead. */
+/*
+ * Fail if undo has been lost; with zero_damaged_pages, warn and strike it off
+ * instead.  Call this before a search, with no lock held.
+ */
 void
 UndoInventoryCheck(void)
 {
@@ -367,7 +391,10 @@ UndoInventoryCheck(void)
 
 		CHECK_FOR_INTERRUPTS();
 
-		/* It may have been dropped since we looked. */
+		/*
+		 * Race: the discard worker drops the segment after we have read the
+		 * inventory.  It is then no longer listed.
+		 */
 		LWLockAcquire(UndoDropLock, LW_SHARED);
 		lost = entries[i].pages > 0 && !is_intact(&entries[i]) && UndoInventoryHas(&locator);
 		LWLockRelease(UndoDropLock);

@@ -3,8 +3,9 @@
  * undo_pool.c
  *	  The segments that take new records.
  *
- * A process owns an entry of the pool for each persistence, and alone appends to
- * its segment.  A segment that has left the pool is closed, and waits for discard.
+ * A process owns an entry of the pool for each persistence, and alone appends
+ * to its segment.  A segment that has been replaced or revoked is closed, and
+ * waits for discard.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/storage/undo_pool.c
@@ -29,7 +30,10 @@ int			max_undo_size = -1;
 /* The pool entries that this process owns. */
 static UndoOpenSegment *owned[UNDO_PERSISTENCES];
 
-/* If it has just exited, this wakes another process, which does no harm. */
+/*
+ * Have the discard worker begin a round.  Takes no lock.  If the worker has
+ * just exited, this wakes another process, which does no harm.
+ */
 void
 UndoWakeDiscardWorker(void)
 {
@@ -39,7 +43,10 @@ UndoWakeDiscardWorker(void)
 		SetLatch(&GetPGProcByNumber(discarder)->procLatch);
 }
 
-/* A writer has closed a segment.  A fast one must not reach the limit between two rounds. */
+/*
+ * Count a segment that a writer has closed.  A fast writer must not reach the
+ * limit between two rounds of discard.
+ */
 static void
 count_closed_file(void)
 {
@@ -49,13 +56,21 @@ count_closed_file(void)
 		UndoWakeDiscardWorker();
 }
 
-/* Can a future transaction write to the segment?  Once false, false for good. */
+/*
+ * Can a future transaction write to the segment?  Once false, false for good.
+ * The caller holds neither UndoControlLock nor UndoSegmentLock.
+ */
 bool
 UndoSegmentIsOpen(UndoSegment segment)
 {
 	UndoPersistence persistence = UndoSegmentPersistence(segment);
 	bool		open;
 
+	/*
+	 * A crash can leave a file whose number has yet to be given out.
+	 * assign_segment() fills the pool entry before it advances the number, so
+	 * in this order we see one or the other.
+	 */
 	LWLockAcquire(UndoControlLock, LW_SHARED);
 	open = UndoSegmentSequence(segment) >= UndoShared->control.next_sequence;
 	LWLockRelease(UndoControlLock);
@@ -70,8 +85,12 @@ UndoSegmentIsOpen(UndoSegment segment)
 }
 
 /*
- * Close a pool entry's segment, if it is still this one and open.  Returns the
- * highest xid that has written there or yet may, or if it is not, an invalid one.
+ * Close the segment in a pool entry, whoever owns that.  Takes
+ * UndoSegmentLock.
+ *
+ * Returns the highest xid that has written there or yet may.  The result is
+ * invalid, and nothing is done, if the entry no longer has this segment open
+ * or its file is being made.
  */
 FullTransactionId
 UndoRevokeSegment(UndoOpenSegment *open, UndoSegment segment)
@@ -79,6 +98,11 @@ UndoRevokeSegment(UndoOpenSegment *open, UndoSegment segment)
 	FullTransactionId newest = InvalidFullTransactionId;
 
 	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+
+	/*
+	 * Race: the owner replaces the segment, or DROP TABLESPACE revokes it,
+	 * after the caller has looked.
+	 */
 	if (open->segment == segment && !open->revoked && !open->making)
 	{
 		open->revoked = true;
@@ -89,6 +113,10 @@ UndoRevokeSegment(UndoOpenSegment *open, UndoSegment segment)
 	return newest;
 }
 
+/*
+ * At exit, free our pool entries.  Their segments stay open for the next
+ * owner.
+ */
 static void
 return_segments(int code, Datum arg)
 {
@@ -103,7 +131,13 @@ return_segments(int code, Datum arg)
 	LWLockRelease(UndoSegmentLock);
 }
 
-/* Return this process's pool entry, which may have no segment yet. */
+/*
+ * Return this process's pool entry, which may have no segment yet.  It is ours
+ * until we exit.
+ *
+ * The first call for a persistence takes UndoSegmentLock and can fail.  Later
+ * ones are safe in a critical section.
+ */
 UndoOpenSegment *
 UndoOwnSegment(UndoPersistence persistence)
 {
@@ -206,13 +240,24 @@ assign_segment(UndoOpenSegment *open, UndoPersistence persistence)
 	UndoTakeSample();
 }
 
-/* Give the entry an empty segment. */
+/*
+ * Give our own pool entry an empty segment, with its file, and close the one
+ * that it had.  After an error the entry counts as full, so the next append
+ * comes here again.
+ *
+ * The caller may have a client's pages locked, but holds no undo page's lock
+ * and is in no critical section.
+ */
 void
 UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
 {
 	/* On a full disk, each attempt would otherwise leave a stub of a file. */
 	if (open->unmade && UndoSegmentSuits(open->segment))
 	{
+		/*
+		 * Race: another process revokes the segment after the failure.  It
+		 * may be gone by now, so its file must not be made.
+		 */
 		LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
 		open->making = !open->revoked;
 		LWLockRelease(UndoSegmentLock);

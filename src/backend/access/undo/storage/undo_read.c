@@ -16,6 +16,10 @@
 #include "storage/buf_recall.h"
 #include "storage/bufmgr.h"
 
+/*
+ * Raise an error for damaged undo.  "problem" is a translated sentence.  Locks
+ * and pins are left to the error's cleanup.
+ */
 void
 UndoReportDamage(UndoPtr address, const char *problem)
 {
@@ -29,7 +33,13 @@ UndoReportDamage(UndoPtr address, const char *problem)
 			errdetail_internal("%s", problem));
 }
 
-/* Pin the page of an address.  The caller sees to it that the file stays. */
+/*
+ * Return the page of an address, pinned but not locked.
+ *
+ * The caller sees to it that the file stays: it holds UndoDropLock, or
+ * UndoReadLock and has tested the discard horizon, or is about to append
+ * there.
+ */
 Buffer
 UndoReadPage(UndoPtr address)
 {
@@ -46,7 +56,10 @@ UndoReadPage(UndoPtr address)
 	return buffer;
 }
 
-/* Check that a record lies at the address, and return its body. */
+/*
+ * Check that a record lies at the address, fill in *header and return its
+ * body.
+ */
 static const char *
 parse_record(const char *page, UndoPtr address, UndoRecordHeader *header)
 {
@@ -91,8 +104,9 @@ is_gone(FullTransactionId xid)
 }
 
 /*
- * Once we have a pin, dropping the segment waits for us.  Only a page that may
- * have to be read from its file needs the lock.
+ * Pin the page of a record that xid wrote, or return InvalidBuffer if it is
+ * gone.  Once we have a pin, dropping the segment waits for us.  Only a page
+ * that may have to be read from its file needs the lock.
  */
 static Buffer
 pin_unless_gone(UndoPtr address, FullTransactionId xid)
@@ -106,6 +120,10 @@ pin_unless_gone(UndoPtr address, FullTransactionId xid)
 	if (BufferIsValid(buffer))
 		return buffer;
 
+	/*
+	 * Race: the discard worker raises the discard horizon and unlinks the
+	 * file after the test above.
+	 */
 	LWLockAcquire(UndoReadLock, LW_SHARED);
 	if (!is_gone(xid))
 	{
@@ -119,7 +137,13 @@ pin_unless_gone(UndoPtr address, FullTransactionId xid)
 
 /*
  * Copy up to "size" bytes of the body of a record that xid wrote, and return
- * its whole length, or -1 if the transaction's undo is gone.
+ * its whole length.  Returns -1 if the transaction's undo is gone; a reader
+ * then calls UndoCheckSnapshot() before it relies on that.  Any other record
+ * at the address is reported as damage.
+ *
+ * The caller may have a client's pages locked, but no undo page.  On success
+ * the record's page stays pinned in "reader", until a read of another page or
+ * UndoReaderEnd().
  */
 int
 UndoRead(UndoReader *reader, UndoPtr address, FullTransactionId xid,
@@ -140,7 +164,10 @@ UndoRead(UndoReader *reader, UndoPtr address, FullTransactionId xid,
 		reader->page = page;
 	}
 
-	/* A record never changes, except that replay may copy an image over it. */
+	/*
+	 * Race: replay copies a full-page image over the page while we read.
+	 * Nothing else touches a record once it is written.
+	 */
 	if (replaying)
 		LockBuffer(reader->buffer, BUFFER_LOCK_SHARE);
 	source = parse_record(BufferGetPage(reader->buffer), address, &header);
@@ -153,7 +180,10 @@ UndoRead(UndoReader *reader, UndoPtr address, FullTransactionId xid,
 	return header.length;
 }
 
-/* Get the header of the record that UndoRead() has just read. */
+/*
+ * Get the header of the record that UndoRead() has just read.  The reader
+ * still has its page pinned; we lock that briefly.
+ */
 void
 UndoReadHeader(UndoReader *reader, UndoPtr address, UndoRecordHeader *header)
 {
@@ -163,7 +193,10 @@ UndoReadHeader(UndoReader *reader, UndoPtr address, UndoRecordHeader *header)
 	LockBuffer(reader->buffer, BUFFER_LOCK_UNLOCK);
 }
 
-/* Release the pin.  Do not wait for anything else while holding it. */
+/*
+ * Release the reader's pin, if it has one; it can then be used again.  A drop
+ * of the segment waits for that pin, so call this before any long wait.
+ */
 void
 UndoReaderEnd(UndoReader *reader)
 {
@@ -190,6 +223,10 @@ copy_page(UndoPtr address, char *copy)
 	uint32		to;
 	Page		page;
 
+	/*
+	 * Race: the discard worker drops the segment between two pages of a scan.
+	 * It cannot between this test and the pin.
+	 */
 	LWLockAcquire(UndoDropLock, LW_SHARED);
 	if (known_segment != segment || known_drops != UndoShared->drops ||
 		UndoPtrBlock(address) >= known_blocks)
@@ -218,9 +255,13 @@ copy_page(UndoPtr address, char *copy)
 }
 
 /*
- * Pass the records from "start" to the end of its segment to a callback, with
- * no lock or pin held.  The scan ends quietly if the segment is dropped.  Pages
- * fill in order, so an empty one before a used one has lost its records.
+ * Pass the records from "start" to the end of its segment to a callback, until
+ * that returns false.  "start" is the address of a record, or offset 0 of a
+ * page.  The scan ends quietly if the segment is dropped, and may miss records
+ * that are appended meanwhile.
+ *
+ * The caller holds no undo page's lock.  The callback gets a private copy,
+ * valid until it returns, and we hold no lock or pin while it works.
  */
 void
 UndoScanSegment(UndoPtr start, UndoScanCallback callback, void *arg)
@@ -239,7 +280,13 @@ UndoScanSegment(UndoPtr start, UndoScanCallback callback, void *arg)
 			hole = UndoMakePtr(segment, block, offset);
 		else if (!PageIsNew(copy.data) && UndoPtrIsValid(hole) && !zero_damaged_pages)
 		{
-			/* Unless its owner has just gone on writing. */
+			/*
+			 * Pages fill in order, so an empty one before a used one has lost
+			 * its records.
+			 *
+			 * Race: the owner fills the empty page and goes on to this one
+			 * between our two reads.
+			 */
 			if (copy_page(hole, copy.data) && PageIsNew(copy.data))
 				UndoReportDamage(hole, _("The page has lost its records."));
 			return;

@@ -27,6 +27,11 @@
 #include "storage/reinit.h"
 #include "utils/injection_point.h"
 
+/*
+ * Return the name of a segment's file, which need not exist.  This needs no
+ * lock, since a tablespace keeps its number while a segment bears it.  The
+ * tablespace is invalid if the number is not in use.
+ */
 RelFileLocator
 UndoSegmentLocator(UndoSegment segment)
 {
@@ -39,6 +44,7 @@ UndoSegmentLocator(UndoSegment segment)
 	return locator;
 }
 
+/* For qsort() and bsearch(): order segments by age. */
 int
 UndoCompareSegments(const void *a, const void *b)
 {
@@ -46,8 +52,10 @@ UndoCompareSegments(const void *a, const void *b)
 }
 
 /*
- * Before taking a missing file for one that was removed, make sure that its
- * tablespace is not merely unmounted.
+ * Raise an error if a tablespace's directory is missing.  Call this before
+ * taking a missing file for one that was removed: the tablespace may merely be
+ * unmounted.  With "dropped_ok", one whose link is gone too passes.  Takes no
+ * lock.
  */
 void
 UndoCheckTablespace(Oid tablespace, bool dropped_ok)
@@ -84,6 +92,10 @@ list_tablespace(const UndoControlData *control, int tablespace, StringInfo segme
 	/* The directory comes with the first segment. */
 	if (directory == NULL && errno == ENOENT && tablespace != 0)
 	{
+		/*
+		 * Race: DROP TABLESPACE frees the number and removes the directory
+		 * after our caller has copied the control data.
+		 */
 		if (UndoShared->control.tablespaces[tablespace] == control->tablespaces[tablespace])
 			UndoCheckTablespace(control->tablespaces[tablespace], false);
 		pfree(path);
@@ -114,7 +126,13 @@ list_tablespace(const UndoControlData *control, int tablespace, StringInfo segme
 	pfree(path);
 }
 
-/* Return the segments on disk in a palloc'd array, oldest first. */
+/*
+ * Return the segments on disk in a palloc'd array, oldest first, and their
+ * number in *count.  Fails if a tablespace of theirs is not mounted.
+ *
+ * The caller must not hold UndoControlLock.  Nothing stays locked, so segments
+ * may come and go before it looks at the result.
+ */
 UndoSegment *
 UndoListSegments(int *count)
 {
@@ -138,8 +156,11 @@ UndoListSegments(int *count)
 }
 
 /*
- * Remove segments, dirty buffers included.  No reader can be on its way to
- * one: the discard horizon has passed them.
+ * Log the drop of some closed segments, flush that, and remove them.
+ *
+ * The published discard horizon must have reached their bounds, so that no
+ * reader can be on its way to one.  The caller holds no lightweight lock and
+ * no pin on undo.
  */
 void
 UndoDropSegments(const UndoSegment *segments, int count)
@@ -158,6 +179,14 @@ UndoDropSegments(const UndoSegment *segments, int count)
 	pfree(locators);
 }
 
+/*
+ * Strike segments' files off the inventory and unlink them.  Their buffers are
+ * dropped unwritten, and missing files are no error.  "redo" is set in
+ * recovery, when no WAL may be written.
+ *
+ * This takes UndoDropLock and waits for readers' pins.  The caller holds no
+ * lightweight lock and no pin on undo.
+ */
 void
 UndoRemoveFiles(const RelFileLocator *locators, int count, bool redo)
 {
@@ -182,7 +211,10 @@ UndoRemoveFiles(const RelFileLocator *locators, int count, bool redo)
 	pfree(files);
 }
 
-/* Recovery empties unlogged tables, so their undo goes too. */
+/*
+ * Remove all unlogged segments, since recovery empties unlogged tables.  Call
+ * this when replay has ended, with no lock held.
+ */
 void
 UndoResetUnlogged(void)
 {

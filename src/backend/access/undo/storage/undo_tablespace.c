@@ -7,9 +7,9 @@
  * translates that.  A number is given out when a session first wants the
  * tablespace, and taken back by DROP TABLESPACE once no segment bears it.
  *
- * Names are looked up before a transaction locks any page.  By the time it needs
- * a new segment the answer may be out of date, so it is checked again then.
- *
+ * Names are looked up before a transaction locks any page.  By the time it
+ * needs a new segment the answer may be out of date, so it is checked again
+ * then.
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/storage/undo_tablespace.c
@@ -40,11 +40,16 @@
 
 char	   *undo_tablespaces = NULL;
 
-/* The tablespaces that this session wants, by number; none means the default. */
+/*
+ * The tablespaces that this session wants, by number; none means pg_default.
+ */
 static Oid	chosen[UNDO_MAX_TABLESPACES];
 static int	nchosen = 0;
 static bool choice_valid = false;
 
+/*
+ * GUC assign hook.  The lookup needs catalogs, so it waits for the next write.
+ */
 void
 assign_undo_tablespaces(const char *newval, void *extra)
 {
@@ -57,6 +62,7 @@ invalidate_choice(Datum arg, int cacheid, uint32 hashvalue)
 	choice_valid = false;
 }
 
+/* Return a tablespace's number, or with InvalidOid a free one; -1 if none. */
 static int
 number_of(const UndoControlData *control, Oid tablespace)
 {
@@ -68,7 +74,10 @@ number_of(const UndoControlData *control, Oid tablespace)
 	return -1;
 }
 
-/* Change what a number stands for.  The caller holds UndoControlLock. */
+/*
+ * Durably change what a number stands for.  The caller holds UndoControlLock
+ * exclusively.
+ */
 static void
 assign_number(int number, Oid tablespace)
 {
@@ -83,14 +92,17 @@ assign_number(int number, Oid tablespace)
 }
 
 /*
- * Return the tablespace's number, or -1 if it has been dropped meanwhile.
- * The caller has locked it.
+ * Return the tablespace's number, giving it one if need be, or -1 if it has
+ * been dropped.  The caller has locked the tablespace.
  */
 static int
 number_tablespace(Oid tablespace)
 {
 	int			number = -1;
 
+	/*
+	 * Race: DROP TABLESPACE commits between the caller's lookup and its lock.
+	 */
 	if (SearchSysCacheExists1(TABLESPACEOID, ObjectIdGetDatum(tablespace)))
 	{
 		LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
@@ -111,8 +123,11 @@ number_tablespace(Oid tablespace)
 }
 
 /*
- * Look up the setting, if it or a tablespace has changed.  Call this before
- * locking a page whose change will need undo.  Unknown names are skipped.
+ * Look up undo_tablespaces, if it or a tablespace has changed.  Unknown names
+ * are skipped.
+ *
+ * This reads catalogs, so call it in a transaction with no page locked, before
+ * a change that will need undo.  It keeps no lock on a tablespace.
  */
 void
 UndoChooseTablespaces(void)
@@ -141,7 +156,10 @@ UndoChooseTablespaces(void)
 		if (!OidIsValid(tablespace) || tablespace == GLOBALTABLESPACE_OID)
 			continue;
 
-		/* DROP TABLESPACE may be waiting for our transaction to end. */
+		/*
+		 * Race: DROP TABLESPACE has the lock, and may be waiting for our
+		 * transaction to end.  Do without, and look again next time.
+		 */
 		if (!ConditionalLockSharedObject(TableSpaceRelationId, tablespace, 0, AccessShareLock))
 		{
 			complete = false;
@@ -161,7 +179,7 @@ UndoChooseTablespaces(void)
 	choice_valid = complete;
 }
 
-/* Is the segment where this session wants its undo? */
+/* Is the segment where this session wants its undo?  Takes no lock. */
 bool
 UndoSegmentSuits(UndoSegment segment)
 {
@@ -171,14 +189,19 @@ UndoSegmentSuits(UndoSegment segment)
 }
 
 /*
- * The number of the tablespace for a new segment; they take turns.  The caller
- * holds UndoControlLock.
+ * Return the number of the tablespace for a new segment; the chosen ones take
+ * turns.  The caller holds UndoControlLock exclusively, until the segment is
+ * in the pool.
  */
 int
 UndoNextTablespace(uint64 sequence)
 {
 	int			turn;
 
+	/*
+	 * Race: DROP TABLESPACE begins to vacate a tablespace, or frees its
+	 * number, after UndoChooseTablespaces() has chosen it.
+	 */
 	for (int number = 0; number < UNDO_MAX_TABLESPACES; number++)
 	{
 		if (OidIsValid(chosen[number]) &&
@@ -234,11 +257,17 @@ segments_in_making(int tablespace)
 	return found;
 }
 
+/* Does any segment bear this tablespace number? */
 static bool
 has_segments(int number)
 {
 	int			count;
-	bool		found = segments_in_making(number); /* must come first */
+
+	/*
+	 * Race: an owner finishes its file between the two looks.  In this order,
+	 * one of them sees it.
+	 */
+	bool		found = segments_in_making(number);
 	UndoSegment *segments = UndoListSegments(&count);
 
 	for (int i = 0; i < count; i++)
@@ -248,9 +277,13 @@ has_segments(int number)
 }
 
 /*
- * Get undo out of a tablespace that is about to be dropped, or fail.  If it has
- * held any, this starts a new transaction, since our snapshot would keep that
- * undo alive; it then returns true, and the caller must pop a snapshot.
+ * Get undo out of a tablespace that is about to be dropped, or fail.  Call
+ * this outside a transaction block, with no lightweight lock held.  A
+ * tablespace that the user may drop stays locked exclusively.
+ *
+ * If it has a number, this commits and starts a new transaction, since our
+ * snapshot would keep its undo alive.  It then returns true, and the caller
+ * must pop a snapshot.
  */
 bool
 UndoVacateTablespace(const char *name)
@@ -277,6 +310,10 @@ UndoVacateTablespace(const char *name)
 	LockSharedObject(TableSpaceRelationId, tablespace, 0, AccessExclusiveLock);
 	InvalidateCatalogSnapshot();
 
+	/*
+	 * Race: another DROP TABLESPACE frees the number while we are between
+	 * transactions.
+	 */
 	LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
 	number = number_of(&UndoShared->control, tablespace);
 	if (number >= 0)
