@@ -74,6 +74,8 @@ storage_undo(const UndoRecordHeader *header, const char *body)
 	RelFileLocator locator = header->locator;
 	TransactionId creator;
 
+	Assert(header->flags & UNDO_IF_CRASHED);
+
 	/* After a rollback to a savepoint, the number may be another file's. */
 	memcpy(&creator, body, sizeof(creator));
 	if (!UndoWasInterrupted(header->xid, creator))

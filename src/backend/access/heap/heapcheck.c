@@ -24,6 +24,8 @@ heap_refuse_relation(Relation rel)
 {
 	char	   *amname = get_am_name(rel->rd_rel->relam);
 
+	Assert(table_am_excludes_heap(rel->rd_tableam));
+
 	ereport(ERROR,
 			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 			errmsg("cannot access table \"%s\" as a heap", RelationGetRelationName(rel)),

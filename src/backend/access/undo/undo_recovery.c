@@ -250,6 +250,8 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 	int			count;
 	bool		has_undo;
 
+	Assert(AmStartupProcess() || !IsUnderPostmaster);
+
 	if (!UndoShared->control_valid)
 		ereport(FATAL,
 				errcode(ERRCODE_DATA_CORRUPTED),
@@ -303,6 +305,7 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 	else
 	{
 		/* No undo, so nothing to search for. */
+		Assert(pg_atomic_read_u32(&UndoShared->unfinished) == 1);
 		UndoShared->searches_done = UndoShared->searches_wanted;
 		pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
 	}

@@ -202,6 +202,8 @@ UndoWorkerMain(Datum arg)
 void
 UndoStandaloneWork(void)
 {
+	Assert(!IsUnderPostmaster);
+
 	UndoSearch();
 	while (UndoQueueRunOne())
 		CHECK_FOR_INTERRUPTS();

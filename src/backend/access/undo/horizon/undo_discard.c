@@ -197,6 +197,8 @@ drop_released(FullTransactionId horizon)
 
 	for (int i = 0; i < nclosed; i++)
 	{
+		Assert(!is_released(&closed[i], horizon) ||
+			   closed[i].bound.value <= pg_atomic_read_u64(&UndoShared->discard_horizon));
 		if (is_released(&closed[i], horizon))
 			batch[nbatch++] = closed[i].segment;
 		else
@@ -311,6 +313,9 @@ UndoDiscard(void)
 	bool		any_old;
 	bool		raise;
 	bool		drop;
+
+	Assert(UndoShared->discarder == MyProcNumber || !IsUnderPostmaster);
+	Assert(!IsTransactionOrTransactionBlock());
 
 	StartTransactionCommand();
 	UndoTakeSample();

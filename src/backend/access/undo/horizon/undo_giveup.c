@@ -64,6 +64,8 @@ UndoPassReaders(FullTransactionId safe, FullTransactionId wanted)
 	FullTransactionId result;
 	bool		ignoring = false;
 
+	Assert(UndoShared->discarder == MyProcNumber || !FullTransactionIdIsValid(wanted));
+
 	if (before == 0 && FullTransactionIdPrecedesOrEquals(wanted, safe))
 		return safe;
 

@@ -81,6 +81,7 @@ UndoComputeHorizon(void)
 		FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest);
 	FullTransactionId unfinished = UndoOldestUnfinished();
 
+	Assert(!RecoveryInProgress());
 	if (FullTransactionIdIsValid(unfinished) &&
 		FullTransactionIdPrecedes(unfinished, result))
 		result = unfinished;
@@ -101,6 +102,10 @@ UndoRaiseHorizon(FullTransactionId horizon, FullTransactionId discard_horizon, b
 	UndoControlData control;
 	XLogRecPtr	lsn;
 
+	Assert(!RecoveryInProgress() && !HoldsPageLock(NULL));
+	Assert(FullTransactionIdPrecedesOrEquals(discard_horizon, horizon));
+	Assert(!forced || UndoShared->discarder == MyProcNumber);
+
 	LWLockAcquire(UndoHorizonLock, LW_EXCLUSIVE);
 
 	/*
@@ -112,6 +117,8 @@ UndoRaiseHorizon(FullTransactionId horizon, FullTransactionId discard_horizon, b
 	control.horizon = FullTransactionIdNewer(control.horizon, horizon);
 	control.discard_horizon = FullTransactionIdNewer(control.discard_horizon,
 													 discard_horizon);
+	Assert(FullTransactionIdFollowsOrEquals(control.horizon, UndoHorizon()));
+	Assert(control.discard_horizon.value >= pg_atomic_read_u64(&UndoShared->discard_horizon));
 	UndoWriteControl(forced ? XLOG_UNDO_FORCE : XLOG_UNDO_HORIZON, &control, &lsn);
 	UndoShared->control = control;
 	LWLockRelease(UndoControlLock);

@@ -56,6 +56,8 @@ UndoCorrectClosedFiles(int change)
 {
 	uint32		files = pg_atomic_add_fetch_u32(&UndoShared->closed_files, change);
 
+	Assert(files <= PG_INT32_MAX);	/* no underflow */
+
 	if (max_undo_size < 0 || files < UndoPartOfLimit(WARNING_PERCENT))
 		pg_atomic_write_u32(&UndoShared->warned_files, 0);
 	if (change < 0)
@@ -194,6 +196,8 @@ check_limits(void)
 void
 UndoBeginWriting(void)
 {
+	Assert(CritSectionCount == 0 && !HoldsPageLock(NULL));
+
 	/* A writer can wait for more undo to go while it has no xid. */
 	if (unlikely(max_undo_size >= 0 || transaction_undo_limit >= 0))
 		check_limits();

@@ -148,6 +148,7 @@ UndoBeginReading(const RelFileLocator *locator)
 
 	if (likely(!TransactionStartedDuringRecovery()))
 		return;
+	Assert(MyProcNumber < MaxBackends);
 	self = &UndoShared->backends[MyProcNumber];
 	if (pg_atomic_read_u32(&self->reader) == MyProc->vxid.lxid)
 		files |= pg_atomic_read_u64(&self->files);
@@ -213,6 +214,8 @@ look_up_passed(const RelFileLocator *locator)
 {
 	const PassedFile *entry = hash_search(passed_files, locator, HASH_FIND, NULL);
 	PassedFile	result = {*locator, shared->any.change, shared->any.lost};
+
+	Assert(LWLockHeldByMe(UndoHorizonLock) || InRecovery);
 
 	if (entry != NULL)
 	{
@@ -463,6 +466,8 @@ UndoReplayChange(const RelFileLocator *locator, FullTransactionId xid, UndoChang
 	ChangedFile *file = get_changed(locator);
 	uint64		oldest = PG_UINT64_MAX;
 
+	Assert(InRecovery);
+
 	/*
 	 * Once the horizon passes this change, all earlier ones to its row count
 	 * as passed, even those by later xids.  So it answers for their removals.
@@ -481,6 +486,7 @@ UndoReplayChange(const RelFileLocator *locator, FullTransactionId xid, UndoChang
 	}
 	if (file->nrecent == MAX_RECENT_WRITERS)
 		fold_writers(file, oldest + 1);
+	Assert(file->nrecent < MAX_RECENT_WRITERS);
 	file->recent[file->nrecent].xid = xid.value;
 	file->recent[file->nrecent++].kind = kind;
 }
@@ -581,6 +587,8 @@ UndoReplayHorizon(const UndoControlData *control, bool forced)
 	uint64		oldest_missed;
 	uint64		xid;
 
+	Assert(InRecovery && !HoldsPageLock(NULL));
+
 	if (horizon.value <= replayed_horizon)
 		return;
 	replayed_horizon = horizon.value;
@@ -667,6 +675,8 @@ UndoReplayCleanup(const RelFileLocator *locator, const RelFileLocator *source, U
 	ChangedFile *file = get_changed(locator);
 	PassedFile	known = look_up_passed(locator);
 	PassedFile	now = look_up_passed(source);
+
+	Assert(InRecovery && !HoldsPageLock(NULL));
 
 	if (!RelFileLocatorEquals(*locator, *source))
 		inherit_changes(file, get_changed(source), kind);

@@ -69,6 +69,9 @@ give_back_entry(UndoQueueEntry *entry, const char *error)
 {
 	int			delay = Min(1 << Min(entry->failures, 10), MAX_RETRY_DELAY_SECONDS);
 
+	Assert(LWLockHeldByMeInMode(UndoQueueLock, LW_EXCLUSIVE));
+	Assert(entry->worker == MyProcNumber);
+
 	entry->worker = INVALID_PROC_NUMBER;
 	entry->failures++;
 	entry->bytes_done = 0;
@@ -123,6 +126,8 @@ UndoPublishAbort(FullTransactionId xid)
 {
 	pg_atomic_uint64 *aborting = &UndoShared->backends[MyProcNumber].aborting;
 
+	Assert(MyProcNumber < MaxBackends);
+
 	/* An error may have interrupted an earlier attempt, or ROLLBACK PREPARED. */
 	if (pg_atomic_read_u64(aborting) == 0)
 		pg_atomic_fetch_add_u32(&UndoShared->unfinished, 1);
@@ -138,6 +143,9 @@ UndoPublishAbort(FullTransactionId xid)
 void
 UndoWithdrawAbort(void)
 {
+	Assert(pg_atomic_read_u64(&UndoShared->backends[MyProcNumber].aborting) != 0);
+	Assert(pg_atomic_read_u32(&UndoShared->unfinished) > 0);
+
 	pg_atomic_write_membarrier_u64(&UndoShared->backends[MyProcNumber].aborting, 0);
 	pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
 }
@@ -343,6 +351,9 @@ UndoSearch(void)
 	bool		due;
 	bool		done;
 
+	Assert(UndoShared->launcher == MyProcNumber || !IsUnderPostmaster);
+	Assert(!IsTransactionOrTransactionBlock());
+
 	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
 	wanted = UndoShared->searches_wanted;
 	due = wanted != UndoShared->searches_done && search->retry_at <= GetCurrentTimestamp();
@@ -358,6 +369,8 @@ UndoSearch(void)
 	CommitTransactionCommand();
 
 	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
+	Assert(UndoShared->searches_done < wanted && wanted <= UndoShared->searches_wanted);
+	Assert(pg_atomic_read_u32(&UndoShared->unfinished) > 0);
 	if (done)
 	{
 		*search = (UndoQueueEntry)
@@ -425,6 +438,9 @@ UndoQueueRunOne(void)
 	char		error[UNDO_ERROR_LENGTH] = "";
 	bool		done;
 
+	Assert(AmBackgroundWorkerProcess() || !IsUnderPostmaster);
+	Assert(!IsTransactionOrTransactionBlock());
+
 	UndoPrepareForAbort();
 
 	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
@@ -456,6 +472,8 @@ UndoQueueRunOne(void)
 				errdetail("The rollback will be tried again. No undo written since can be discarded until it succeeds."));
 
 	LWLockAcquire(UndoQueueLock, LW_EXCLUSIVE);
+	Assert(entry->worker == MyProcNumber && FullTransactionIdEquals(entry->request.xid, request.xid));
+	Assert(pg_atomic_read_u32(&UndoShared->unfinished) > 0);
 	if (done)
 	{
 		entry->request.xid = InvalidFullTransactionId;
@@ -486,6 +504,9 @@ UndoFinishRollbacks(Oid dbOid, const RelFileLocator *locator)
 	UndoRequest *queued = palloc_array(UndoRequest, UNDO_QUEUE_SIZE);
 	List	   *requests = NIL;
 	bool		search;
+
+	Assert(IsTransactionState() && !HoldsPageLock(NULL));
+	Assert(OidIsValid(dbOid) || locator == NULL);
 
 	LWLockAcquire(UndoQueueLock, LW_SHARED);
 	search = UndoShared->searches_wanted != UndoShared->searches_done;

@@ -75,6 +75,8 @@ static int	file_removal_depth = 0;
 void
 UndoBeginFileRemoval(void)
 {
+	Assert(!HoldsPageLock(NULL) && !LWLockHeldByMe(UndoFileLock));
+
 	if (file_removal_depth++ > 0)
 		return;
 	pg_atomic_fetch_add_u32(&UndoShared->file_removers, 1);
@@ -92,6 +94,7 @@ void
 UndoEndFileRemoval(void)
 {
 	Assert(file_removal_depth > 0);
+	Assert(pg_atomic_read_u32(&UndoShared->file_removers) > 0);
 	if (--file_removal_depth > 0)
 		return;
 	pg_atomic_fetch_add_u64(&UndoShared->file_removals, 1);
@@ -110,6 +113,9 @@ UndoCancelFileRemoval(void)
 static void
 lock_out_removers(void)
 {
+	/* We would wait for ourselves. */
+	Assert(file_removal_depth == 0);
+
 	for (;;)
 	{
 		LWLockAcquire(UndoFileLock, LW_SHARED);
@@ -167,6 +173,9 @@ static bool
 target_exists(UndoRollback *rollback, const UndoTarget *target)
 {
 	uint64		removals = pg_atomic_read_u64(&UndoShared->file_removals);
+
+	Assert(rollback->locked || LWLockHeldByMeInMode(UndoFileLock, LW_SHARED));
+	Assert(rollback->owner || target->relpersistence != RELPERSISTENCE_TEMP);
 
 	/*
 	 * Race: another process drops or truncates the file between two of our
@@ -240,6 +249,7 @@ roll_back_batch(UndoRollback *rollback)
 		}
 		if (target_exists(rollback, target))
 			UndoClientRollback(target->rmid) (target, rollback->xid, rollback->since);
+		Assert(!HoldsPageLock(NULL));
 		if (!rollback->locked)
 			LWLockRelease(UndoFileLock);
 	}
@@ -416,6 +426,9 @@ UndoRollbackExtents(FullTransactionId xid, const UndoExtent *extents, int count,
 	UndoRollback rollback = {.xid = xid,.owner = true,.locked = true,
 	.bytes = *progress,.progress = progress};
 
+	Assert(FullTransactionIdEquals(xid, UndoXact.request.xid));
+	Assert(!HoldsPageLock(NULL));
+
 	for (int i = 0; i < count; i++)
 	{
 		if (savepoint)
@@ -444,6 +457,8 @@ UndoRollbackRequest(const UndoRequest *request, const UndoFilter *filter,
 					bool locked, uint64 *progress)
 {
 	UndoRollback rollback = {.xid = request->xid,.locked = locked,.filter = filter,.progress = progress};
+
+	Assert(!RecoveryInProgress() && !HoldsPageLock(NULL));
 
 	if (!FullTransactionIdPrecedes(request->xid, UndoHorizon()) &&
 		TransactionIdIsInProgress(XidFromFullTransactionId(request->xid)))
@@ -506,6 +521,8 @@ UndoAttempt(void (*function) (void *), void *arg, char *message)
 	static MemoryContext context = NULL;
 	ResourceOwner volatile owner = NULL;
 	volatile bool success = true;
+
+	Assert(CritSectionCount == 0 && !HoldsPageLock(NULL));
 
 	PG_TRY();
 	{

@@ -80,6 +80,7 @@ AtSubAbort_Undo(void)
 	if (savepoint == NULL)
 		return;
 
+	Assert(savepoint->bytes <= UndoXact.request.bytes);
 	show_rollback(UndoXact.request.bytes - savepoint->bytes, true);
 	done = UndoAttempt(roll_back_own, savepoint, NULL);
 	show_rollback(0, false);
@@ -139,6 +140,7 @@ UndoRollbackAborted(void)
 	if (!FullTransactionIdIsValid(aborted.xid))
 		return;
 
+	Assert(pg_atomic_read_u64(&UndoShared->backends[MyProcNumber].aborting) == aborted.xid.value);
 	if (IsUnderPostmaster && !temporary &&
 		aborted.bytes > (uint64) rollback_overflow_size * 1024)
 		handled = UndoEnqueue(&aborted);

@@ -184,6 +184,9 @@ track_record(UndoPtr address, const UndoRecordHeader *header)
 	UndoPersistence persistence = UndoSegmentPersistence(segment);
 	UndoStream *stream = &UndoXact.streams[persistence];
 
+	Assert(FullTransactionIdEquals(header->xid, UndoXact.request.xid));
+	Assert(address > UndoXact.request.last[persistence]);
+
 	if (UndoPtrSegment(UndoXact.request.last_extent[persistence]) != segment)
 	{
 		UndoXact.request.last_extent[persistence] = address;
@@ -195,6 +198,7 @@ track_record(UndoPtr address, const UndoRecordHeader *header)
 	if (header->flags & (UNDO_NO_ROLLBACK | UNDO_IF_CRASHED))
 		return;
 
+	Assert(stream->sealed ? stream->count < stream->capacity : stream->count > 0);
 	if (stream->sealed)
 		stream->extents[stream->count++].start = address;
 	stream->extents[stream->count - 1].last = address;
@@ -272,6 +276,8 @@ lock_room(UndoAppend *append)
 	UndoSegment segment = UndoPtrSegment(append->address);
 	UndoPersistence persistence = UndoSegmentPersistence(segment);
 	UndoPtr		page = append->address - UndoPtrPageOffset(append->address);
+
+	Assert(UndoPtrIsValid(append->address));
 
 	/* Whatever can fail must fail before the client's critical section. */
 	prepare_to_track(&append->header, persistence);
@@ -357,6 +363,9 @@ UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
 	UndoOpenSegment *open = UndoOwnSegment(persistence);
 	UndoPtr		previous = UndoXact.request.last_extent[persistence];
 
+	Assert(CritSectionCount == 0);
+	Assert(!HoldsPageLock(BufferIsUndo));
+
 	if (length > UNDO_MAX_BODY)
 		elog(ERROR, "undo record of %zu bytes is too long", length);
 	if (relpersistence == RELPERSISTENCE_TEMP)
@@ -397,6 +406,8 @@ UndoWrite(UndoAppend *append, const void *body)
 		UndoSegmentPersistence(UndoPtrSegment(append->address));
 
 	Assert(CritSectionCount > 0);
+	Assert(append->buffer == pinned[persistence]);
+	Assert(BufferIsExclusiveLocked(append->buffer));
 	put_record(BufferGetPage(append->buffer), append->address,
 			   &append->header, body);
 	MarkBufferDirty(append->buffer);
@@ -415,6 +426,9 @@ UndoWrite(UndoAppend *append, const void *body)
 void
 UndoRegisterBuffer(UndoAppend *append, uint8 block_id)
 {
+	Assert(CritSectionCount > 0);
+	Assert(UndoSegmentPersistence(UndoPtrSegment(append->address)) == UNDO_LOGGED);
+
 	XLogRegisterBuffer(block_id, append->buffer,
 					   REGBUF_STANDARD |
 					   (StartsPage(append->address) ? REGBUF_WILL_INIT : 0));
@@ -428,6 +442,11 @@ UndoRegisterBuffer(UndoAppend *append, uint8 block_id)
 void
 UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn)
 {
+	Assert(BufferIsExclusiveLocked(append->buffer));
+	Assert(append->address == UndoXact.request.last[UndoSegmentPersistence(UndoPtrSegment(append->address))]);
+	Assert(XLogRecPtrIsInvalid(lsn) ==
+		   (UndoSegmentPersistence(UndoPtrSegment(append->address)) == UNDO_UNLOGGED));
+
 	if (!XLogRecPtrIsInvalid(lsn))
 		PageSetLSN(BufferGetPage(append->buffer), lsn);
 	LockBuffer(append->buffer, BUFFER_LOCK_UNLOCK);
@@ -445,6 +464,8 @@ UndoRedoAppend(XLogReaderState *record, uint8 block_id, UndoPtr address,
 	ReadBufferMode mode = StartsPage(address) ? RBM_ZERO_AND_LOCK : RBM_NORMAL;
 	Buffer		buffer;
 	XLogRedoAction action;
+
+	Assert(InRecovery && !HoldsPageLock(BufferIsUndo));
 
 	action = XLogReadBufferForRedoExtended(record, block_id, mode, false, &buffer);
 	if (action == BLK_NEEDS_REDO)

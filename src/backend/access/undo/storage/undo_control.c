@@ -95,6 +95,9 @@ UndoFillControlPage(Page page, const UndoControlData *control)
 void
 UndoPublishHorizon(const UndoControlData *control)
 {
+	Assert(LWLockHeldByMeInMode(UndoHorizonLock, LW_EXCLUSIVE) ||
+		   AmStartupProcess() || !IsUnderPostmaster);
+
 	pg_atomic_write_membarrier_u64(&UndoShared->horizon,
 								   U64FromFullTransactionId(control->horizon));
 
@@ -113,6 +116,8 @@ UndoPublishHorizon(const UndoControlData *control)
 void
 UndoInstallControl(const UndoControlData *control)
 {
+	Assert(AmStartupProcess() || !IsUnderPostmaster);
+
 	LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
 	UndoShared->control = *control;
 	UndoShared->control_valid = true;
@@ -133,6 +138,10 @@ UndoWriteControl(uint8 info, const UndoControlData *control, XLogRecPtr *lsn)
 {
 	Buffer		buffer = ReadBufferWithoutRelcache(UndoControlLocator, MAIN_FORKNUM, 0,
 												   RBM_ZERO_AND_LOCK, NULL, true);
+
+	Assert(LWLockHeldByMeInMode(UndoControlLock, LW_EXCLUSIVE) ||
+		   AmStartupProcess() || !IsUnderPostmaster);
+	Assert(!LWLockHeldByMe(UndoSegmentLock));
 
 	START_CRIT_SECTION();
 	UndoFillControlPage(BufferGetPage(buffer), control);

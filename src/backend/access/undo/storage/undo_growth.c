@@ -31,6 +31,8 @@ count_written(StringInfo unmade)
 {
 	uint64		written = (UndoShared->control.next_sequence - 1) * UNDO_SEGMENT_SIZE;
 
+	Assert(LWLockHeldByMe(UndoControlLock));
+
 	LWLockAcquire(UndoSegmentLock, LW_SHARED);
 	for (int i = 0; i < MaxBackends * UNDO_PERSISTENCES; i++)
 	{
@@ -63,6 +65,9 @@ drop_sample(void)
 	UndoSample *samples = UndoShared->samples;
 	int			choice = 0;
 
+	Assert(LWLockHeldByMeInMode(UndoControlLock, LW_EXCLUSIVE));
+	Assert(UndoShared->nsamples == UNDO_MAX_SAMPLES);
+
 	if (FullTransactionIdPrecedes(UndoHorizon(), samples[1].next_xid))
 	{
 		choice = 1;
@@ -88,6 +93,8 @@ UndoTakeSample(void)
 {
 	UndoSample	sample = {.time = GetCurrentTimestamp()};
 	UndoSample *last;
+
+	Assert(!LWLockHeldByMe(UndoControlLock) && !LWLockHeldByMe(UndoSegmentLock));
 
 	LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
 	sample.written = count_written(NULL);

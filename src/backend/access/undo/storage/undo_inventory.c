@@ -126,6 +126,8 @@ write_inventory(const char *path, int flags, const InventoryEntry *entries, int 
 	int			fd = OpenTransientFile(path, O_WRONLY | PG_BINARY | flags);
 	ssize_t		size = (ssize_t) (count * sizeof(InventoryEntry));
 
+	Assert(LWLockHeldByMe(UndoDropLock));
+
 	if (fd < 0)
 		report_file_error(path);
 	errno = 0;
@@ -208,6 +210,8 @@ CheckPointUndo(void)
 	int			nold;
 	int			total;
 	int			count = 0;
+
+	Assert(AmCheckpointerProcess() || !IsUnderPostmaster);
 
 	LWLockAcquire(UndoControlLock, LW_SHARED);
 	control = UndoShared->control;
@@ -340,6 +344,8 @@ UndoInventoryHas(const RelFileLocator *locator)
 	InventoryEntry *entries = read_inventory(&count);
 	bool		found = false;
 
+	Assert(LWLockHeldByMe(UndoDropLock) || AmStartupProcess() || !IsUnderPostmaster);
+
 	for (int i = 0; i < count && !found; i++)
 		found = entries[i].pages > 0 &&
 			(locator == NULL || RelFileLocatorEquals(*locator, entry_locator(&entries[i])));
@@ -358,6 +364,8 @@ is_intact(const InventoryEntry *entry)
 	SMgrRelation smgr = smgropen(locator, INVALID_PROC_NUMBER);
 	Buffer		buffer;
 	bool		intact;
+
+	Assert(LWLockHeldByMe(UndoDropLock) && entry->pages > 0);
 
 	if (!smgrexists(smgr, MAIN_FORKNUM) || smgrnblocks(smgr, MAIN_FORKNUM) < entry->pages)
 		return false;

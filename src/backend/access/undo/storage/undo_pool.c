@@ -66,6 +66,8 @@ UndoSegmentIsOpen(UndoSegment segment)
 	UndoPersistence persistence = UndoSegmentPersistence(segment);
 	bool		open;
 
+	Assert(!LWLockHeldByMe(UndoControlLock) && !LWLockHeldByMe(UndoSegmentLock));
+
 	/*
 	 * A crash can leave a file whose number has yet to be given out.
 	 * assign_segment() fills the pool entry before it advances the number, so
@@ -96,6 +98,8 @@ FullTransactionId
 UndoRevokeSegment(UndoOpenSegment *open, UndoSegment segment)
 {
 	FullTransactionId newest = InvalidFullTransactionId;
+
+	Assert(segment != InvalidUndoSegment);
 
 	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
 
@@ -146,6 +150,8 @@ UndoOwnSegment(UndoPersistence persistence)
 
 	if (likely(owned[persistence] != NULL))
 		return owned[persistence];
+
+	Assert(CritSectionCount == 0);
 
 	/* Not before_shmem_exit: transactions still run in those callbacks. */
 	if (!exit_registered)
@@ -226,6 +232,7 @@ assign_segment(UndoOpenSegment *open, UndoPersistence persistence)
 	/* It counts as open from now on, but as full until the file is ready. */
 	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
 	closes = open->segment != InvalidUndoSegment && !open->revoked;
+	Assert(segment > open->segment);
 	open->segment = segment;
 	open->used = UNDO_SEGMENT_SIZE;
 	open->revoked = false;
@@ -251,6 +258,9 @@ assign_segment(UndoOpenSegment *open, UndoPersistence persistence)
 void
 UndoReplaceSegment(UndoOpenSegment *open, UndoPersistence persistence)
 {
+	Assert(open == owned[persistence] && open->owned && !open->making);
+	Assert(CritSectionCount == 0 && !HoldsPageLock(BufferIsUndo));
+
 	/* On a full disk, each attempt would otherwise leave a stub of a file. */
 	if (open->unmade && UndoSegmentSuits(open->segment))
 	{

@@ -154,6 +154,8 @@ UndoRead(UndoReader *reader, UndoPtr address, FullTransactionId xid,
 	const char *source;
 	bool		replaying = RecoveryInProgress();
 
+	Assert(!HoldsPageLock(BufferIsUndo));
+
 	if (reader->page != page || !BufferIsValid(reader->buffer))
 	{
 		UndoReaderEnd(reader);
@@ -187,6 +189,7 @@ UndoRead(UndoReader *reader, UndoPtr address, FullTransactionId xid,
 void
 UndoReadHeader(UndoReader *reader, UndoPtr address, UndoRecordHeader *header)
 {
+	Assert(BufferIsValid(reader->buffer));
 	Assert(reader->page == address - UndoPtrPageOffset(address));
 	LockBuffer(reader->buffer, BUFFER_LOCK_SHARE);
 	(void) parse_record(BufferGetPage(reader->buffer), address, header);
@@ -270,6 +273,8 @@ UndoScanSegment(UndoPtr start, UndoScanCallback callback, void *arg)
 	uint32		offset = Max(UndoPtrPageOffset(start), SizeOfPageHeaderData);
 	PGAlignedBlock copy;
 	UndoPtr		hole = InvalidUndoPtr;
+
+	Assert(!HoldsPageLock(BufferIsUndo));
 
 	for (BlockNumber block = UndoPtrBlock(start); block < UNDO_SEGMENT_BLOCKS; block++)
 	{

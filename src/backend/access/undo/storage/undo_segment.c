@@ -139,6 +139,8 @@ UndoListSegments(int *count)
 	UndoControlData control;
 	StringInfoData segments;
 
+	Assert(!LWLockHeldByMe(UndoControlLock));
+
 	LWLockAcquire(UndoControlLock, LW_SHARED);
 	control = UndoShared->control;
 	LWLockRelease(UndoControlLock);
@@ -167,6 +169,8 @@ UndoDropSegments(const UndoSegment *segments, int count)
 {
 	RelFileLocator *locators = palloc_array(RelFileLocator, count);
 
+	Assert(count > 0);
+
 	for (int i = 0; i < count; i++)
 		locators[i] = UndoSegmentLocator(segments[i]);
 
@@ -191,6 +195,9 @@ void
 UndoRemoveFiles(const RelFileLocator *locators, int count, bool redo)
 {
 	SMgrRelation *files = palloc_array(SMgrRelation, count);
+
+	Assert(redo == InRecovery);
+	Assert(!HoldsPageLock(NULL));
 
 	for (int i = 0; i < count; i++)
 	{

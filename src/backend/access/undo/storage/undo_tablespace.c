@@ -84,6 +84,8 @@ assign_number(int number, Oid tablespace)
 	UndoControlData control = UndoShared->control;
 	XLogRecPtr	lsn;
 
+	Assert(LWLockHeldByMeInMode(UndoControlLock, LW_EXCLUSIVE));
+
 	control.tablespaces[number] = tablespace;
 	UndoWriteControl(XLOG_UNDO_CONTROL, &control, &lsn);
 	XLogFlush(lsn);
@@ -137,6 +139,8 @@ UndoChooseTablespaces(void)
 	char	   *setting;
 	List	   *names;
 	bool		complete = true;
+
+	Assert(!HoldsPageLock(NULL));
 
 	if (likely(choice_valid))
 		return;
@@ -197,6 +201,8 @@ int
 UndoNextTablespace(uint64 sequence)
 {
 	int			turn;
+
+	Assert(LWLockHeldByMeInMode(UndoControlLock, LW_EXCLUSIVE));
 
 	/*
 	 * Race: DROP TABLESPACE begins to vacate a tablespace, or frees its
@@ -290,6 +296,8 @@ UndoVacateTablespace(const char *name)
 {
 	Oid			tablespace = get_tablespace_oid(name, true);
 	int			number;
+
+	Assert(!IsTransactionBlock());
 
 	/* The command itself reports these cases. */
 	if (!OidIsValid(tablespace) || tablespace == DEFAULTTABLESPACE_OID ||
