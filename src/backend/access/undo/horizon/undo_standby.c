@@ -546,7 +546,9 @@ forget_passed_files(uint64 oldest_missed)
 	LWLockRelease(UndoHorizonLock);
 }
 
-/* Take a file's changes below the horizon out of its ranges, and publish them. */
+/*
+ * Take a file's changes below the horizon out of its ranges, and publish them.
+ */
 static void
 pass_changes(ChangedFile *file, uint64 oldest_missed, bool wait)
 {
