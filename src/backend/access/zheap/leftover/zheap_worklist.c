@@ -147,7 +147,7 @@ zheap_is_cleaned(Relation rel)
 }
 
 static inline FullTransactionId
-after(FullTransactionId xid)
+ripe_xid(FullTransactionId xid)
 {
 	FullTransactionIdAdvance(&xid);
 	return xid;
@@ -274,7 +274,7 @@ zheap_note_unlisted_leftovers(RelFileLocator locator, int64 count, FullTransacti
 
 /* Count a transaction's leftovers of one table, and take care of those beyond the limit. */
 static bool
-is_one_of_many(Relation rel, RelFileLocator locator, FullTransactionId xid)
+count_if_too_many(Relation rel, RelFileLocator locator, FullTransactionId xid)
 {
 	static FullTransactionId last_xid;
 	static RelFileNumber last_file;
@@ -293,7 +293,7 @@ is_one_of_many(Relation rel, RelFileLocator locator, FullTransactionId xid)
 	if (count++ < limit)
 		return false;
 	if ((count - limit) % UNLISTED_AT_A_TIME == 1)
-		zheap_note_unlisted_leftovers(locator, UNLISTED_AT_A_TIME, after(xid));
+		zheap_note_unlisted_leftovers(locator, UNLISTED_AT_A_TIME, ripe_xid(xid));
 	return true;
 }
 
@@ -306,10 +306,10 @@ void
 zheap_list_leftover(Relation rel, RelFileLocator locator, FullTransactionId xid, const ZLeftover *leftover,
 					const char *row, const char *successor)
 {
-	FullTransactionId ripe = after(xid);
+	FullTransactionId ripe = ripe_xid(xid);
 	ZTableLeftovers *table;
 
-	if (is_one_of_many(rel, locator, xid))
+	if (count_if_too_many(rel, locator, xid))
 		return;
 
 	table = lock_table(locator, ripe);
@@ -327,10 +327,10 @@ zheap_list_leftover(Relation rel, RelFileLocator locator, FullTransactionId xid,
 void
 zheap_note_change(RelFileLocator locator, FullTransactionId xid)
 {
-	ZTableLeftovers *table = lock_table(locator, after(xid));
+	ZTableLeftovers *table = lock_table(locator, ripe_xid(xid));
 
 	if (table != NULL)
-		table->agenda.changed = FullTransactionIdNewer(table->agenda.changed, after(xid));
+		table->agenda.changed = FullTransactionIdNewer(table->agenda.changed, ripe_xid(xid));
 	LWLockRelease(IndexCleanerLock);
 }
 
@@ -343,9 +343,9 @@ zheap_note_index_page(Relation rel, Relation index, BlockNumber block, FullTrans
 
 	if (!zheap_is_cleaned(rel))
 		return;
-	table = lock_table(rel->rd_locator, after(safexid));
+	table = lock_table(rel->rd_locator, ripe_xid(safexid));
 	if (table != NULL)
-		(void) append(table, ZLEFTOVER_INDEX_PAGE, after(safexid), &leftover, &RelationGetRelid(index), NULL);
+		(void) append(table, ZLEFTOVER_INDEX_PAGE, ripe_xid(safexid), &leftover, &RelationGetRelid(index), NULL);
 	LWLockRelease(IndexCleanerLock);
 }
 

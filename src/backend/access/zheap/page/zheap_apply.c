@@ -172,7 +172,7 @@ pool_space(Page page, BlockNumber block, const ZRecord *record)
 
 /* What is left of the pool becomes slack of a row that is still the slot's. */
 static void
-reserve_space(Page page, BlockNumber block, int trans_slot, Size bytes)
+keep_pool_as_slack(Page page, BlockNumber block, int trans_slot, Size bytes)
 {
 	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
 	PGAlignedBlock row;
@@ -231,7 +231,7 @@ apply_rollback(Page page, BlockNumber block, const ZRecord *record)
 	}
 
 	if (borrowed)
-		reserve_space(page, block, record->head.trans_slot, zheap_free_space(page) - free_space);
+		keep_pool_as_slack(page, block, record->head.trans_slot, zheap_free_space(page) - free_space);
 
 	if (!ZTransSlotIsEmpty(&record->head.value))
 		return;

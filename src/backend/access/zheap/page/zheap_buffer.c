@@ -107,7 +107,7 @@ page_kind(const ZPage *zp, Page page)
 #ifdef USE_ASSERT_CHECKING
 
 static bool
-is_after_indexes(Buffer buffer)
+is_zheap_or_undo_page(Buffer buffer)
 {
 	Page		page = BufferGetPage(buffer);
 
@@ -122,7 +122,7 @@ is_after_indexes(Buffer buffer)
 bool
 zheap_may_lock_page(void)
 {
-	return !HoldsPageLock(is_after_indexes);
+	return !HoldsPageLock(is_zheap_or_undo_page);
 }
 
 #endif

@@ -260,7 +260,7 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 {
 	const ZPageOpaque *opaque = zp->opaque;
 	FullTransactionId horizon = UndoHorizon();
-	FullTransactionId frozen = InvalidFullTransactionId;
+	FullTransactionId newest_frozen = InvalidFullTransactionId;
 	int			ntrans_slots = zpage_trans_slot_count(zp);
 	bool		locks[ZWRITER_CODES];
 	bool		locks_known = false;
@@ -289,7 +289,7 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 		else if (FullTransactionIdPrecedes(trans_slot->xid, horizon))
 		{
 			action = ZACTION_FREE;
-			frozen = FullTransactionIdNewer(frozen, trans_slot->xid);
+			newest_frozen = FullTransactionIdNewer(newest_frozen, trans_slot->xid);
 		}
 		else
 		{
@@ -320,13 +320,13 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 		plan.sweep.flags = ZSWEEP_FREEZE_OLD;
 	useful |= plan.sweep.flags != 0;
 	if (plan.sweep.flags != 0)
-		frozen = FullTransactionIdNewer(frozen, plan.sweep.flags == ZSWEEP_FREEZE_ALL ?
-										opaque->retire_chain.xid : opaque->old_retirer);
+		newest_frozen = FullTransactionIdNewer(newest_frozen, plan.sweep.flags == ZSWEEP_FREEZE_ALL ?
+											   opaque->retire_chain.xid : opaque->old_retirer);
 
 	if (all_finished)
 		plan.sweep.flags |= ZSWEEP_ALL_FINISHED;
 
-	plan.sweep.frozen_bound = zpage_frozen_bound(zp, frozen);
+	plan.sweep.frozen_bound = zpage_frozen_bound(zp, newest_frozen);
 
 	if (purpose == ZSWEEP_FOR_TRANS_SLOT && !freed && plan.sweep.nactions > 0)
 	{
