@@ -21,15 +21,16 @@
 #define ZheapFormatIsKnown(version) ((version) >= 1 && (version) <= ZHEAP_FORMAT_VERSION)
 
 /*
- * A slot is empty (all zero), or belongs to a transaction, or describes the
- * lockers of some rows.
+ * A transaction slot is empty (all zero), or is one of two kinds.
  *
- * A transaction slot has a top-level xid and the address of that
- * transaction's newest undo record for the page, which is invalid if it has
- * only locked rows.
+ * That of a transaction has its top-level xid and the address of its newest
+ * undo record for the page, which is invalid if it has only locked rows.
  *
- * A lock slot has a tag and a subtransaction's xid or a MultiXactId in place
- * of the address.  Its xid is the newest of the lockers'.
+ * A lock slot describes the lockers of some rows.  It has a tag and a
+ * subtransaction's xid or a MultiXactId in place of the address.  Its xid is
+ * the newest of the lockers'.
+ *
+ * The struct also serves for any pair of an undo record's owner and address.
  */
 typedef struct ZTransSlot
 {
@@ -50,7 +51,7 @@ typedef struct ZTransSlot
 typedef struct ZPageTrailer
 {
 	uint16		flags;
-	uint8		kind;
+	uint8		kind;			/* ZPAGE_DATA or ZPAGE_TPD */
 	uint8		version;
 } ZPageTrailer;
 
@@ -76,7 +77,7 @@ typedef struct ZPageOpaque
 	ZTransSlot	retire_chain;	/* the last retirer, and its retire record */
 	FullTransactionId old_retirer;	/* stands for the old generation */
 	uint64		change;			/* 1 on a page that has never changed */
-	BlockNumber tpd[ZHEAP_MAX_TPDS];
+	BlockNumber tpd[ZHEAP_MAX_TPDS];	/* filled in order; invalid for none */
 
 	/*
 	 * No writer of a frozen row is newer than this, for standbys to go by.
@@ -104,14 +105,16 @@ typedef struct ZPageCounts
 #define ZPageLeftovers(page)		(ZPageGetCounts(page)->leftovers)
 #define ZPageStaleColumns(page) (ZPageGetTrailer(page)->flags & ZPAGE_STALE_COLUMNS)
 
-/* A count that gets here is no longer exact, and stays until VACUUM clears it. */
+/*
+ * A count that gets here is no longer exact, and stays until VACUUM resets it.
+ */
 #define ZLEFTOVERS_COUNTLESS		PG_UINT16_MAX
 
-/* A TPD page has more slots, from the page header to pd_lower. */
+/* A TPD page has more transaction slots, from its header to pd_lower. */
 typedef struct ZTpdOpaque
 {
 	uint64		change;			/* kept for when it is a data page again */
-	BlockNumber owner;
+	BlockNumber owner;			/* the data page that it serves */
 	ZPageTrailer trailer;
 } ZTpdOpaque;
 
@@ -122,11 +125,11 @@ typedef struct ZTpdOpaque
 
 #define ZHEAP_TPD_TRANS_SLOTS \
 	((int) Min(508, (BLCKSZ - SizeOfPageHeaderData - sizeof(ZTpdOpaque)) / sizeof(ZTransSlot)))
-#define ZHEAP_TPD_STEP			16	/* slots come into use this many at a time */
+#define ZHEAP_TPD_STEP			16	/* so many come into use at a time */
 #define ZHEAP_MAX_TRANS_SLOTS			(ZHEAP_PAGE_TRANS_SLOTS + ZHEAP_MAX_TPDS * ZHEAP_TPD_TRANS_SLOTS)
 #define ZTpdFirstTransSlot(index)	(ZHEAP_PAGE_TRANS_SLOTS + (index) * ZHEAP_TPD_TRANS_SLOTS)
 
-/* A row names at most two slots, and a writer may need two more. */
+/* A row names at most two transaction slots, and a writer may need two more. */
 #define ZHEAP_MAX_ROWS			(ZHEAP_MAX_TRANS_SLOTS / 2 - 1)
 
 /*
@@ -140,8 +143,8 @@ typedef struct ZTpdOpaque
  * A row is unaligned.  Its first three bytes hold its state, least
  * significant byte first:
  *
- *	10 bits	writer: a slot number, or one of the values below
- *	10 bits	locker: a slot number plus one, or 0
+ *	10 bits	writer: a transaction slot, or one of the values below
+ *	10 bits	locker: a transaction slot plus one, or 0
  *	 2 bits	the LockTupleMode, unless the locker is a MultiXactId
  *	 1 bit	deleted
  *	 1 bit	slack: the allocation's last byte gives the number of unused
@@ -185,6 +188,7 @@ typedef struct ZTpdOpaque
 #define ZRowStoredLength(length) \
 	((length) > ZHEAP_MAX_ROW_SIZE ? (length) - sizeof(TransactionId) : (length))
 
+/* A row's state: its writer, its lock, ZROW_DELETED and ZROW_SLACK. */
 static inline uint32
 zrow_state(const char *row)
 {
@@ -201,6 +205,7 @@ zrow_set_state(char *row, uint32 state)
 	row[2] = (char) (state >> 16);
 }
 
+/* A row's number of columns, and the flags from ZROW_HAS_NULLS on. */
 static inline uint16
 zrow_info(const char *row)
 {
@@ -214,7 +219,10 @@ zrow_set_info(char *row, uint16 info)
 	row[4] = (char) (info >> 8);
 }
 
-/* A row's xmin.  "in_page" is returned if the row's page has it. */
+/*
+ * A row's xmin, or FrozenTransactionId if it has none.  "in_page" is its
+ * page's frozen_bound, which is returned for ZROW_XMIN_IN_PAGE.
+ */
 static inline TransactionId
 zrow_xmin(const char *row, Size length, TransactionId in_page)
 {
@@ -225,13 +233,14 @@ zrow_xmin(const char *row, Size length, TransactionId in_page)
 	return xmin;
 }
 
-/* The slot of the row's locker, or ZHEAP_NO_TRANS_SLOT. */
+/* The transaction slot of the row's locker, or ZHEAP_NO_TRANS_SLOT. */
 static inline int
 zrow_locker(const char *row)
 {
 	return (int) (zrow_state(row) >> ZROW_LOCKER_SHIFT & ZROW_WRITER_MASK) - 1;
 }
 
+/* The row's LockTupleMode, if it has a locker that is no MultiXactId. */
 static inline int
 zrow_lock_mode(const char *row)
 {
@@ -255,7 +264,8 @@ zrow_lock_mode(const char *row)
 
 /*
  * In undo and WAL, most integers are "numbers": seven bits to a byte, lowest
- * first, with the high bit set in all but the last byte.
+ * first, with the high bit set in all but the last byte.  Store one, in at
+ * most ten bytes, and return the address after it.
  */
 static inline char *
 znumber_put(char *to, uint64 value)
@@ -266,7 +276,10 @@ znumber_put(char *to, uint64 value)
 	return to;
 }
 
-/* A number that is cut off by "end" leaves *from beyond that. */
+/*
+ * Read a number, and advance *from.  One that is too long, or is cut off by
+ * "end", leaves *from beyond that.
+ */
 static inline uint64
 znumber_get(const char **from, const char *end)
 {
@@ -300,7 +313,7 @@ znumber_get(const char **from, const char *end)
  * The rest depends on the type:
  *
  * INSERT	a number: how many consecutive rows, or the speculative token
- * UPDATE	with ZUNDO_PATCH, where the length stayed the same: runs, each of
+ * UPDATE	with ZUNDO_PATCH, where the length stayed the same: hunks, each of
  *			which is the number of bytes of the body to skip, the number that
  *			changed, and the exclusive or of their old and new values.  Without
  *			it: the numbers of bytes at the start and at the end of the body
@@ -308,9 +321,11 @@ znumber_get(const char **from, const char *end)
  *			ZSPLICE_XMIN
  * DELETE	nothing: the row keeps its bytes until a retire record takes them
  * MOVE		the new row's ItemPointerData and its change number
- * RETIRE	a uint16 count, that many slots, and for each row that they deleted
- *			a ZRetiredRow and the body.  "previous" and "previous_writer" are
- *			the page's previous history
+ * RETIRE	a uint16 count, that many transaction slots, and for each row that
+ *			they deleted a ZRetiredRow and the body.  "previous" and
+ *			"previous_writer" are the previous head of the retire chain
+ *
+ * The head of zheap_undo.c lists what must learn of a new type.
  */
 typedef enum ZUndoType
 {
@@ -350,23 +365,24 @@ typedef enum ZUndoType
 #define ZUNDO_CHUNK				0x20	/* an insert into a TOAST table */
 #define ZUNDO_INDEXED			0x40	/* the index cleaner looks after the
 										 * table */
-#define ZUNDO_BESIDE_LOCK		0x80	/* see zheap_update.c */
+#define ZUNDO_BESIDE_LOCK		0x80	/* see exclusion_flags() */
 
 /* The fields that all types have, decoded. */
 typedef struct ZUndoHeader
 {
-	uint8		type;
-	uint8		flags;
-	OffsetNumber offset;
+	uint8		type;			/* a ZUndoType */
+	uint8		flags;			/* ZUNDO_EXCLUSIVE and so on */
+	OffsetNumber offset;		/* of the row, or an insert's first */
 	TransactionId subxid;		/* whom to wait for */
 	SubTransactionId savepoint; /* and which part of it, if it has no xid */
 	CommandId	cid;
 	CommandId	max_cid;		/* no record from here on has a higher one */
 	uint64		change;			/* the page's change number afterwards */
 	UndoPtr		previous;		/* the transaction's last record for the page */
-	FullTransactionId previous_writer;
+	FullTransactionId previous_writer;	/* the row's; see ZXID_RETIRED */
 } ZUndoHeader;
 
+/* A deleted row in a retire record.  Its body follows. */
 typedef struct ZRetiredRow
 {
 	OffsetNumber offset;
@@ -390,8 +406,8 @@ typedef struct ZUndoImage
 /*
  * Every WAL record has the same frame.  The main data begins with a byte that
  * has the flags, and above them the undo record's.  Then come, as numbers, the
- * other fields of an xl_zheap in order, with one added to the slot; the body of
- * the undo record if there is one; and the "extra" named below.
+ * other fields of an xl_zheap in order, with one added to trans_slot; the body
+ * of the undo record if there is one; and the "extra" named below.
  *
  * "Data" goes with the data page, and is left out if an image of that is.  With
  * XLZ_PATCH it is instead the end of the undo record, and the length of that
@@ -415,9 +431,15 @@ typedef struct ZUndoImage
 #define XLOG_ZHEAP_LOCK			0x30
 /* a speculative insert stands */
 #define XLOG_ZHEAP_CONFIRM		0x40
-/* extra: xl_zheap_sweep and its uint16 actions; "value" is the new history */
+/*
+ * extra: xl_zheap_sweep and its uint16 actions
+ * If it retires, "value" is the new head of the retire chain.
+ */
 #define XLOG_ZHEAP_SWEEP		0x50
-/* data: a frozen_bound as in xl_zheap_sweep, then for each row an xl_zheap_restore and the body */
+/*
+ * data: a frozen_bound as in xl_zheap_sweep, then for each row an
+ * xl_zheap_restore and the body
+ */
 #define XLOG_ZHEAP_ROLLBACK		0x60
 /* extra: xl_zheap_vacuum; data: offsets to make dead, then ones to free */
 #define XLOG_ZHEAP_VACUUM		0x70
@@ -430,20 +452,20 @@ typedef struct ZUndoImage
 /* not in the frame: xl_zheap_space */
 #define XLOG_ZHEAP_SPACE		0xB0
 
-#define XLZ_CLEAR_VISIBLE		0x01
+#define XLZ_CLEAR_VISIBLE		0x01	/* in the page and in the VM */
 #define XLZ_SET_VISIBLE			0x02
 #define XLZ_UNLOCK				0x04	/* an update clears the row's locker */
-#define XLZ_PATCH				0x08
+#define XLZ_PATCH				0x08	/* an update's data is a patch */
 #define XLZ_UNDO_SHIFT			4
 
 typedef struct xl_zheap
 {
-	ZTransSlot	value;			/* for "slot"; also names the undo record */
+	ZTransSlot	value;			/* for trans_slot; also names the undo record */
 	int16		trans_slot;		/* or ZHEAP_NO_TRANS_SLOT */
 	OffsetNumber offset;
-	uint16		undo_length;
-	uint8		undo_flags;
-	uint8		flags;
+	uint16		undo_length;	/* 0 if it has no undo */
+	uint8		undo_flags;		/* UNDO_*, for the undo layer */
+	uint8		flags;			/* XLZ_* */
 } xl_zheap;
 
 #define XL_ZHEAP_MAX_SIZE		40
@@ -451,21 +473,24 @@ typedef struct xl_zheap
 /* A change to a page, as its WAL record has it. */
 typedef struct ZRecord
 {
-	uint8		type;
+	uint8		type;			/* XLOG_ZHEAP_* */
 	xl_zheap	head;
-	const char *undo;
+	const char *undo;			/* head.undo_length bytes */
 	const char *extra;
 	Size		extra_length;
 	const char *data;
 	Size		data_length;
 } ZRecord;
 
-#define ZSWEEP_FREEZE_OLD		0x01
-#define ZSWEEP_FREEZE_ALL		0x02	/* both generations; forget history */
+#define ZSWEEP_FREEZE_OLD		0x01	/* freeze the old generation */
+#define ZSWEEP_FREEZE_ALL		0x02	/* both, and drop the retire chain */
 #define ZSWEEP_AGE				0x04	/* the young generation becomes old */
 #define ZSWEEP_ALL_FINISHED			0x08	/* no writer is unfinished */
 
-/* An action is one of these plus a slot number. */
+/*
+ * An action is one of these plus the number of a transaction slot.  The last
+ * two empty it, and drop its row locks.
+ */
 #define ZACTION_TRIM			0x1000	/* committed; cut its rows' slack */
 #define ZACTION_FREE			0x2000	/* that, and freeze them, or if
 										 * deleted remove them */
@@ -476,7 +501,7 @@ typedef struct ZRecord
 typedef struct xl_zheap_sweep
 {
 	TransactionId frozen_bound; /* the new one; invalid to keep it */
-	uint16		flags;
+	uint16		flags;			/* ZSWEEP_* */
 	uint16		nactions;
 } xl_zheap_sweep;
 
@@ -501,7 +526,7 @@ typedef struct xl_zheap_vacuum
 
 typedef struct xl_zheap_tpd
 {
-	uint64		change;			/* of the overflow page */
+	uint64		change;			/* of the TPD page */
 	BlockNumber owner;
 	BlockNumber block;			/* invalid if the page is given up */
 } xl_zheap_tpd;
@@ -512,7 +537,7 @@ typedef struct xl_zheap_undo_only
 	BlockNumber block;
 } xl_zheap_undo_only;
 
-/* What the free space map is to say of some consecutive pages. */
+/* What the FSM is to say of some consecutive pages. */
 typedef struct xl_zheap_space
 {
 	RelFileLocator locator;

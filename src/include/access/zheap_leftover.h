@@ -20,8 +20,8 @@
 /* zheap_worklist.c */
 
 /*
- * A change that may have left index entries behind.  The row before it follows,
- * and for an update in place, the row after it.
+ * A change that may have left index entries behind.  The row before it
+ * follows, and for an update in place, the row after it.
  */
 typedef struct ZLeftover
 {
@@ -29,9 +29,9 @@ typedef struct ZLeftover
 	FullTransactionId xid;		/* invalid if a savepoint could take it back */
 	BlockNumber block;
 	OffsetNumber offset;
-	uint16		length[2];
+	uint16		length[2];		/* of the two rows; 0 for none */
 	bool		removed;		/* is the change the rollback of an insert? */
-	bool		cancelled;
+	bool		cancelled;		/* has it been cleared in another way? */
 } ZLeftover;
 
 #define ZLeftoverRow(leftover, i)	((char *) ((leftover) + 1) + ((i) == 0 ? 0 : (leftover)->length[0]))
@@ -44,34 +44,40 @@ typedef enum ZLeftoverKind
 								 * OID */
 } ZLeftoverKind;
 
-/* A look at the pages that are not all-visible, which may take several visits. */
+/*
+ * A look at the pages that are not all-visible.  It may take several visits.
+ */
 typedef struct ZSurvey
 {
 	TimestampTz due;			/* 0 if none is planned */
-	int			delays;			/* how long that was from its planning */
+	int			delays;			/* its wait, in index_cleaner_delays */
 	FullTransactionId quiet;	/* pages with changes from here on are left */
-	BlockNumber next_block;
-	bool		left_some;
-	int64		leftovers;		/* on the other pages */
+	BlockNumber next_block;		/* where it goes on */
+	bool		left_some;		/* must another survey follow? */
+	int64		leftovers;		/* counted on the pages that it has swept */
 } ZSurvey;
 
 /*
- * What the cleaner knows of a table.  Work is "ripe" once the table's cutoff has
- * reached its xid.
+ * What the cleaner knows of a table.  Work is "ripe" once the table's cutoff
+ * has reached its xid.
  */
 typedef struct ZAgenda
 {
 	RelFileLocator locator;		/* hash key */
 	TimestampTz due;			/* 0 until the cleaner has seen it */
 	FullTransactionId first_ripe;	/* of the listed leftovers, if any */
-	FullTransactionId all_ripe;
+	FullTransactionId all_ripe; /* of all work that has been noted */
 	FullTransactionId changed;	/* valid if a new survey is needed */
 	int64		listed;			/* leftovers of rows */
-	int64		unlisted;		/* those that could not be listed or paid */
+	int64		unlisted;		/* an estimate of those not on the list */
 	FullTransactionId unlisted_ripe;
 	ZSurvey		survey;
 } ZAgenda;
 
+/*
+ * Is this leftover to be cancelled?  Runs under IndexCleanerLock, so it must
+ * be quick and lock no page.
+ */
 typedef bool (*ZLeftoverTest) (const ZLeftover *leftover, void *arg);
 
 extern bool zheap_is_cleaned(Relation rel);

@@ -3,6 +3,9 @@
  * zheap_page.h
  *	  zheap's pages: locking, changing, replaying and rolling back.
  *
+ * An inline function that takes a Page needs it locked, or a private copy.
+ * One that takes a ZPage needs it locked.  Either mode will do.
+ *
  * IDENTIFICATION
  *	  src/include/access/zheap_page.h
  *
@@ -20,12 +23,15 @@
 
 /* zheap_page.c */
 
-/* What a line pointer holds. */
+/*
+ * What a line pointer holds.  It points into the page, and is void once that
+ * is unlocked, changed or swept.
+ */
 typedef struct ZItem
 {
 	char	   *row;			/* NULL if the bytes are gone */
 	int			length;			/* without slack */
-	int			writer;
+	int			writer;			/* a transaction slot, or ZWRITER_* */
 	bool		deleted;
 } ZItem;
 
@@ -39,6 +45,7 @@ extern bool zheap_page_is_bare(Page page);
 extern char *zheap_allocate_row(Page page, OffsetNumber offset, Size length);
 extern void zheap_finish_row(Page page, OffsetNumber offset, Size length, uint32 state);
 
+/* Is this a zheap data page?  It may be anything, even another engine's. */
 static inline bool
 zheap_is_data_page(Page page)
 {
@@ -66,7 +73,10 @@ zheap_is_retracted_chunk(const ZItem *item)
 		zrow_locker(item->row) != ZHEAP_NO_TRANS_SLOT;
 }
 
-/* A quick test for a row that a sweep has nothing to do with. */
+/*
+ * A quick test for a row that a sweep has nothing to do with: frozen, live,
+ * and without locker or slack.
+ */
 static inline bool
 zheap_is_idle_row(Page page, ItemId id)
 {
@@ -74,7 +84,11 @@ zheap_is_idle_row(Page page, ItemId id)
 		(zrow_state(page + ItemIdGetOffset(id)) & ~(3 << ZROW_MODE_SHIFT)) == ZWRITER_FROZEN;
 }
 
-/* Describe a line pointer of a data page.  Returns false if it has no row. */
+/*
+ * Describe a line pointer, which must exist, of a data page.  Returns false if
+ * it is unused or dead.  Raises an error, which names "block", if the row does
+ * not lie within the page.
+ */
 static inline bool
 zheap_get_item(Page page, BlockNumber block, OffsetNumber offset, ZItem *item)
 {
@@ -112,20 +126,22 @@ zheap_get_item(Page page, BlockNumber block, OffsetNumber offset, ZItem *item)
 
 /* zheap_buffer.c */
 
-/* A pinned page, and while it is locked, its TPD pages. */
+/*
+ * A pinned page, and while it is locked, its TPD pages.  See zheap_buffer.c.
+ */
 typedef struct ZPage
 {
-	Relation	rel;			/* NULL in a rollback */
-	UndoTarget	target;
+	Relation	rel;			/* NULL in zheap_undo() */
+	UndoTarget	target;			/* its file, block and persistence */
 	Buffer		buffer;
-	Buffer		vm_buffer;		/* visibility map */
+	Buffer		vm_buffer;		/* its page of the VM, if pinned */
 	bool		locked;
 
 	/* valid while locked */
 	Page		page;
 	ZPageOpaque *opaque;		/* NULL unless it is an initialized data page */
-	Buffer		tpd[ZHEAP_MAX_TPDS];
-	OffsetNumber max_offset;
+	Buffer		tpd[ZHEAP_MAX_TPDS];	/* InvalidBuffer for none */
+	OffsetNumber max_offset;	/* 0 unless it is a data page */
 } ZPage;
 
 #ifdef USE_ASSERT_CHECKING
@@ -149,7 +165,10 @@ extern FullTransactionId zpage_visible_after(const ZPage *zp, int writer);
 extern TransactionId zpage_frozen_bound(const ZPage *zp, FullTransactionId xid);
 extern void zpage_check_standby(const ZPage *zp, Snapshot snapshot);
 
-/* Call this before taking anything from a locked page for an MVCC snapshot. */
+/*
+ * Call this before taking anything from a page for an MVCC snapshot.  On a
+ * standby, it raises an error if replay may have removed what that needs.
+ */
 static inline void
 zpage_check_snapshot(const ZPage *zp, Snapshot snapshot)
 {
@@ -157,13 +176,20 @@ zpage_check_snapshot(const ZPage *zp, Snapshot snapshot)
 		zpage_check_standby(zp, snapshot);
 }
 
+/*
+ * Point to a data page's transaction slot, which may be on a TPD page.  Raises
+ * an error if the page lacks that TPD page.
+ */
 static inline const ZTransSlot *
 zpage_trans_slot(const ZPage *zp, int trans_slot)
 {
 	return trans_slot < ZHEAP_PAGE_TRANS_SLOTS ? &zp->opaque->trans_slots[trans_slot] : zpage_tpd_trans_slot(zp, trans_slot);
 }
 
-/* Translate a row's writer field to an xid, ZXID_RETIRED or ZXID_FROZEN. */
+/*
+ * Translate a row's writer field to an xid, ZXID_RETIRED or ZXID_FROZEN.
+ * Raises an error if it names a transaction slot without changes.
+ */
 static inline FullTransactionId
 zpage_writer_xid(const ZPage *zp, int writer)
 {
@@ -178,6 +204,10 @@ zpage_writer_xid(const ZPage *zp, int writer)
 	return trans_slot->xid;
 }
 
+/*
+ * Like zheap_get_item(), for any offset and any kind of page.  False if there
+ * is no row.
+ */
 static inline bool
 zpage_item(const ZPage *zp, OffsetNumber offset, ZItem *item)
 {
@@ -187,6 +217,7 @@ zpage_item(const ZPage *zp, OffsetNumber offset, ZItem *item)
 
 /* zheap_undo.c */
 
+/* zundo_read() gets this much of a record: the fields, and often the rest. */
 #define ZUNDO_PREFETCH			128
 
 /* An undo record, taken apart. */
@@ -194,9 +225,9 @@ typedef struct ZUndo
 {
 	ZUndoHeader header;
 	FullTransactionId author;	/* the owner, unless ZUNDO_REWRITTEN */
-	uint32		count;			/* INSERT */
-	uint32		token;
-	uint16		prefix;			/* UPDATE */
+	uint32		count;			/* rows of an INSERT; otherwise 1 */
+	uint32		token;			/* speculative INSERT */
+	uint16		prefix;			/* UPDATE without ZUNDO_PATCH */
 	uint16		suffix;
 	ItemPointerData new_tid;	/* MOVE */
 	uint64		new_version;
@@ -204,8 +235,8 @@ typedef struct ZUndo
 
 	/* when it has been read */
 	ZTransSlot	source;			/* its owner and address */
-	int			bytes_offset;
-	char		start[ZUNDO_PREFETCH];
+	int			bytes_offset;	/* where the fields end */
+	char		start[ZUNDO_PREFETCH];	/* the record's first bytes */
 } ZUndo;
 
 typedef enum ZRowState
@@ -237,7 +268,10 @@ extern bool zundo_revert(UndoReader *reader, const ZUndo *undo, ZVersion *versio
 extern void zversion_own_row(ZVersion *version);
 extern void zheap_release_version(ZVersion *version);
 
-/* Describe a row as it is stored.  The version points into the page. */
+/*
+ * Describe a row as it is stored.  The version points into the page; see
+ * zversion_own_row().
+ */
 static inline void
 zversion_from_item(ZVersion *version, const ZPage *zp, const ZItem *item)
 {
@@ -271,8 +305,8 @@ typedef struct ZNewRow
 {
 	char	   *row;
 	Size		length;
-	ItemPointerData tid;		/* results */
-	uint64		version;
+	ItemPointerData tid;		/* set when it has been stored */
+	uint64		version;		/* likewise */
 } ZNewRow;
 
 /* Who makes a change, and how it is recorded. */
@@ -282,8 +316,8 @@ typedef struct ZAuthor
 	uint8		undo_flags;		/* ZUNDO_* */
 	uint8		wal_flags;		/* XLZ_* */
 	uint32		token;			/* if ZUNDO_SPECULATIVE */
-	FullTransactionId xid;		/* if ZUNDO_REWRITTEN */
-	TransactionId subxid;
+	FullTransactionId xid;		/* the true author, if ZUNDO_REWRITTEN */
+	TransactionId subxid;		/* likewise */
 	uint16		stale_columns;	/* if an update changes B-tree columns */
 } ZAuthor;
 
@@ -307,17 +341,18 @@ extern void zheap_rollback_trans_slot(ZPage *zp, int trans_slot, UndoPtr since);
 
 typedef enum ZXactStatus
 {
-	ZXACT_OWN,
-	ZXACT_RUNNING,
+	ZXACT_OWN,					/* the current top-level transaction */
+	ZXACT_RUNNING,				/* or prepared */
 	ZXACT_COMMITTED,
-	ZXACT_ABORTED,
+	ZXACT_ABORTED,				/* or crashed; not yet rolled back here */
 } ZXactStatus;
 
+/* Why a page is swept, which decides only whether zheap_sweep() retires. */
 typedef enum ZSweepPurpose
 {
-	ZSWEEP_FOR_VACUUM,			/* which has no xid, and cannot retire */
-	ZSWEEP_FOR_TRANS_SLOT,		/* retire, unless a slot comes free anyway */
-	ZSWEEP_FOR_SPACE,			/* retire, if deleted rows have bytes */
+	ZSWEEP_FOR_VACUUM,			/* never: the caller has no xid */
+	ZSWEEP_FOR_TRANS_SLOT,		/* unless one comes free anyway */
+	ZSWEEP_FOR_SPACE,			/* if committed deletes hold bytes */
 } ZSweepPurpose;
 
 extern ZXactStatus zheap_xact_status(FullTransactionId xid);

@@ -17,11 +17,14 @@
 
 /* zheap_row.c */
 
-/* How far a row has been taken apart. */
+/*
+ * How far a row has been taken apart.  Start with all zero but "context".  The
+ * owner frees "scratch".
+ */
 typedef struct ZDeformState
 {
-	int			column;
-	Size		offset;
+	int			column;			/* how many have been extracted */
+	Size		offset;			/* of the next value in the row */
 	char	   *scratch;		/* aligned copies of values that need them */
 	Size		scratch_size;
 	Size		scratch_used;
@@ -33,7 +36,7 @@ typedef struct ZValues
 {
 	Datum	   *values;
 	bool	   *isnull;
-	char	   *scratch;
+	char	   *scratch;		/* as in ZDeformState */
 } ZValues;
 
 extern Size zrow_compute_size(TupleDesc desc, const Datum *values, const bool *isnull);

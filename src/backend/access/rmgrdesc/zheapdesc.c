@@ -1,7 +1,9 @@
 /*-------------------------------------------------------------------------
  *
  * zheapdesc.c
- *	  Descriptions of zheap's WAL records.
+ *	  Parsing and describing zheap's WAL records.
+ *
+ * Frontend programs use this file too.  zheap_format.h has the layout.
  *
  * IDENTIFICATION
  *	  src/backend/access/rmgrdesc/zheapdesc.c
@@ -12,7 +14,13 @@
 
 #include "access/zheap_format.h"
 
-/* Take a record that has the usual frame apart. */
+/*
+ * Take apart a record of any type but XLOG_ZHEAP_LOGICAL and XLOG_ZHEAP_SPACE.
+ * The reverse is log_record() in zheap_change.c.
+ *
+ * The result points into the reader's record, at unaligned addresses.  Its
+ * data is empty if a page image has taken the place of that.
+ */
 void
 zheap_parse_record(XLogReaderState *reader, ZRecord *record)
 {
@@ -62,6 +70,7 @@ describe_sweep(StringInfo buf, const char *extra)
 	appendStringInfoChar(buf, ']');
 }
 
+/* The resource manager's rm_desc: append a description of the record. */
 void
 zheap_desc(StringInfo buf, XLogReaderState *record)
 {
@@ -125,6 +134,7 @@ zheap_desc(StringInfo buf, XLogReaderState *record)
 	}
 }
 
+/* The resource manager's rm_identify: a record type's name, or NULL. */
 const char *
 zheap_identify(uint8 info)
 {

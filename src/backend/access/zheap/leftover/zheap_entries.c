@@ -32,11 +32,11 @@
  */
 typedef struct ZAnnouncement
 {
-	slock_t		mutex;
+	slock_t		mutex;			/* only its backend writes the rest */
 	FullTransactionId xid;
 	RelFileNumber file;
 	ItemPointerData tid;
-	uint64		change;
+	uint64		change;			/* the update's change number */
 	Oid			done;			/* the last index that has the row's entry */
 } ZAnnouncement;
 
@@ -54,12 +54,14 @@ typedef struct ZEntriesShared
 
 static ZEntriesShared *shared;
 
+/* The shared memory for the clocks and the announcements. */
 Size
 ZheapEntriesShmemSize(void)
 {
 	return add_size(offsetof(ZEntriesShared, backends), mul_size(MaxBackends, sizeof(ZPaddedAnnouncement)));
 }
 
+/* Create that, or attach to it. */
 void
 ZheapEntriesShmemInit(void)
 {
@@ -76,13 +78,18 @@ ZheapEntriesShmemInit(void)
 		SpinLockInit(&shared->backends[i].announcement.mutex);
 }
 
+/* A table's clock, which other tables may share.  Needs no lock. */
 pg_atomic_uint64 *
 zheap_clock(RelFileLocator locator)
 {
 	return &shared->clocks[murmurhash32(locator.relNumber) % CLOCKS];
 }
 
-/* Our update of this row, whose page is still locked, needs new index entries. */
+/*
+ * Say that our update of this row needs new index entries.  Its page is still
+ * locked, so whoever sees the update finds the announcement.  That replaces
+ * our previous one.
+ */
 void
 zheap_announce_entries(Relation rel, ItemPointer tid, uint64 change)
 {
@@ -104,6 +111,10 @@ is_about(ZAnnouncement *announcement, Relation rel, ItemPointer tid)
 	return announcement->file == rel->rd_locator.relNumber && ItemPointerEquals(&announcement->tid, tid);
 }
 
+/*
+ * Our entry for this row has passed an index's checks.  Does nothing unless
+ * the row is the one that we have announced.  Pages may be locked.
+ */
 void
 zheap_entry_placed(Relation index, Relation rel, ItemPointer tid)
 {
@@ -116,7 +127,11 @@ zheap_entry_placed(Relation index, Relation rel, ItemPointer tid)
 	SpinLockRelease(&mine->mutex);
 }
 
-/* Has a running transaction made this change, but not yet got to this index? */
+/*
+ * Has a running transaction made this change, but not yet got to this index?
+ * The caller has seen the change on its page.  Pages may be locked.  This
+ * looks at every backend.
+ */
 bool
 zheap_entry_is_to_come(Relation index, Relation rel, ItemPointer tid, FullTransactionId writer, uint64 change)
 {
@@ -126,6 +141,11 @@ zheap_entry_is_to_come(Relation index, Relation rel, ItemPointer tid, FullTransa
 	{
 		ZAnnouncement *other = &shared->backends[i].announcement;
 
+		/*
+		 * Race: its backend may be changing this, as we read it without the
+		 * mutex.  But the announcement that we want was made before we saw
+		 * the change, and is replaced only when its entries are in place.
+		 */
 		if (other->file != rel->rd_locator.relNumber)
 			continue;
 		SpinLockAcquire(&other->mutex);

@@ -3,15 +3,21 @@
  * zheap_worklist.c
  *	  The index cleaner's work list, in shared memory.
  *
- * A page counts its leftovers, and this list has the rows that it takes to pay them.
- * It may lose any, which only leaves more for a pass over whole indexes.  But it
- * must never hold a leftover that its page no longer counts.
+ * A page counts its leftovers, and this list has the rows that it takes to
+ * clear them.  Any may stay unlisted, which only leaves more for a pass over
+ * whole indexes.  But the list must never hold a leftover that its page no
+ * longer counts, unless it is cancelled.
  *
- * Each table has an agenda, and lists of chunks from a common pool.
+ * Each table has an agenda, and for each ZLeftoverKind a queue of buffers from
+ * a common pool.  These are not the buffer manager's.
  *
- * Receipts count the entries that have left an index, by table page.  They stand in
- * for lookups that prove nothing; see "Changed orders" in the README.  Any may be
- * lost, but none must outlast the leftover that it is for.
+ * Receipts count the entries that have left an index, by table page.  They
+ * stand in for lookups that prove nothing; see "Changed orders" in the README.
+ * Any may be dropped, but none must outlast the leftover that it is for.
+ *
+ * IndexCleanerLock protects all of it, and is never held on entry from another
+ * file or on return.  No page is locked under it, so callers may hold the
+ * locks of table and index pages.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/leftover/zheap_worklist.c
@@ -20,12 +26,10 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "access/xlog.h"
 #include "access/zheap.h"
 #include "access/zheap_leftover.h"
 #include "common/hashfn.h"
-#include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lwlock.h"
 #include "storage/proc.h"
@@ -44,16 +48,18 @@
 #define FIRST_WAIT_MS	10
 
 /*
- * When a transaction has listed this many leftovers of a table, and one for every
- * other page, it is cheaper to read the indexes.  The rest is reported in bulk.
+ * When a transaction has listed this many leftovers of a table, and one for
+ * every other page, it is cheaper to read the indexes.  The rest stay
+ * unlisted, and are counted in bulk.
  */
 #define FEW_LEFTOVERS		1024
 #define UNLISTED_AT_A_TIME	256
 
-/* A chunk holds about this many leftovers, each perhaps of another page. */
+/* A buffer holds about this many leftovers, each perhaps of another page. */
 #define RECEIPTS_PER_BUFFER	64
 #define BUCKET_RECEIPTS		8
 
+/* The receipts for one index and table page.  All but "count" is the key. */
 typedef struct ZReceipts
 {
 	uint32		era;
@@ -65,19 +71,20 @@ typedef struct ZReceipts
 /* Newest first, so that what is never taken drops out at the end. */
 typedef ZReceipts ZReceiptBucket[BUCKET_RECEIPTS];
 
+/* Describes BLCKSZ bytes of ZLeftovers, which lie back to back. */
 typedef struct ZWorkBuffer
 {
 	FullTransactionId ripe;		/* for all its leftovers */
-	int			next;
-	int			used;
-	int			count;
+	int			next;			/* in its queue or the free list */
+	int			used;			/* bytes */
+	int			count;			/* leftovers */
 } ZWorkBuffer;
 
 typedef struct ZTableLeftovers
 {
 	ZAgenda		agenda;			/* must be first */
-	int			head[LEFTOVER_KINDS];
-	int			tail[LEFTOVER_KINDS];
+	int			head[LEFTOVER_KINDS];	/* oldest buffer, or NO_WORK_BUFFER */
+	int			tail[LEFTOVER_KINDS];	/* valid only if the head is */
 	int			nbuffers;
 	int			urgent_ms;		/* the last wait of an urgent table */
 	uint32		era;			/* names it in receipts; changing voids them */
@@ -85,8 +92,8 @@ typedef struct ZTableLeftovers
 
 typedef struct ZLeftoverPool
 {
-	ProcNumber	cleaner;
-	int			free;
+	ProcNumber	cleaner;		/* whom to wake, if anyone */
+	int			free;			/* head of the free list */
 	uint32		last_era;
 	ZWorkBuffer buffers[FLEXIBLE_ARRAY_MEMBER]; /* their contents follow */
 } ZLeftoverPool;
@@ -98,6 +105,7 @@ static ZLeftoverPool *pool;
 static HTAB *tables;
 static ZReceiptBucket *buckets;
 
+/* Where a buffer's bytes are, from the start of the pool. */
 static inline Size
 contents_offset(int buffer)
 {
@@ -110,6 +118,7 @@ count_buckets(void)
 	return (Size) index_cleaner_buffers * (RECEIPTS_PER_BUFFER / BUCKET_RECEIPTS);
 }
 
+/* The shared memory for the agendas, the pool and the receipts. */
 Size
 ZheapLeftoversShmemSize(void)
 {
@@ -118,6 +127,7 @@ ZheapLeftoversShmemSize(void)
 	return add_size(size, hash_estimate_size(MAX_TABLES, sizeof(ZTableLeftovers)));
 }
 
+/* Create that, or attach to it. */
 void
 ZheapLeftoversShmemInit(void)
 {
@@ -146,6 +156,7 @@ zheap_is_cleaned(Relation rel)
 	return rel->rd_rel->relhasindex && !RelationUsesLocalBuffers(rel) && index_cleaner_delay >= 0;
 }
 
+/* The cutoff at which a transaction's work is ripe. */
 static inline FullTransactionId
 ripe_xid(FullTransactionId xid)
 {
@@ -153,7 +164,11 @@ ripe_xid(FullTransactionId xid)
 	return xid;
 }
 
-/* Lock the list, and find or add a table.  NULL if there are too many. */
+/*
+ * Lock the list exclusively, and find or add a table that has work which is
+ * ripe at the given xid.  Returns NULL if there are too many tables.  The
+ * caller unlocks in either case.
+ */
 static ZTableLeftovers *
 lock_table(RelFileLocator locator, FullTransactionId ripe)
 {
@@ -175,6 +190,7 @@ lock_table(RelFileLocator locator, FullTransactionId ripe)
 	return table;
 }
 
+/* Like lock_table(), but returns NULL instead of adding the table. */
 static ZTableLeftovers *
 lock_known_table(RelFileLocator locator)
 {
@@ -182,6 +198,7 @@ lock_known_table(RelFileLocator locator)
 	return hash_search(tables, &locator, HASH_FIND, NULL);
 }
 
+/* Add an empty buffer to a table's queue.  False if it can have no more. */
 static bool
 add_buffer(ZTableLeftovers *table, ZLeftoverKind kind)
 {
@@ -197,6 +214,7 @@ add_buffer(ZTableLeftovers *table, ZLeftoverKind kind)
 	*(table->head[kind] == NO_WORK_BUFFER ? &table->head[kind] : &pool->buffers[table->tail[kind]].next) = number;
 	table->tail[kind] = number;
 
+	/* An urgent table is due at once. */
 	if (++table->nbuffers == index_cleaner_buffers / URGENT_FRACTION)
 	{
 		table->agenda.due = 1;
@@ -229,6 +247,10 @@ drop_buffers(ZTableLeftovers *table)
 	}
 }
 
+/*
+ * Copy a leftover and its rows to the end of a queue.  False if there is no
+ * room.
+ */
 static bool
 append(ZTableLeftovers *table, ZLeftoverKind kind, FullTransactionId ripe, const ZLeftover *leftover,
 	   const void *first, const void *second)
@@ -262,6 +284,11 @@ add_unlisted(ZAgenda *agenda, int64 count, FullTransactionId ripe)
 	agenda->changed = FullTransactionIdNewer(agenda->changed, ripe);
 }
 
+/*
+ * Tell the cleaner that a table's pages count about so many more leftovers
+ * than are listed, which are ripe at the given xid.  It then plans a survey,
+ * and reads whole indexes once there are enough.
+ */
 void
 zheap_note_unlisted_leftovers(RelFileLocator locator, int64 count, FullTransactionId ripe)
 {
@@ -272,7 +299,11 @@ zheap_note_unlisted_leftovers(RelFileLocator locator, int64 count, FullTransacti
 	LWLockRelease(IndexCleanerLock);
 }
 
-/* Count a transaction's leftovers of one table, and take care of those beyond the limit. */
+/*
+ * Has the transaction listed too many leftovers of this table?  If so, this
+ * one is counted as unlisted.  The count starts again with each other table or
+ * transaction.
+ */
 static bool
 count_if_too_many(Relation rel, RelFileLocator locator, FullTransactionId xid)
 {
@@ -298,9 +329,11 @@ count_if_too_many(Relation rel, RelFileLocator locator, FullTransactionId xid)
 }
 
 /*
- * List a leftover of this transaction that a page, which is still locked, has just
- * counted.  "rel" is NULL in a rollback.  "successor" is NULL unless the change is
- * an update.
+ * List a leftover of transaction "xid", or failing that, count it as unlisted.
+ * Its page has just counted it, and is still locked exclusively.
+ *
+ * The leftover and its rows are copied.  "successor" is NULL unless the change
+ * is an update in place.  "rel" is NULL in a rollback.
  */
 void
 zheap_list_leftover(Relation rel, RelFileLocator locator, FullTransactionId xid, const ZLeftover *leftover,
@@ -323,7 +356,10 @@ zheap_list_leftover(Relation rel, RelFileLocator locator, FullTransactionId xid,
 	LWLockRelease(IndexCleanerLock);
 }
 
-/* A page of the table is no longer all-visible, or is new. */
+/*
+ * Ask for a survey once "xid" is ripe: it has changed a page that was
+ * all-visible, or new.
+ */
 void
 zheap_note_change(RelFileLocator locator, FullTransactionId xid)
 {
@@ -334,7 +370,11 @@ zheap_note_change(RelFileLocator locator, FullTransactionId xid)
 	LWLockRelease(IndexCleanerLock);
 }
 
-/* If this is lost, the next VACUUM that reads the index finds the page. */
+/*
+ * List a deleted index page, to be given to its index's FSM once no scan from
+ * before "safexid" is left.  If it stays unlisted, the next VACUUM that reads
+ * the index finds it.
+ */
 void
 zheap_note_index_page(Relation rel, Relation index, BlockNumber block, FullTransactionId safexid)
 {
@@ -350,8 +390,13 @@ zheap_note_index_page(Relation rel, Relation index, BlockNumber block, FullTrans
 }
 
 /*
- * Move ripe leftovers to a buffer, and return their size.  No later transaction than
- * *newest has made any of them.
+ * Move the oldest leftovers of one kind from the list to "out", while they are
+ * ripe at "cutoff" and fit.  They go a buffer at a time, so "size" is at least
+ * BLCKSZ.  Cancelled ones are among them.
+ *
+ * Returns their size, or zero if there are none.  No later transaction than
+ * *newest has made any of them.  The caller holds ShareUpdateExclusiveLock on
+ * the table until it has cleared them, since VACUUM can no longer cancel them.
  */
 Size
 zheap_take_leftovers(RelFileLocator locator, ZLeftoverKind kind, FullTransactionId cutoff,
@@ -381,7 +426,11 @@ zheap_take_leftovers(RelFileLocator locator, ZLeftoverKind kind, FullTransaction
 	return taken;
 }
 
-/* Cancel leftovers that are about to be paid in another way. */
+/*
+ * Cancel the listed leftovers of rows that pass the test, before their pages'
+ * counts are lowered in another way.  The caller holds
+ * ShareUpdateExclusiveLock on the table.  The test runs with the list locked.
+ */
 void
 zheap_cancel_leftovers(RelFileLocator locator, ZLeftoverTest test, void *arg)
 {
@@ -398,8 +447,9 @@ zheap_cancel_leftovers(RelFileLocator locator, ZLeftoverTest test, void *arg)
 }
 
 /*
- * Find a page's receipts for an index.  If it has none, return NULL, or with "add"
- * make room for them.  The list must be locked.
+ * Find a page's receipts for an index.  If it has none, return NULL, or with
+ * "add" make room for them, perhaps by dropping others.  The list is locked
+ * exclusively.
  */
 static ZReceipts *
 find_receipts(const ZTableLeftovers *table, Relation index, BlockNumber block, bool add)
@@ -423,7 +473,11 @@ find_receipts(const ZTableLeftovers *table, Relation index, BlockNumber block, b
 	return bucket;
 }
 
-/* Give a receipt for each of these table blocks, to which entries have been removed. */
+/*
+ * Give a receipt for each element of "blocks": an entry that pointed to that
+ * table page has left the index.  Its leaf is still locked.  A table without
+ * an agenda gets none.
+ */
 void
 zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int count)
 {
@@ -441,7 +495,10 @@ zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int
 	LWLockRelease(IndexCleanerLock);
 }
 
-/* Use up at most so many of a page's receipts for an index, and return how many. */
+/*
+ * Use up at most "wanted" of a table page's receipts for an index, and return
+ * how many.
+ */
 int
 zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted)
 {
@@ -456,8 +513,9 @@ zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted)
 }
 
 /*
- * An index is being built.  Since the leftovers were listed, the table may have had
- * no index, or been truncated, or been another table.
+ * An index is being built: make the table's leftovers unlisted, and void its
+ * receipts.  Since they were listed, the table may have had no index, or been
+ * truncated, or been another table.
  */
 void
 zheap_forget_leftovers(Relation rel)
@@ -485,6 +543,7 @@ remove_table(ZTableLeftovers *table)
 	hash_search(tables, &table->agenda.locator, HASH_REMOVE, NULL);
 }
 
+/* Forget all about a table, if it is known.  Its pages keep their counts. */
 void
 zheap_drop_agenda(RelFileLocator locator)
 {
@@ -495,7 +554,10 @@ zheap_drop_agenda(RelFileLocator locator)
 	LWLockRelease(IndexCleanerLock);
 }
 
-/* A database is to be dropped, moved or copied. */
+/*
+ * Forget all tables of a database, so that the cleaner does not connect to it:
+ * it is to be dropped, moved or copied, or the cleaner has failed to connect.
+ */
 void
 ZheapForgetDatabase(Oid database)
 {
@@ -512,6 +574,7 @@ ZheapForgetDatabase(Oid database)
 	LWLockRelease(IndexCleanerLock);
 }
 
+/* Say whom to wake for an urgent table; INVALID_PROC_NUMBER for nobody. */
 void
 zheap_set_cleaner(ProcNumber number)
 {
@@ -520,6 +583,9 @@ zheap_set_cleaner(ProcNumber number)
 	LWLockRelease(IndexCleanerLock);
 }
 
+/*
+ * The cutoff at which a table's first buffer is ripe.  Invalid if it has none.
+ */
 static FullTransactionId
 first_ripe(const ZTableLeftovers *table)
 {
@@ -537,7 +603,9 @@ first_ripe(const ZTableLeftovers *table)
 /*
  * Copy the agenda that is due first, and return when that is, or 0 if there is
  * none.  Tables in the given database go first if they have been due since
- * before "round".
+ * before "round".  A table that is new here becomes due one delay after "now".
+ *
+ * Only the cleaner may call this.
  */
 TimestampTz
 zheap_next_agenda(Oid database, TimestampTz round, TimestampTz now, ZAgenda *agenda)
@@ -574,7 +642,10 @@ zheap_next_agenda(Oid database, TimestampTz round, TimestampTz now, ZAgenda *age
 	return best != 0 ? agenda->due : 0;
 }
 
-/* A visit has left many leftovers.  Return at once, or later each time that none was ripe. */
+/*
+ * A visit has left many leftovers.  Come back at once, or later each time that
+ * none was ripe.
+ */
 static void
 hurry(ZTableLeftovers *table, bool progress)
 {
@@ -582,7 +653,11 @@ hurry(ZTableLeftovers *table, bool progress)
 	table->agenda.due = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), table->urgent_ms);
 }
 
-/* Record what the cleaner has changed in its copy of an agenda during a visit. */
+/*
+ * Record what the cleaner has changed in its copy of an agenda during a visit.
+ * "before" is what zheap_next_agenda() gave it.  "completed" is false if it is
+ * exiting in mid-visit.  A table with nothing left to do is forgotten.
+ */
 void
 zheap_update_agenda(const ZAgenda *before, const ZAgenda *after, bool completed)
 {
@@ -592,11 +667,17 @@ zheap_update_agenda(const ZAgenda *before, const ZAgenda *after, bool completed)
 	{
 		ZAgenda    *agenda = &table->agenda;
 
+		/* Race: a writer may have made the table urgent during the visit. */
 		if (agenda->due == before->due)
 			agenda->due = after->due;
 		if (completed && table->nbuffers >= index_cleaner_buffers / URGENT_FRACTION)
 			hurry(table, !FullTransactionIdEquals(first_ripe(table), before->first_ripe));
 		agenda->survey = after->survey;
+
+		/*
+		 * Race: writers may have raised "unlisted" and "changed" during the
+		 * visit.  What they added must stay.
+		 */
 		agenda->unlisted = Max(agenda->unlisted - (before->unlisted - after->unlisted), 0);
 		if (FullTransactionIdEquals(agenda->changed, before->changed) && !FullTransactionIdIsValid(after->changed))
 			agenda->changed = InvalidFullTransactionId;

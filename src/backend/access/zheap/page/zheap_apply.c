@@ -1,10 +1,15 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_apply.c
- *	  The only code that changes zheap pages, both live and in replay.
+ *	  Carrying out a WAL record on a page, both live and in replay.
  *
- * These functions see one page and one record, and nothing else: no undo, no
- * clog and no horizon.  They run in critical sections.
+ * All changes to a page that is in use are made here.  These functions see one
+ * page and one record, and nothing else: no undo, no clog and no horizon.
+ *
+ * The caller has the page locked exclusively, marks it dirty and sets its LSN.
+ * It is zheap_write_with_undo(), in a critical section, or replay.  So an
+ * error here takes the server down, and whoever makes a record must have
+ * checked that it fits the page.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/page/zheap_apply.c
@@ -16,6 +21,7 @@
 #include "access/visibilitymap.h"
 #include "access/zheap_page.h"
 
+/* Describe a row that must exist and have its bytes. */
 static void
 get_row(Page page, BlockNumber block, OffsetNumber offset, ZItem *item)
 {
@@ -24,12 +30,17 @@ get_row(Page page, BlockNumber block, OffsetNumber offset, ZItem *item)
 		zheap_report_item(block, offset);
 }
 
+/* Clear the masked bits of a row's state, and then set "bits". */
 static void
 set_bits(char *row, uint32 mask, uint32 bits)
 {
 	zrow_set_state(row, (zrow_state(row) & ~mask) | bits);
 }
 
+/*
+ * Store a live row.  "body" must not point into the page, which may be
+ * compacted.  The caller has taken any previous row out of the live bytes.
+ */
 static void
 put_body(Page page, OffsetNumber offset, const char *body, Size size, uint32 state)
 {
@@ -47,7 +58,7 @@ add_leftover(Page page)
 		ZPageLeftovers(page)++;
 }
 
-/* Rows without a slot are frozen from the start. */
+/* Rows without a transaction slot are frozen from the start. */
 static void
 apply_insert(Page page, const ZRecord *record)
 {
@@ -64,6 +75,8 @@ apply_insert(Page page, const ZRecord *record)
 		data += sizeof(size);
 		stored = ZRowStoredLength(ZROW_STATE_SIZE + size) - ZROW_STATE_SIZE;
 		put_body(page, offset, data, stored, frozen ? ZWRITER_FROZEN : record->head.trans_slot);
+
+		/* The row fills the page, so its xmin goes to the special space. */
 		if (unlikely(stored < size))
 		{
 			char	   *row = page + ItemIdGetOffset(PageGetItemId(page, offset));
@@ -79,7 +92,10 @@ apply_insert(Page page, const ZRecord *record)
 		PageClearHasFreeLinePointers(page);
 }
 
-/* If a row cannot grow otherwise, it gets slack from its writer's other rows. */
+/*
+ * If a row cannot grow to "length" otherwise, free some slack of its new
+ * writer's other rows.
+ */
 static void
 borrow_space(Page page, BlockNumber block, int trans_slot, OffsetNumber offset, Size length)
 {
@@ -95,6 +111,7 @@ borrow_space(Page page, BlockNumber block, int trans_slot, OffsetNumber offset, 
 	ZPageGetTrailer(page)->flags |= ZPAGE_BORROWED;
 }
 
+/* The row keeps its allocation unless it needs a larger one. */
 static void
 apply_update(Page page, BlockNumber block, const ZRecord *record)
 {
@@ -170,7 +187,10 @@ pool_space(Page page, BlockNumber block, const ZRecord *record)
 	}
 }
 
-/* What is left of the pool becomes slack of a row that is still the slot's. */
+/*
+ * What is left of the pool becomes slack of a row that the transaction slot
+ * still has, for the rollback of its earlier changes.
+ */
 static void
 keep_pool_as_slack(Page page, BlockNumber block, int trans_slot, Size bytes)
 {
@@ -192,6 +212,10 @@ keep_pool_as_slack(Page page, BlockNumber block, int trans_slot, Size bytes)
 	}
 }
 
+/*
+ * One step of a rollback.  A restored row keeps its locker.  A row whose
+ * insert is taken back counts as a leftover.
+ */
 static void
 apply_rollback(Page page, BlockNumber block, const ZRecord *record)
 {
@@ -233,6 +257,9 @@ apply_rollback(Page page, BlockNumber block, const ZRecord *record)
 	if (borrowed)
 		keep_pool_as_slack(page, block, record->head.trans_slot, zheap_free_space(page) - free_space);
 
+	/*
+	 * If the step empties the transaction slot, no row may name it as locker.
+	 */
 	if (!ZTransSlotIsEmpty(&record->head.value))
 		return;
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
@@ -263,7 +290,7 @@ get_action(const ZRecord *record, int i)
 	return action;
 }
 
-/* A row's writer field after a sweep. */
+/* A row's writer field after a sweep.  "actions" is by transaction slot. */
 static int
 swept_writer(int writer, const uint16 *actions, int flags)
 {
@@ -275,6 +302,10 @@ swept_writer(int writer, const uint16 *actions, int flags)
 	return writer == ZWRITER_YOUNG && (flags & ZSWEEP_AGE) ? ZWRITER_OLD : writer;
 }
 
+/*
+ * Carry out zheap_sweep()'s plan on the rows and the retire chain.  No row is
+ * shifted.  apply_to_trans_slots() empties the transaction slots.
+ */
 static void
 apply_sweep(Page page, BlockNumber block, const ZRecord *record)
 {
@@ -298,6 +329,11 @@ apply_sweep(Page page, BlockNumber block, const ZRecord *record)
 		if (!zheap_get_item(page, block, offset, &item))
 			continue;
 
+		/*
+		 * Drop a lock whose transaction slot is emptied.  Leave the row at
+		 * that if its writer, or the inserter of a retracted chunk, is
+		 * unfinished.
+		 */
 		locker = item.row != NULL ? zrow_locker(item.row) : ZHEAP_NO_TRANS_SLOT;
 		if (locker != ZHEAP_NO_TRANS_SLOT && actions[locker] >= ZACTION_FREE)
 			set_bits(item.row, ZROW_LOCK_MASK, 0);
@@ -333,6 +369,10 @@ apply_sweep(Page page, BlockNumber block, const ZRecord *record)
 		opaque->retire_chain = record->head.value;
 }
 
+/*
+ * Set the page's leftovers and stale columns, make line pointers dead or
+ * unused, and cut off the unused ones at the end.
+ */
 static void
 apply_vacuum(Page page, const ZRecord *record)
 {
@@ -362,9 +402,9 @@ apply_vacuum(Page page, const ZRecord *record)
 }
 
 /*
- * Change those of the record's slots that are among the "count" from number
- * "first" on, or if "slots" is NULL, only look.  Returns one more than the
- * highest index into "slots", or zero.
+ * Change those of the record's transaction slots that are among the "count"
+ * from number "first" on, or if "trans_slots" is NULL, only look.  Returns one
+ * more than the highest index into that array, or zero if there is none.
  */
 static int
 apply_to_trans_slots(ZTransSlot *trans_slots, int first, int count, const ZRecord *record)
@@ -394,6 +434,10 @@ apply_to_trans_slots(ZTransSlot *trans_slots, int first, int count, const ZRecor
 	return end;
 }
 
+/*
+ * Make a record's changes to its data page, which has been initialized.  Rows
+ * may be shifted.  "block" serves only for error messages.
+ */
 void
 zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record)
 {
@@ -454,7 +498,10 @@ zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record)
 		PageSetAllVisible(page);
 }
 
-/* Does the record change the data page's first, or second, TPD page? */
+/*
+ * Does the record change the data page's TPD page number "index", 0 or 1?
+ * Needs no lock.
+ */
 bool
 zheap_touches_tpd(const ZRecord *record, int index)
 {
@@ -463,6 +510,10 @@ zheap_touches_tpd(const ZRecord *record, int index)
 	return apply_to_trans_slots(NULL, ZTpdFirstTransSlot(index), ZHEAP_TPD_TRANS_SLOTS, record) > 0;
 }
 
+/*
+ * Make a record's changes to a page for which zheap_touches_tpd() holds.
+ * XLOG_ZHEAP_TPD initializes it, as a TPD page or as an empty data page.
+ */
 void
 zheap_apply_to_tpd(Page page, int index, const ZRecord *record)
 {
@@ -487,14 +538,18 @@ zheap_apply_to_tpd(Page page, int index, const ZRecord *record)
 		};
 	}
 
-	/* What lies beyond pd_lower is zero, which is to say empty slots. */
+	/* What lies beyond pd_lower is zero, and so empty. */
 	count = apply_to_trans_slots(ZTpdGetTransSlots(page), ZTpdFirstTransSlot(index), ZHEAP_TPD_TRANS_SLOTS, record);
 	count = (int) Min(TYPEALIGN(ZHEAP_TPD_STEP, Max(count, 1)), ZHEAP_TPD_TRANS_SLOTS);
 	if (count > ZTpdTransSlotCount(page))
 		((PageHeader) page)->pd_lower = SizeOfPageHeaderData + count * sizeof(ZTransSlot);
 }
 
-/* A zheap page never needs freezing, so its two bits go together. */
+/*
+ * Set or clear a block's bits in the VM, as the record's flags say, and mark
+ * the VM's buffer dirty.  A zheap page never needs freezing, so its two bits
+ * go together.
+ */
 void
 zheap_apply_to_vm(Buffer buffer, BlockNumber block, const ZRecord *record)
 {

@@ -3,8 +3,12 @@
  * zheap_buffer.c
  *	  Pinning and locking a data page together with its TPD pages.
  *
- * The lock order is: one data page, its TPD pages, the visibility map, undo.
- * Nobody holds two data pages.
+ * A ZPage is pinned by zpage_open() or zpage_attach(), is locked and unlocked
+ * any number of times, and ends with zpage_close().  Its TPD pages are pinned
+ * and locked just while it is locked, in the same mode.
+ *
+ * The lock order is: one data page, its TPD pages, the VM, undo.  Nobody waits
+ * for a data page while holding another.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/page/zheap_buffer.c
@@ -19,7 +23,10 @@
 #include "storage/buf_recall.h"
 #include "utils/rel.h"
 
-/* Use a buffer that the caller has pinned. */
+/*
+ * Set up a ZPage for a buffer that the caller has pinned and not locked.  The
+ * pin passes to the ZPage.  Whatever that held before is not released.
+ */
 void
 zpage_attach(ZPage *zp, Relation rel, Buffer buffer)
 {
@@ -41,6 +48,10 @@ read_block(Relation rel, BlockNumber block, BufferAccessStrategy strategy)
 	return RecallOrReadBuffer(rel, block);
 }
 
+/*
+ * Set up a ZPage, and pin its block without locking it.  The block must exist.
+ * "strategy" may be NULL.
+ */
 void
 zpage_open(ZPage *zp, Relation rel, BlockNumber block, BufferAccessStrategy strategy)
 {
@@ -56,6 +67,7 @@ file_path(const ZPage *zp)
 						  MAIN_FORKNUM);
 }
 
+/* Raise an error that names the page.  "problem" is a translated sentence. */
 void
 zpage_report_damage(const ZPage *zp, const char *problem)
 {
@@ -66,6 +78,10 @@ zpage_report_damage(const ZPage *zp, const char *problem)
 			errdetail_internal("%s", problem));
 }
 
+/*
+ * Are this page's changes logged?  If not, their undo may still be.  Needs no
+ * lock, and works without a relcache entry.
+ */
 bool
 zheap_page_needs_wal(const ZPage *zp)
 {
@@ -162,6 +178,17 @@ finish_locking(ZPage *zp, int mode)
 	}
 }
 
+/*
+ * Lock a pinned page and its TPD pages, in a BUFFER_LOCK_* mode.  The caller
+ * holds no other zheap or undo page's lock.
+ *
+ * The block may turn out to be new or a TPD page; zp->opaque is then NULL.
+ * Raises an error if it is none of the three, or if max_undo_size has given up
+ * this process's snapshots.
+ *
+ * An exclusive lock from here will do for a sweep, a rollback or a row lock.
+ * To insert, update or delete, use zpage_lock_for_change().
+ */
 void
 zpage_lock(ZPage *zp, int mode)
 {
@@ -170,7 +197,11 @@ zpage_lock(ZPage *zp, int mode)
 	finish_locking(zp, mode);
 }
 
-/* Lock exclusively, ready to clear the page's bit in the visibility map. */
+/*
+ * Like zpage_lock() in exclusive mode, but if the page is all-visible, its
+ * page of the VM is pinned too.  That pin lasts until zpage_close().  Needs
+ * zp->rel.
+ */
 void
 zpage_lock_for_change(ZPage *zp)
 {
@@ -178,6 +209,11 @@ zpage_lock_for_change(ZPage *zp)
 	LockBuffer(zp->buffer, BUFFER_LOCK_EXCLUSIVE);
 	if (PageIsAllVisible(BufferGetPage(zp->buffer)) && !BufferIsValid(zp->vm_buffer))
 	{
+		/*
+		 * Pinning may take I/O, so unlock.  Race: others change the page
+		 * meanwhile, but we have relied on nothing yet, and a spare pin does
+		 * no harm.
+		 */
 		LockBuffer(zp->buffer, BUFFER_LOCK_UNLOCK);
 		visibilitymap_pin(zp->rel, zp->target.block, &zp->vm_buffer);
 		LockBuffer(zp->buffer, BUFFER_LOCK_EXCLUSIVE);
@@ -186,8 +222,8 @@ zpage_lock_for_change(ZPage *zp)
 }
 
 /*
- * Make a data page of one that is new, and locked exclusively.  This needs no
- * WAL: the first record for a page initializes it again.
+ * If a page that is locked exclusively is new, make it an empty data page.
+ * This needs no WAL: the first record for a page initializes it again.
  */
 void
 zpage_init_if_new(ZPage *zp)
@@ -198,7 +234,10 @@ zpage_init_if_new(ZPage *zp)
 	zp->opaque = ZPageGetOpaque(zp->page);
 }
 
-/* Unlock the page, if it is locked. */
+/*
+ * Unlock the page, if it is locked, and release its TPD pages.  It stays
+ * pinned, but pointers into it are void.
+ */
 void
 zpage_unlock(ZPage *zp)
 {
@@ -212,6 +251,9 @@ zpage_unlock(ZPage *zp)
 	zp->locked = false;
 }
 
+/*
+ * Release all locks and pins.  The ZPage may be closed already, or all zero.
+ */
 void
 zpage_close(ZPage *zp)
 {
@@ -223,7 +265,10 @@ zpage_close(ZPage *zp)
 	zp->buffer = zp->vm_buffer = InvalidBuffer;
 }
 
-/* The number of slots in use or empty.  A TPD page may have room for more. */
+/*
+ * The number of transaction slots of a locked data page, taken or empty.  Its
+ * last TPD page may have room for more.
+ */
 int
 zpage_trans_slot_count(const ZPage *zp)
 {
@@ -235,6 +280,7 @@ zpage_trans_slot_count(const ZPage *zp)
 	return ZHEAP_PAGE_TRANS_SLOTS;
 }
 
+/* zpage_trans_slot() for a number beyond those in the special space. */
 const ZTransSlot *
 zpage_tpd_trans_slot(const ZPage *zp, int trans_slot)
 {
@@ -246,9 +292,13 @@ zpage_tpd_trans_slot(const ZPage *zp, int trans_slot)
 }
 
 /*
- * A snapshot sees the rows with this writer field as they are stored if the
- * returned transaction had finished when it was taken, and, if the writer is a
- * slot, has committed.  Invalid if every snapshot does.
+ * Whom must a snapshot see, to see the rows with this writer field as they are
+ * stored?  The page is locked.
+ *
+ * The result must have finished when the snapshot was taken.  For a
+ * transaction slot it is the writer, and must also have committed.  For a
+ * retired row it is a retirer, whose outcome does not matter.  It is invalid
+ * if every snapshot sees the rows.
  */
 FullTransactionId
 zpage_visible_after(const ZPage *zp, int writer)
@@ -276,8 +326,9 @@ frozen_bound_between(const ZPage *zp, TransactionId from, FullTransactionId to)
 }
 
 /*
- * What frozen_bound must become if rows of this transaction, which is below the
- * horizon or invalid, are frozen.  Returns an invalid xid if it is to stay.
+ * What a locked page's frozen_bound must become if rows of this transaction,
+ * which is below the horizon or invalid, are frozen.  Returns an invalid xid
+ * if it is to stay.
  */
 TransactionId
 zpage_frozen_bound(const ZPage *zp, FullTransactionId xid)

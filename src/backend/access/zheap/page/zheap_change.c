@@ -1,10 +1,20 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_change.c
- *	  Carrying out a change: undo, page, slots, visibility map and WAL.
+ *	  Making a change: undo, page, transaction slots, VM and WAL.
  *
- * Callers hold the page exclusively and have checked that the change is
- * allowed and fits.
+ * zheap_put_rows(), zheap_overwrite_row() and zheap_remove_row() each build a
+ * WAL record and an undo record.  They, and all else that changes a page, end
+ * in zheap_write_with_undo().
+ *
+ * Functions that take a ZPage need a data page that is locked exclusively, and
+ * leave it so.  For those three, the caller has also
+ *
+ * - called UndoBeginWriting(), and then zpage_lock_for_change();
+ * - got "trans_slot" from zheap_reserve_own_trans_slot() under this lock;
+ * - made sure that a row to be changed is live, and that its writer is the
+ *   current transaction or has committed, as zheap_claim() does;
+ * - made sure that new bytes fit; see modify/zheap_space.c.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/page/zheap_change.c
@@ -24,7 +34,10 @@
 static FullTransactionId last_writer;
 static CommandId max_cid;
 
-/* Can we tell without undo that a command sees all our changes? */
+/*
+ * Can we tell without undo that a command sees all the current transaction's
+ * changes?  False means only that undo must be read.  Needs no lock.
+ */
 bool
 zheap_sees_own_changes(CommandId curcid)
 {
@@ -32,7 +45,10 @@ zheap_sees_own_changes(CommandId curcid)
 		max_cid < curcid;
 }
 
-/* The reverse is zheap_parse_record(). */
+/*
+ * Encode a record's xl_zheap, and return the length.  The reverse is
+ * zheap_parse_record().
+ */
 static Size
 encode_head(const ZRecord *record, char *encoded)
 {
@@ -50,6 +66,11 @@ encode_head(const ZRecord *record, char *encoded)
 	return to - encoded;
 }
 
+/*
+ * Insert the WAL record for a change that has been applied.  "append" is NULL
+ * if it has no undo.  With "fresh", replay initializes the page.  If the page
+ * skips WAL, only the undo is logged.
+ */
 static XLogRecPtr
 log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh,
 		   const bool *tpd_changed)
@@ -92,8 +113,17 @@ log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh,
 }
 
 /*
- * Apply and log a record.  If it has undo, which ends in "bytes", its "value"
- * is set to the current transaction and the undo's address.
+ * Append a record's undo, apply the record to the page, its TPD pages and the
+ * VM, and log it all, in one critical section.  Whatever can fail for want of
+ * undo space does so before that.
+ *
+ * "undo" may be NULL.  If not, it ends in "bytes", zp->rel must be set, and
+ * the record's "value" is set to the current transaction and the undo's
+ * address.
+ *
+ * If the record changes the page's bit in the VM, zp->vm_buffer must be
+ * pinned.  The VM, undo and the FSM are locked here, and unlocked on return.
+ * Rows may have been shifted by then, so any ZItem is void.
  */
 void
 zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo, const char *bytes)
@@ -174,12 +204,17 @@ zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo, const char 
 	zp->max_offset = PageGetMaxOffsetNumber(zp->page);
 	record->undo = NULL;
 
+	/*
+	 * A clock at zero says that the table has had no leftover.  Race: two
+	 * writers both find it so and both move it, which does no harm.
+	 */
 	if (ZPageLeftovers(zp->page) > leftovers && pg_atomic_read_u64(zheap_clock(zp->target.locator)) == 0)
 		pg_atomic_fetch_add_u64(zheap_clock(zp->target.locator), 1);
 	if (ZPageLiveBytes(zp->page) < live)
 		zheap_note_space(zp, spare);
 }
 
+/* zheap_write_with_undo() for a record that has no undo. */
 void
 zheap_write(ZPage *zp, ZRecord *record)
 {
@@ -196,8 +231,9 @@ begin_undo(ZUndo *undo, uint8 type, uint8 flags, Size nbytes)
 }
 
 /*
- * Make a change to rows.  The caller has filled in what depends on its type;
- * "old" is the row that it changes, unless it is an insert.
+ * Make a change to rows, as the next in our chain.  The caller has filled in
+ * what depends on its type.  "old" is the row that it changes, or NULL for an
+ * insert.
  */
 static void
 write_change(ZPage *zp, int trans_slot, const ZAuthor *author, ZRecord *record,
@@ -234,6 +270,8 @@ write_change(ZPage *zp, int trans_slot, const ZAuthor *author, ZRecord *record,
 		record->extra = (const char *) &author->stale_columns;
 		record->extra_length = sizeof(author->stale_columns);
 	}
+
+	/* The page will need a survey to become all-visible. */
 	if (cleaned && (PageIsAllVisible(zp->page) || zp->opaque->change == 1))
 		zheap_note_change(zp->target.locator, xid);
 
@@ -249,8 +287,12 @@ set_location(const ZPage *zp, OffsetNumber offset, ZNewRow *row)
 }
 
 /*
- * Insert rows at consecutive offsets.  Without a slot they are frozen and have
- * no undo; the caller must then have pinned the visibility map.
+ * Insert rows, and set their TIDs and versions.  They get consecutive line
+ * pointers from "offset" on, each of which is unused or the next after the
+ * last.
+ *
+ * With ZHEAP_NO_TRANS_SLOT they are frozen and have no undo, and an empty page
+ * becomes all-visible.  The caller must then have pinned the VM.
  */
 void
 zheap_put_rows(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber offset,
@@ -294,7 +336,10 @@ get_live_row(const ZPage *zp, OffsetNumber offset, ZItem *item)
 		elog(ERROR, "zheap row (%u,%u) is not live", zp->target.block, offset);
 }
 
-/* Update a row to another length.  Undo and WAL get the part that differs. */
+/*
+ * Update a row to any length.  Undo gets the old bytes between the common
+ * prefix and suffix, and WAL the new ones.
+ */
 static void
 splice_row(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber offset,
 		   const ZItem *old, const ZNewRow *row)
@@ -355,7 +400,14 @@ patch_row(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber offset,
 	write_change(zp, trans_slot, author, &record, &undo, patch.data, old);
 }
 
-/* Update a row in place. */
+/*
+ * Update a row in place, and set the new one's TID and version.  Neither may
+ * need ZROW_XMIN_IN_PAGE.  The row keeps its locker, unless the author says
+ * XLZ_UNLOCK.
+ *
+ * If the author has stale columns, the page counts a leftover.  It is for the
+ * caller to list that, by zheap_note_leftover(), before it unlocks the page.
+ */
 void
 zheap_overwrite_row(ZPage *zp, int trans_slot, const ZAuthor *author,
 					OffsetNumber offset, ZNewRow *row)
@@ -374,7 +426,14 @@ zheap_overwrite_row(ZPage *zp, int trans_slot, const ZAuthor *author,
 	set_location(zp, offset, row);
 }
 
-/* List the leftover that the last change to a page, which is still locked, has counted. */
+/*
+ * Put a leftover on the work list.  The page's last record has counted it,
+ * under the lock that is still held, so VACUUM cannot clear it in between.
+ *
+ * "row" is the row before the change, or the one whose insert has been rolled
+ * back.  "successor" is the row after an update in place, and otherwise NULL.
+ * Both are copied.
+ */
 void
 zheap_note_leftover(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
 					const char *row, Size length, const ZNewRow *successor)
@@ -388,7 +447,11 @@ zheap_note_leftover(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
 	zheap_list_leftover(zp->rel, zp->target.locator, xid, &leftover, row, successor != NULL ? successor->row : NULL);
 }
 
-/* Delete a row, or mark it as replaced by one that has been inserted. */
+/*
+ * Delete a row, or with "moved_to", mark it as replaced by one that has been
+ * inserted.  It keeps its bytes and its locker.  The page counts a leftover,
+ * which is listed here if the index cleaner looks after the table.
+ */
 void
 zheap_remove_row(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber offset,
 				 const ZNewRow *moved_to)

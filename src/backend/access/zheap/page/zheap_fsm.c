@@ -1,16 +1,18 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_fsm.c
- *	  Keeping the free space map, which says which pages take new rows.
+ *	  Keeping the FSM, which says which pages take new rows.
  *
- * A page is open if the map has space for it, and closed if not.  It closes when
- * an insert finds it full, and reopens when a good part of it is spare.  That is
- * recorded as soon as the change is made, since no one looks at the page when it
- * commits.  Inserters therefore have to put up with pages that are not ready yet.
+ * A page is open if the FSM has space for it, and closed if not.  It closes
+ * when an insert finds it full, and reopens when a good part of it is spare.
+ * That is recorded as soon as the change is made, since no one looks at the
+ * page when it commits.  Inserters therefore have to put up with pages that
+ * are not ready yet.
  *
  * Entries change under the lock of their page, so no older news can overwrite
- * newer.  Each change is logged after it has been made, so a checkpoint or the
- * record has it.
+ * newer.  Functions that take a ZPage need it locked, in either mode, and
+ * leave it so.  Each change is logged after it has been made, so a checkpoint
+ * or the record has it.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/page/zheap_fsm.c
@@ -32,10 +34,13 @@
 /* A page reopens when this part of what its fillfactor allows is spare. */
 #define REOPEN_FRACTION 4
 
-/* The map hears of growing space in steps of this size. */
+/* The FSM hears of growing space in steps of this size. */
 #define SPACE_STEP		(USABLE_BYTES / 4)
 
-/* The spare bytes at which a page reopens.  A rollback knows no fillfactor. */
+/*
+ * The spare bytes at which a page reopens.  "rel" is NULL in a rollback, which
+ * knows no fillfactor.
+ */
 Size
 zheap_reopening_space(Relation rel)
 {
@@ -45,9 +50,9 @@ zheap_reopening_space(Relation rel)
 }
 
 /*
- * What to tell the map about a page that is open.  The map rounds down, so an
- * empty page must claim the most that it can express to be found for the
- * largest row.
+ * What to tell the FSM about a locked page that is open; zero for a TPD page.
+ * The FSM rounds down, so a bare page must report the most that it can express
+ * to be found for the largest row.
  */
 Size
 zheap_space_for_fsm(Page page)
@@ -57,6 +62,10 @@ zheap_space_for_fsm(Page page)
 	return ZPageGetTrailer(page)->kind == ZPAGE_DATA ? zheap_spare_bytes(page) : 0;
 }
 
+/*
+ * Set some entries, and with "wal" log that if any has changed.  Without
+ * "extend", pages that the FSM does not cover are left out.
+ */
 static void
 publish(Relation rel, xl_zheap_space xlrec, bool extend, bool wal)
 {
@@ -75,7 +84,7 @@ publish(Relation rel, xl_zheap_space xlrec, bool extend, bool wal)
 
 /*
  * A rollback has no relcache entry, and so not the lock that guards extension.
- * It need not extend the map, which covers a page from when that is added.
+ * It need not extend the FSM, which covers a page from when that is added.
  */
 static void
 publish_without_relcache(const ZPage *zp, xl_zheap_space xlrec)
@@ -90,20 +99,23 @@ publish_without_relcache(const ZPage *zp, xl_zheap_space xlrec)
 		rel->rd_smgr = smgropen(zp->target.locator, rel->rd_backend);
 	}
 
-	/* Without a lock on the table, we may not have heard of a truncation. */
+	/*
+	 * Race: the FSM has been truncated since we cached its length.  Without a
+	 * lock on the table, we may not have heard of that.
+	 */
 	rel->rd_smgr->smgr_cached_nblocks[FSM_FORKNUM] = InvalidBlockNumber;
 
 	publish(rel, xlrec, false, zheap_page_needs_wal(zp));
 	FreeFakeRelcacheEntry(rel);
 }
 
-/* Set the entry of a locked page.  Zero closes it. */
+/* Set a page's entry.  Zero closes it. */
 void
 zheap_set_space(const ZPage *zp, Size space)
 {
 	xl_zheap_space xlrec = {zp->target.locator, zp->target.block, 1, space};
 
-	/* A table of one page does without a map. */
+	/* A table of one page does without an FSM. */
 	if (zp->rel == NULL)
 		publish_without_relcache(zp, xlrec);
 	else
@@ -112,7 +124,11 @@ zheap_set_space(const ZPage *zp, Size space)
 				zheap_page_needs_wal(zp));
 }
 
-/* Open pages that have just been added, or that have had no entry so far. */
+/*
+ * Open pages that have just been added, or that have had no entry so far, as
+ * if they were empty.  They are not locked: an inserter that finds one full
+ * corrects its entry.
+ */
 void
 zheap_open_new_pages(Relation rel, BlockNumber first, int count)
 {
@@ -121,7 +137,11 @@ zheap_open_new_pages(Relation rel, BlockNumber first, int count)
 	publish(rel, xlrec, true, RelationNeedsWAL(rel));
 }
 
-/* A change has left the page with fewer live bytes. */
+/*
+ * A change has left the page with fewer live bytes; "before" is the spare
+ * bytes that it had.  Tell the FSM if that reopens the page, empties it, or
+ * makes a SPACE_STEP of difference.
+ */
 void
 zheap_note_space(const ZPage *zp, Size before)
 {
@@ -133,7 +153,10 @@ zheap_note_space(const ZPage *zp, Size before)
 		zheap_set_space(zp, zheap_space_for_fsm(zp->page));
 }
 
-/* Bring a page's entry up to date if it is "open", or ought to be. */
+/*
+ * Bring a page's entry up to date if the caller says that it is open, or if it
+ * has the space to reopen.  The page may be of any kind.
+ */
 void
 zheap_review_space(const ZPage *zp, bool open)
 {
@@ -143,6 +166,7 @@ zheap_review_space(const ZPage *zp, bool open)
 		zheap_set_space(zp, space);
 }
 
+/* Replay XLOG_ZHEAP_SPACE.  No page is locked. */
 void
 zheap_redo_space(const xl_zheap_space *xlrec)
 {

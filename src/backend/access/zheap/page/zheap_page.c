@@ -3,7 +3,10 @@
  * zheap_page.c
  *	  The layout of a data page: free space, allocation and compaction.
  *
- * The results depend only on the page, so replay gets the same ones.
+ * The results depend only on the page, so replay gets the same ones.  The
+ * caller has the page locked, or has a copy.  The functions that change a page
+ * are for zheap_apply.c, which says what holds then.  A "block" argument
+ * serves only for error messages.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/page/zheap_page.c
@@ -19,6 +22,7 @@
 StaticAssertDecl(ZHEAP_MAX_ROWS <= TBM_MAX_TUPLES_PER_WIDE_PAGE,
 				 "bitmaps cannot hold all rows of a zheap page");
 
+/* Raise an error about a damaged line pointer or row. */
 void
 zheap_report_item(BlockNumber block, OffsetNumber offset)
 {
@@ -27,6 +31,10 @@ zheap_report_item(BlockNumber block, OffsetNumber offset)
 			errmsg("zheap row (%u,%u) is damaged", block, offset));
 }
 
+/*
+ * Make an empty data page.  "change" is 1 for a new block.  One that has been
+ * a data page before goes on from its last change number, which must not fall.
+ */
 void
 zheap_init_page(Page page, uint64 change)
 {
@@ -41,7 +49,10 @@ zheap_init_page(Page page, uint64 change)
 	opaque->trailer.version = ZHEAP_FORMAT_VERSION;
 }
 
-/* The bytes that would be free after compaction. */
+/*
+ * The bytes that would be free after compaction.  Slack and deleted rows count
+ * as used, unlike in zheap_spare_bytes().  Reads all line pointers.
+ */
 Size
 zheap_free_space(Page page)
 {
@@ -53,7 +64,10 @@ zheap_free_space(Page page)
 	return used < ZHEAP_PAGE_END ? ZHEAP_PAGE_END - used : 0;
 }
 
-/* The line pointer for a new row, or an invalid offset if none is left. */
+/*
+ * The line pointer for a new row: the first unused one, or else the next after
+ * the last.  Invalid if none is left.  Says nothing about space.
+ */
 OffsetNumber
 zheap_free_offset(Page page)
 {
@@ -70,7 +84,10 @@ zheap_free_offset(Page page)
 	return max_offset < ZHEAP_MAX_ROWS ? max_offset + 1 : InvalidOffsetNumber;
 }
 
-/* Is there nothing at all on the page, so that it could be dropped or reused? */
+/*
+ * Is there nothing at all on the page, so that it could be truncated away or
+ * become a TPD page?  The page may be of any kind.
+ */
 bool
 zheap_page_is_bare(Page page)
 {
@@ -108,7 +125,9 @@ compact(Page page)
 
 /*
  * Return at least "length" bytes for the row at an offset, which may be one
- * past the last.  If the row's allocation is too small, its contents are lost.
+ * past the last.  An allocation never shrinks here.  If it is too small, the
+ * row's contents are lost, and other rows may be shifted.
+ *
  * The caller has checked zheap_free_space(), and calls zheap_finish_row().
  */
 char *
@@ -136,7 +155,10 @@ zheap_allocate_row(Page page, OffsetNumber offset, Size length)
 	return page + header->pd_upper;
 }
 
-/* Set a row's state, and mark what its allocation has beyond "length". */
+/*
+ * Set a row's state, and mark what its allocation has beyond "length" as
+ * slack.  ZROW_SLACK in "state" is ignored.
+ */
 void
 zheap_finish_row(Page page, OffsetNumber offset, Size length, uint32 state)
 {
@@ -155,7 +177,10 @@ zheap_finish_row(Page page, OffsetNumber offset, Size length, uint32 state)
 	zrow_set_state(row, slack > 0 ? state | ZROW_SLACK : state & ~ZROW_SLACK);
 }
 
-/* The slack of the rows that a slot has written, but for one. */
+/*
+ * The slack of the rows whose writer is this transaction slot, but for the one
+ * at "except", which may be invalid.
+ */
 Size
 zheap_slack_of_writer(Page page, BlockNumber block, int trans_slot, OffsetNumber except)
 {
@@ -171,7 +196,11 @@ zheap_slack_of_writer(Page page, BlockNumber block, int trans_slot, OffsetNumber
 	return slack;
 }
 
-/* Free up to "bytes" of that slack, and return how many. */
+/*
+ * Free up to "bytes" of what zheap_slack_of_writer() counts, and return how
+ * many.  If the writer is unfinished, the caller must give as many to its
+ * other rows, since a rollback may need them.
+ */
 Size
 zheap_cut_slack(Page page, BlockNumber block, int trans_slot, OffsetNumber except, Size bytes)
 {

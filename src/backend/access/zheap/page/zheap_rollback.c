@@ -6,6 +6,11 @@
  * This needs no catalog, and no space: the allocations of an unfinished
  * transaction's rows never add up to less than they once did.
  *
+ * A step undoes part of the chain on copies of the rows, and logs the results
+ * with the transaction slot's new address.  So damaged undo is an error before
+ * the page changes, and an interrupted rollback goes on where it stopped.  The
+ * page is locked exclusively throughout.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/page/zheap_rollback.c
  *
@@ -23,7 +28,11 @@
 #define RECORDS_PER_STEP	4096
 
 /*
- * The writer field for a restored row.  Raises *frozen if that freezes the row.
+ * The writer field for a restored row, whose writer an undo record gives as
+ * "xid".  Raises *frozen if that freezes the row.
+ *
+ * A writer that has left the page, and is not below the horizon, has been
+ * retired.  We do not know in which generation, but the young one is safe.
  */
 static int
 restored_writer(const ZPage *zp, FullTransactionId xid, FullTransactionId *frozen)
@@ -61,13 +70,15 @@ typedef struct ZRemovedRow
 typedef struct ZRollbackStep
 {
 	int			count;
-	OffsetNumber offsets[ZHEAP_MAX_ROWS];
+	OffsetNumber offsets[ZHEAP_MAX_ROWS];	/* in the order in which they came
+											 * up */
 	ZVersion	versions[ZHEAP_MAX_ROWS];
 	bool		chunks;			/* are they in a TOAST table? */
 	List	   *removed;		/* of ZRemovedRow, for the index cleaner */
-	int16		position[ZHEAP_MAX_ROWS + 1];	/* by offset; plus one */
+	int16		position[ZHEAP_MAX_ROWS + 1];	/* by offset: index + 1, or 0 */
 } ZRollbackStep;
 
+/* Undo one record's change to one row, on the step's version of that. */
 static void
 revert_row(ZPage *zp, ZRollbackStep *step, UndoReader *reader, const ZUndo *undo,
 		   OffsetNumber offset)
@@ -101,7 +112,11 @@ revert_row(ZPage *zp, ZRollbackStep *step, UndoReader *reader, const ZUndo *undo
 		UndoReportDamage(undo->source.undo, _("The record does not fit the row."));
 }
 
-/* Applying the step must not be what finds out that undo is damaged. */
+/*
+ * On a page with ZPAGE_BORROWED, check that the restored rows fit into the
+ * writer's allocations.  Applying the step must not be what finds out that
+ * undo is damaged.
+ */
 static void
 check_room(const ZPage *zp, int trans_slot, const ZRollbackStep *step)
 {
@@ -119,11 +134,11 @@ check_room(const ZPage *zp, int trans_slot, const ZRollbackStep *step)
 }
 
 /*
- * Report the rows that a step has removed.  Their first versions matter: any
- * update that made an index entry has reported that itself.
+ * Tell the index cleaner of the rows that a step has removed.  Their first
+ * versions matter: any update that made an index entry has listed that itself.
  *
- * Once the transaction's locks are gone, a column that it added may have another
- * type and an index, so the rows must not be read.
+ * Another transaction's stay unlisted.  Once its locks are gone, a column that
+ * it added may have another type and an index, so its rows must not be read.
  */
 static void
 note_leftovers(const ZPage *zp, FullTransactionId xid, List *rows)
@@ -140,6 +155,10 @@ note_leftovers(const ZPage *zp, FullTransactionId xid, List *rows)
 	}
 }
 
+/*
+ * Take back the newest records of a chain, none before "since", in one WAL
+ * record.
+ */
 static void
 roll_back_step(ZPage *zp, int trans_slot, UndoPtr since)
 {
@@ -207,8 +226,14 @@ roll_back_step(ZPage *zp, int trans_slot, UndoPtr since)
 }
 
 /*
- * Take back the changes in a slot's chain that are at or after "since", or if
- * that is invalid, take back all and empty the slot.
+ * Take back the changes in a transaction slot's chain that are at or after
+ * "since", the start of one of our savepoints.  If that is invalid, the
+ * transaction has aborted: take back all, empty the transaction slot and drop
+ * its row locks.  One that has no changes is left for a sweep.
+ *
+ * The page stays locked exclusively, but any ZItem is void.  This writes no
+ * undo, and needs neither zp->rel nor a pin on the VM: a page with an
+ * unfinished change is not all-visible.
  */
 void
 zheap_rollback_trans_slot(ZPage *zp, int trans_slot, UndoPtr since)
@@ -217,7 +242,15 @@ zheap_rollback_trans_slot(ZPage *zp, int trans_slot, UndoPtr since)
 		roll_back_step(zp, trans_slot, since);
 }
 
-/* The undo layer's way in. */
+/*
+ * The undo layer's UndoRollbackFunction: take a transaction's changes off one
+ * page, with "since" as in zheap_rollback_trans_slot().  It may have none
+ * there, if someone else has rolled them back.
+ *
+ * No page is locked on entry or on return.  The caller has seen that the block
+ * exists, and keeps the file from being dropped or truncated.  It may be
+ * connected to no database.
+ */
 void
 zheap_undo(const UndoTarget *target, FullTransactionId xid, UndoPtr since)
 {
@@ -233,6 +266,10 @@ zheap_undo(const UndoTarget *target, FullTransactionId xid, UndoPtr since)
 	}
 	LockBuffer(zp.buffer, BUFFER_LOCK_UNLOCK);
 
+	/*
+	 * Race: while it is unlocked, others may roll the page back, empty it and
+	 * make it a TPD page.  It then has no "opaque".
+	 */
 	zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
 	for (int i = 0; zp.opaque != NULL && i < zpage_trans_slot_count(&zp); i++)
 	{

@@ -1,7 +1,19 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_sweep.c
- *	  Finding a transaction slot, and sweeping a page to free slots and space.
+ *	  Finding a transaction slot, and sweeping a page to free some, or space.
+ *
+ * A commit does not visit the pages that it changed, and a rollback may come
+ * late.  So their transaction slots stay taken, and the bytes that they gave
+ * up stay allocated, until someone who needs either sweeps the page.  See
+ * zheap_sweep(), and "Sweeping" in the README.
+ *
+ * This file only decides.  It puts its decisions into a ZSweepPlan, which is
+ * the payload of a WAL record, and apply_sweep() in zheap_apply.c carries them
+ * out.
+ *
+ * Except for zheap_xact_status(), the functions here take a data page that is
+ * locked exclusively, and never unlock it.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/page/zheap_sweep.c
@@ -22,14 +34,20 @@
 StaticAssertDecl(sizeof(uint16) + sizeof(ZTransSlot) + sizeof(ZRetiredRow) +
 				 ZHEAP_MAX_ROW_SIZE + sizeof(TransactionId) - ZROW_STATE_SIZE <= MAX_RETIRE_BYTES, "a slot's deleted rows do not fit in a retire record");
 
-/* The payload of a sweep record. */
+/* The "extra" of a sweep's WAL record. */
 typedef struct ZSweepPlan
 {
 	xl_zheap_sweep sweep;
-	uint16		actions[ZHEAP_MAX_TRANS_SLOTS];
+	uint16		actions[ZHEAP_MAX_TRANS_SLOTS]; /* see ZACTION_MASK */
 } ZSweepPlan;
 
-/* The status of a transaction that has a change on a page that we have locked. */
+/*
+ * The status of a top-level transaction that has a change on a page.
+ *
+ * The caller has that page locked, in either mode.  That keeps a rollback from
+ * finishing, which could make an aborted transaction pass for committed.
+ * ZXACT_RUNNING includes prepared, and may be out of date on return.
+ */
 ZXactStatus
 zheap_xact_status(FullTransactionId xid)
 {
@@ -42,7 +60,7 @@ zheap_xact_status(FullTransactionId xid)
 	return UndoFinishedXidCommitted(xid) ? ZXACT_COMMITTED : ZXACT_ABORTED;
 }
 
-/* Does a slot that has no changes stand for a running locker? */
+/* Does a transaction slot without changes stand for a running locker? */
 static bool
 locker_is_running(const ZTransSlot *trans_slot, FullTransactionId horizon)
 {
@@ -53,7 +71,10 @@ locker_is_running(const ZTransSlot *trans_slot, FullTransactionId horizon)
 	return TransactionIdIsInProgress(XidFromFullTransactionId(trans_slot->xid));
 }
 
-/* Does any row have this slot as its locker?  Looks at the page only once. */
+/*
+ * Does any row name this transaction slot as its locker?  The first call, with
+ * *known false, reads the page and notes all the answers in "locks".
+ */
 static bool
 is_locker(const ZPage *zp, int trans_slot, bool *locks, bool *known)
 {
@@ -73,6 +94,10 @@ is_locker(const ZPage *zp, int trans_slot, bool *locks, bool *known)
 	return locks[trans_slot];
 }
 
+/*
+ * Apply and log a plan.  If "length" is not zero, "retired" is the contents of
+ * a retire record, which becomes the head of the retire chain.
+ */
 static void
 write_sweep(ZPage *zp, const ZSweepPlan *plan, const char *retired, Size length)
 {
@@ -89,6 +114,7 @@ write_sweep(ZPage *zp, const ZSweepPlan *plan, const char *retired, Size length)
 			.nbytes = (int) length,
 		};
 
+		/* Link to the older records, unless this sweep freezes their rows. */
 		if (!(plan->sweep.flags & ZSWEEP_FREEZE_ALL))
 		{
 			undo.header.previous = zp->opaque->retire_chain.undo;
@@ -102,8 +128,8 @@ write_sweep(ZPage *zp, const ZSweepPlan *plan, const char *retired, Size length)
 }
 
 /*
- * Return the size of the rows that a slot has deleted, as a retire record has
- * them.  Unless "to" is NULL, also put them there.
+ * Return the size of the rows that a transaction slot has deleted, as a retire
+ * record has them.  Unless "to" is NULL, also put them there.
  */
 static Size
 save_deleted(const ZPage *zp, int trans_slot, char *to)
@@ -112,7 +138,7 @@ save_deleted(const ZPage *zp, int trans_slot, char *to)
 	PGAlignedBlock whole;
 	ZItem		item;
 
-	/* No row has bytes without counting as live. */
+	/* If live rows account for all used bytes, no deleted row has any. */
 	if (PageGetExactFreeSpace(zp->page) == zheap_spare_bytes(zp->page))
 		return 0;
 
@@ -123,10 +149,7 @@ save_deleted(const ZPage *zp, int trans_slot, char *to)
 		if (!zpage_item(zp, offset, &item) || !item.deleted || item.writer != trans_slot || item.row == NULL)
 			continue;
 
-		/*
-		 * The page is about to have other uses for the place of the row's
-		 * xmin.
-		 */
+		/* Take the xmin along, as frozen_bound will not go on holding it. */
 		if (unlikely(zrow_info(item.row) & ZROW_XMIN_IN_PAGE))
 		{
 			item.row = memcpy(whole.data, item.row, item.length);
@@ -144,7 +167,11 @@ save_deleted(const ZPage *zp, int trans_slot, char *to)
 	return size;
 }
 
-/* Fill a retire record with the first of the plan's slots, and cut the plan down to those. */
+/*
+ * Fill a retire record with as many of the plan's transaction slots as fit,
+ * and return its length.  Those get ZACTION_RETIRE, and nactions becomes their
+ * number.  The others stay in the array behind them.
+ */
 static Size
 fill_retire_record(const ZPage *zp, ZSweepPlan *plan, char *record)
 {
@@ -187,6 +214,8 @@ compare_ages(const void *a, const void *b)
 }
 
 /*
+ * Sort the plan's transaction slots by their newest changes.
+ *
  * A retire of several records may be cut short, and must not leave a row's
  * earlier writer behind.  All its changes precede the later one's newest.
  */
@@ -200,6 +229,11 @@ put_oldest_first(const ZPage *zp, ZSweepPlan *plan, int count)
 	for (int i = 0; i < count; i++)
 	{
 		ages[i].action = plan->actions[i];
+
+		/*
+		 * Race: the horizon passes a writer after the sweep has read it, and
+		 * its undo is discarded.  It then sorts first.
+		 */
 		ages[i].change = zundo_read(&reader, *zpage_trans_slot(zp, plan->actions[i] & ~ZACTION_MASK), &undo) ?
 			undo.header.change : 0;
 	}
@@ -211,7 +245,11 @@ put_oldest_first(const ZPage *zp, ZSweepPlan *plan, int count)
 	pfree(ages);
 }
 
-/* Turn the plan's committed slots into history, in as many records as it takes. */
+/*
+ * Move the plan's transaction slots, which are all that have committed, to the
+ * retire chain.  That takes as many records as they and their deleted rows
+ * need.  The plan's flags go with the first, and the plan is used up.
+ */
 static void
 retire(ZPage *zp, ZSweepPlan *plan)
 {
@@ -220,6 +258,7 @@ retire(ZPage *zp, ZSweepPlan *plan)
 	PGAlignedBlock record;
 	bool		sorted = false;
 
+	/* If a young generation remains and no old one, the young one ages. */
 	if (!ZTransSlotIsEmpty(&opaque->retire_chain) && !(plan->sweep.flags & ZSWEEP_FREEZE_ALL) &&
 		(!FullTransactionIdIsValid(opaque->old_retirer) || (plan->sweep.flags & ZSWEEP_FREEZE_OLD)))
 		plan->sweep.flags |= ZSWEEP_AGE;
@@ -248,12 +287,34 @@ retire(ZPage *zp, ZSweepPlan *plan)
 }
 
 /*
- * Roll back aborted transactions, freeze what is below the horizon, forget
- * finished lockers, and cut the slack of committed changes.  Then retire, if the
- * purpose calls for that.
+ * Free what finished transactions still take up on a page.
  *
- * Rows lose their bytes if their delete has committed or their insert has
- * aborted.  The others stay where they are, but may get new writers and lockers.
+ * First, each transaction slot is dealt with by what it stands for:
+ *
+ *   only locks, ended or unused   emptied                      ZACTION_FREE
+ *   a writer below the horizon    emptied; its rows frozen     ZACTION_FREE
+ *   another committed writer      kept; its rows' slack cut    ZACTION_TRIM
+ *   an aborted writer             rolled back, and so emptied
+ *   a running writer or locker    left alone
+ *
+ * Retired rows are frozen too, if their generation is below the horizon.  A
+ * deleted row that is frozen becomes LP_DEAD.  None of this writes undo.
+ *
+ * Second, the committed writers that were kept may all be retired.  They and
+ * their deleted rows are copied to an undo record of the current transaction,
+ * where older snapshots find them.  That empties their transaction slots, and
+ * frees those rows' bytes.  It is done for ZSWEEP_FOR_TRANS_SLOT if the first
+ * part empties none, and for ZSWEEP_FOR_SPACE if they have deleted rows.  With
+ * either purpose, the caller must have called UndoBeginWriting().
+ *
+ * Each snapshot sees the same rows as before.  The change number stays, no
+ * line pointer becomes unused, and the VM is not touched.  A sweep may achieve
+ * nothing, and then logs nothing; the caller looks at the page to find out.
+ *
+ * The page stays locked exclusively, but any ZItem or pointer to a row is
+ * void.  A rollback can shift rows, and any row may have a new writer or
+ * locker, or have lost its bytes.  Our own transaction slot is emptied if it
+ * has no changes and no row names it.
  */
 void
 zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
@@ -265,9 +326,9 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 	bool		locks[ZWRITER_CODES];
 	bool		locks_known = false;
 	bool		committed[ZWRITER_CODES] = {0};
-	bool		freed = false;
+	bool		freed = false;	/* does a transaction slot come free? */
 	bool		all_finished = true;
-	bool		useful = false;
+	bool		useful = false; /* is the plan worth a WAL record? */
 	ZSweepPlan	plan;
 	ZItem		item;
 
@@ -276,6 +337,11 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 		0
 	};
 
+	/*
+	 * Choose an action for each transaction slot.  Only rollbacks happen at
+	 * once.  A writer that ends after we have looked is left to the next
+	 * sweep.
+	 */
 	for (int i = 0; i < ntrans_slots; i++)
 	{
 		const ZTransSlot *trans_slot = zpage_trans_slot(zp, i);
@@ -313,6 +379,7 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 	}
 	freed |= useful;
 
+	/* Freeze the generations whose retirers are below the horizon. */
 	if (!ZTransSlotIsEmpty(&opaque->retire_chain) && FullTransactionIdPrecedes(opaque->retire_chain.xid, horizon))
 		plan.sweep.flags = ZSWEEP_FREEZE_ALL;
 	else if (FullTransactionIdIsValid(opaque->old_retirer) &&
@@ -328,19 +395,24 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 
 	plan.sweep.frozen_bound = zpage_frozen_bound(zp, newest_frozen);
 
+	/*
+	 * Nothing comes free, so each action is a ZACTION_TRIM.  Retiring those
+	 * writers does all that it would.
+	 */
 	if (purpose == ZSWEEP_FOR_TRANS_SLOT && !freed && plan.sweep.nactions > 0)
 	{
 		retire(zp, &plan);
 		return;
 	}
 
+	/* A plan that only trims is worth logging if some row would change. */
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset && !useful; offset++)
 	{
 		if (!zpage_item(zp, offset, &item))
 			continue;
 		if (item.writer == ZWRITER_YOUNG && ZTransSlotIsEmpty(&opaque->retire_chain))
 		{
-			/* A rollback left it, after its history had been forgotten. */
+			/* A rollback restored it, after the retire chain had gone. */
 			plan.sweep.flags |= ZSWEEP_FREEZE_ALL;
 			useful = true;
 		}
@@ -355,7 +427,11 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 	if (purpose != ZSWEEP_FOR_SPACE)
 		return;
 
-	/* All go together, or a row's earlier writer could be retired last. */
+	/*
+	 * Deleted rows give up their bytes only in a retire.  If there are any,
+	 * retire all committed writers, or a row's earlier one could be retired
+	 * last.
+	 */
 	useful = false;
 	plan.sweep.flags = plan.sweep.nactions = 0;
 	for (int i = 0; i < ntrans_slots; i++)
@@ -369,6 +445,7 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 		retire(zp, &plan);
 }
 
+/* The wanted transaction slot, else an empty one, else ZHEAP_NO_TRANS_SLOT. */
 static int
 find_trans_slot(const ZPage *zp, ZTransSlot wanted)
 {
@@ -389,9 +466,14 @@ find_trans_slot(const ZPage *zp, ZTransSlot wanted)
 }
 
 /*
- * Return the transaction slot with wanted.xid or the lock slot equal to
- * "wanted", or else an empty one, which stays empty until a record fills it.
- * Returns ZHEAP_NO_TRANS_SLOT if the page needs another TPD page first.
+ * Find a transaction slot for "wanted": the lock slot that equals it if it is
+ * one, or else the one of its transaction.  Failing that, return an empty one.
+ *
+ * This records nothing.  The result is good for as long as the page stays
+ * locked, and stays empty until a record fills it.  This may sweep the page,
+ * with all that zheap_sweep() says of that.
+ *
+ * Returns ZHEAP_NO_TRANS_SLOT if the page needs zheap_add_tpd() first.
  */
 int
 zheap_reserve_trans_slot(ZPage *zp, ZTransSlot wanted)
@@ -403,11 +485,16 @@ zheap_reserve_trans_slot(ZPage *zp, ZTransSlot wanted)
 
 	zheap_sweep(zp, ZSWEEP_FOR_TRANS_SLOT);
 	trans_slot = find_trans_slot(zp, wanted);
+
+	/*
+	 * The last TPD page may have room for more than it has brought into use.
+	 */
 	if (trans_slot == ZHEAP_NO_TRANS_SLOT && (zpage_trans_slot_count(zp) - ZHEAP_PAGE_TRANS_SLOTS) % ZHEAP_TPD_TRANS_SLOTS != 0)
 		trans_slot = zpage_trans_slot_count(zp);
 	return trans_slot;
 }
 
+/* zheap_reserve_trans_slot() for the current top-level transaction. */
 int
 zheap_reserve_own_trans_slot(ZPage *zp)
 {

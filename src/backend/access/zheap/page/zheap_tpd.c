@@ -1,7 +1,9 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_tpd.c
- *	  Giving a data page overflow slots, and taking them away.
+ *	  Giving a data page TPD pages, and taking them away.
+ *
+ * See "TPD pages" in the README.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/page/zheap_tpd.c
@@ -16,6 +18,10 @@
 #include "storage/freespace.h"
 #include "utils/rel.h"
 
+/*
+ * Attach the page in zp->tpd[index], or with an invalid "block", detach it.
+ * "change" is that page's change number, which it keeps either way.
+ */
 static void
 write_tpd(ZPage *zp, int index, BlockNumber block, uint64 change)
 {
@@ -29,8 +35,9 @@ write_tpd(ZPage *zp, int index, BlockNumber block, uint64 change)
 }
 
 /*
- * Find a page that was empty just now, and pin it.  Its bit in the visibility
- * map is cleared, or VACUUM would never look at it as a TPD page.
+ * Find or add a page that was bare just now, and leave it pinned but unlocked.
+ * No page is locked on entry.  Its bit in the VM is cleared, or VACUUM would
+ * never look at it as a TPD page.
  */
 static void
 find_bare_page(Relation rel, ZPage *candidate)
@@ -45,6 +52,7 @@ find_bare_page(Relation rel, ZPage *candidate)
 		else
 			zpage_attach(candidate, rel, ExtendBufferedRel(BMR_REL(rel), MAIN_FORKNUM, NULL, 0));
 
+		/* Race: an inserter may fill even a page that we have just added. */
 		zpage_lock_for_change(candidate);
 		if (zheap_page_is_bare(candidate->page))
 			break;
@@ -66,8 +74,11 @@ find_bare_page(Relation rel, ZPage *candidate)
 }
 
 /*
- * Try to give the page one more TPD page.  The page is locked on entry and
- * unlocked on return, so the caller starts over in any case.
+ * Try to give the page one more TPD page, after zheap_reserve_trans_slot() has
+ * failed.  Needs zp->rel, and may extend the table.
+ *
+ * The page is locked exclusively on entry, and on return pinned but unlocked.
+ * So the caller starts over, and learns only then whether this has worked.
  */
 void
 zheap_add_tpd(ZPage *zp)
@@ -83,7 +94,11 @@ zheap_add_tpd(ZPage *zp)
 	find_bare_page(zp->rel, &candidate);
 	buffer = candidate.buffer;
 
-	/* It may be a data page in use by now, which we must not wait for. */
+	/*
+	 * Race: with both unlocked, another backend may add a TPD page, perhaps
+	 * this very one, or VACUUM may drop one.  The candidate may also become a
+	 * data page in use, which we must not wait for.
+	 */
 	zpage_lock(zp, BUFFER_LOCK_EXCLUSIVE);
 	if (buffer != zp->buffer && buffer != zp->tpd[0] &&
 		!BufferIsValid(zp->tpd[index]) && (index == 0 || BufferIsValid(zp->tpd[0])) &&
@@ -91,6 +106,7 @@ zheap_add_tpd(ZPage *zp)
 	{
 		Page		page = BufferGetPage(buffer);
 
+		/* Race: it may have got rows, or VACUUM may have set its bit again. */
 		if (zheap_page_is_bare(page) && !PageIsAllVisible(page))
 		{
 			zp->tpd[index] = buffer;
@@ -109,8 +125,9 @@ zheap_add_tpd(ZPage *zp)
 }
 
 /*
- * Turn the page's TPD pages into empty data pages if they hold nothing.  The
- * caller should tell the free space map.
+ * Turn the page's TPD pages into empty data pages, from the last on, while all
+ * their transaction slots are empty.  The page is locked exclusively and stays
+ * so; those that go are released.  The caller should tell the FSM.
  */
 void
 zheap_drop_idle_tpds(ZPage *zp)

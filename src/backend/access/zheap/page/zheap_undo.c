@@ -1,7 +1,35 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_undo.c
- *	  zheap's undo records: writing one, reading one, and undoing it on a row.
+ *	  zheap's undo records: encoding one, reading one, and undoing it on a row.
+ *
+ * zheap_format.h has the layout.  Nothing here looks at a table page, so
+ * callers may have one locked or not.  They hold no lock on an undo page.
+ *
+ * A new type of record must be made known in these places:
+ *
+ * 1. zheap_format.h: ZUndoType and the layout above it.  ZFORM_TYPE_MASK has
+ *    one value left.  The fields must fit ZUNDO_MAX_FIELDS.
+ * 2. Here: zundo_encode(), zundo_decode() with its test of the type, and
+ *    zundo_revert(), which serves walks, rollbacks and amcheck.  It treats a
+ *    type that it does not know as a delete.  New fields go into ZUndo.
+ * 3. zheap_change.c: a function that writes it, like zheap_remove_row().
+ * 4. If no WAL record makes that change to a page yet: an XLOG_ZHEAP_* type,
+ *    zheap_apply_to_page(), kind_of_change() in zheap_xlog.c, and
+ *    rmgrdesc/zheapdesc.c.  Replay of the undo itself needs nothing.
+ * 5. zheap_rollback.c, if restoring rows' bodies and writers does not take it
+ *    back; take_change() in version/zheap_walk.c, if it is no change of rows.
+ * 6. Those who ask what a change did.  Search for ZUNDO_DELETE, ZUNDO_MOVE,
+ *    ZUNDO_INSERT and ZUNDO_UPDATE in version/, scan/, lock/ and modify/.
+ *    maint/zheap_rewrite.c must be able to repeat it.
+ * 7. contrib/amcheck/verify_zheap_undo.c: check_fields() and undo_row().
+ *    contrib/zheap_inspect/inspect_undo.c: change_types[].
+ * 8. The format version.  An older server takes the record for damage, so
+ *    raise ZHEAP_FORMAT_VERSION, and UNDO_FORMAT_VERSION, which keeps it from
+ *    starting.  Describe the record in doc/format.md.
+ *
+ * The undo layer and pg_upgrade do not look into records.  A ZUNDO_IMAGE is in
+ * no chain, and only scan/zheap_tupleslot.c and zheap_inspect read it.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/page/zheap_undo.c
@@ -16,6 +44,7 @@ StaticAssertDecl(ZUNDO_MAX_FIELDS + ZHEAP_MAX_ROW_SIZE - ZROW_STATE_SIZE <= UNDO
 				 "the largest row does not fit in an undo record");
 StaticAssertDecl(ZUNDO_MAX_FIELDS <= ZUNDO_PREFETCH, "one read must get all fields");
 
+/* Store a value as its distance from a base; see zheap_format.h. */
 static inline char *
 put_distance(char *to, uint64 base, uint64 value)
 {
@@ -28,6 +57,7 @@ apply_distance(uint64 base, uint64 distance)
 	return distance % 2 == 0 ? base - distance / 2 : base + distance / 2 + 1;
 }
 
+/* A record's first byte: its type, and which fields it has. */
 static inline int
 form_of(const ZUndoHeader *header, FullTransactionId xid)
 {
@@ -41,8 +71,9 @@ form_of(const ZUndoHeader *header, FullTransactionId xid)
 }
 
 /*
- * Build a record that ends in undo->nbytes bytes, and return its length.
- * "source" is its owner and its address.
+ * Build a record in "record", which has room for UNDO_MAX_BODY, and return its
+ * length.  It ends in the undo->nbytes "bytes".  "source" is its owner and the
+ * address that it will have.
  */
 Size
 zundo_encode(const ZUndo *undo, ZTransSlot source, const char *bytes, char *record)
@@ -85,8 +116,13 @@ zundo_encode(const ZUndo *undo, ZTransSlot source, const char *bytes, char *reco
 }
 
 /*
- * Take apart a record, of which at least the fields are present.  Returns false
- * if it is not a valid one of a change to a page.
+ * Take apart a record of "length" bytes, of which at least the fields are
+ * present.  "source" is its owner and its address.  This sets all but
+ * undo->start, and the fields of a move only for a move.
+ *
+ * Returns false if it is not a valid record of a change or a retire.  For a
+ * valid change, the offsets are at most ZHEAP_MAX_ROWS and the chain leads to
+ * a lower address, but the rows need not exist.
  */
 bool
 zundo_decode(ZUndo *undo, ZTransSlot source, const char *record, int length)
@@ -147,7 +183,13 @@ zundo_decode(ZUndo *undo, ZTransSlot source, const char *record, int length)
 		 undo->count <= ZHEAP_MAX_ROWS && header->offset + undo->count <= ZHEAP_MAX_ROWS + 1);
 }
 
-/* Read the record that a slot or a history points to.  False if it is gone. */
+/*
+ * Read and decode the record that "source" points to: a transaction slot, the
+ * head of a retire chain, or a link of either chain.
+ *
+ * Returns false if the record has been discarded, and raises an error if it is
+ * damaged.  The reader may keep a pin until UndoReaderEnd(), but no lock.
+ */
 bool
 zundo_read(UndoReader *reader, ZTransSlot source, ZUndo *undo)
 {
@@ -162,19 +204,26 @@ zundo_read(UndoReader *reader, ZTransSlot source, ZUndo *undo)
 }
 
 /*
- * Return the undo->nbytes bytes that follow the fields, or NULL if they are
- * gone.  They are in "undo", or else in "space".
+ * For a record from zundo_read(), return the undo->nbytes bytes that follow
+ * the fields.  They are in "undo", or else in "space".  Returns NULL if they
+ * have been discarded.
  */
 const char *
 zundo_read_bytes(UndoReader *reader, const ZUndo *undo, PGAlignedBlock *space)
 {
 	if (undo->bytes_offset + undo->nbytes <= ZUNDO_PREFETCH)
 		return undo->start + undo->bytes_offset;
+
+	/*
+	 * Race: if the reader's pin has moved on since zundo_read(), the discard
+	 * worker may have dropped the record.
+	 */
 	if (UndoRead(reader, undo->source.undo, undo->source.xid, space->data, BLCKSZ) < 0)
 		return NULL;
 	return space->data + undo->bytes_offset;
 }
 
+/* zundo_revert() for an update that kept the length.  Sets only the row. */
 static bool
 revert_patch(UndoReader *reader, const ZUndo *undo, ZVersion *version)
 {
@@ -192,6 +241,7 @@ revert_patch(UndoReader *reader, const ZUndo *undo, ZVersion *version)
 	return true;
 }
 
+/* zundo_revert() for any other update.  Sets only the row and its length. */
 static bool
 revert_splice(UndoReader *reader, const ZUndo *undo, ZVersion *version)
 {
@@ -223,7 +273,15 @@ revert_splice(UndoReader *reader, const ZUndo *undo, ZVersion *version)
 
 /*
  * Turn a version into the one before it, given the record of the change
- * between them.  Returns false, and changes nothing, if that undo is gone.
+ * between them.  Without "contents" the version loses its row, and only its
+ * state, writer and change number go back.
+ *
+ * The row is changed in place only if it is owned or writable; otherwise the
+ * version gets a palloc'd one.  Undoing a delete or a move keeps the row that
+ * the version has, which may point into the page.
+ *
+ * Returns false, and changes nothing, if the undo has been discarded.  Raises
+ * an error if it does not fit the row.
  */
 bool
 zundo_revert(UndoReader *reader, const ZUndo *undo, ZVersion *version, bool contents)
@@ -252,7 +310,10 @@ zundo_revert(UndoReader *reader, const ZUndo *undo, ZVersion *version, bool cont
 	return true;
 }
 
-/* Make a version independent of the page. */
+/*
+ * Give a version a palloc'd copy of its row, unless it has one or has no row.
+ * If the row is in a shared page, that must still be locked.
+ */
 void
 zversion_own_row(ZVersion *version)
 {
@@ -262,6 +323,7 @@ zversion_own_row(ZVersion *version)
 	version->owned = true;
 }
 
+/* Free a version's row if it owns it.  The version has no row afterwards. */
 void
 zheap_release_version(ZVersion *version)
 {

@@ -3,6 +3,9 @@
  * zheap_xlog.c
  *	  Replay and masking of zheap's WAL records.
  *
+ * zheap_change.c writes the records, rmgrdesc/zheapdesc.c takes them apart,
+ * and zheap_apply.c carries them out.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/page/zheap_xlog.c
  *
@@ -13,8 +16,6 @@
 #include "access/bufmask.h"
 #include "access/xlogutils.h"
 #include "access/zheap_page.h"
-#include "catalog/pg_class.h"
-#include "storage/freespace.h"
 #include "utils/injection_point.h"
 
 static bool
@@ -23,7 +24,10 @@ will_init(XLogReaderState *reader, uint8 block_id)
 	return (XLogRecGetBlock(reader, block_id)->flags & BKPBLOCK_WILL_INIT) != 0;
 }
 
-/* Lock a block of the record.  Returns true if the record must be applied. */
+/*
+ * Pin and lock a block of the record.  Returns true if the record must be
+ * applied.  *buffer is invalid if the block no longer exists.
+ */
 static bool
 lock_block(XLogReaderState *reader, uint8 block_id, Buffer *buffer)
 {
@@ -42,7 +46,11 @@ finish_block(XLogReaderState *reader, Buffer buffer)
 	MarkBufferDirty(buffer);
 }
 
-/* The data page stays locked throughout, so that readers see all or nothing. */
+/*
+ * Apply a record to its data page, TPD pages and the VM.  Each goes by its own
+ * LSN.  The data page stays locked throughout, so that readers see all or
+ * nothing.
+ */
 static void
 redo_pages(XLogReaderState *reader, const ZRecord *record, BlockNumber block)
 {
@@ -81,7 +89,10 @@ redo_pages(XLogReaderState *reader, const ZRecord *record, BlockNumber block)
 		UnlockReleaseBuffer(data);
 }
 
-/* An update has extra data if it leaves a stale index entry. */
+/*
+ * What a record with undo means to a standby's readers.  An update has an
+ * "extra" if it counts a leftover.
+ */
 static UndoChangeKind
 kind_of_change(const ZRecord *record)
 {
@@ -90,6 +101,10 @@ kind_of_change(const ZRecord *record)
 	return record->type == XLOG_ZHEAP_DELETE ? UNDO_CHANGE_REMOVAL : UNDO_CHANGE_ANY;
 }
 
+/*
+ * The resource manager's rm_redo.  No page is locked on entry or on return,
+ * and there is no critical section.
+ */
 void
 zheap_redo(XLogReaderState *reader)
 {
@@ -110,7 +125,10 @@ zheap_redo(XLogReaderState *reader)
 	else
 		XLogRecGetBlockTag(reader, ZBLOCK_DATA, &target.locator, NULL, &target.block);
 
-	/* Sweeps need none of this: they leave their trace in frozen_bound. */
+	/*
+	 * Tell a standby's readers what they may lose, before it goes.  Sweeps
+	 * need none of this: they leave their trace in frozen_bound.
+	 */
 	if (record.type == XLOG_ZHEAP_VACUUM && standbyState != STANDBY_DISABLED)
 	{
 		xl_zheap_vacuum vacuum;
@@ -121,6 +139,10 @@ zheap_redo(XLogReaderState *reader)
 		UndoReplayCleanup(&target.locator, &target.locator, UNDO_CHANGE_REMOVAL, vacuum.conflict);
 	}
 
+	/*
+	 * Race: a scan has read an entry that replay has removed since, and comes
+	 * to the page when that no longer warns of it.  So the clock moves first.
+	 */
 	if (record.type == XLOG_ZHEAP_VACUUM)
 		pg_atomic_fetch_add_u64(zheap_clock(target.locator), 1);
 
@@ -140,7 +162,10 @@ zheap_redo(XLogReaderState *reader)
 		redo_pages(reader, &record, target.block);
 }
 
-/* Replay reproduces data, TPD and undo pages exactly: they have no hints. */
+/*
+ * The resource manager's rm_mask.  Replay reproduces data, TPD and undo pages
+ * exactly: they have no hint bits.
+ */
 void
 zheap_mask(char *pagedata, BlockNumber blkno)
 {

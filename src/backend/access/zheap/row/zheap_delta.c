@@ -3,6 +3,12 @@
  * zheap_delta.c
  *	  The difference between two bodies of a row, as undo and WAL store it.
  *
+ * A patch is for bodies of the same length, and consists of hunks.  A splice
+ * replaces the middle of a body.  zheap_format.h has the layout of both.
+ *
+ * Nothing here allocates memory or raises an error, so all of it may run in a
+ * critical section.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/row/zheap_delta.c
  *
@@ -12,12 +18,13 @@
 
 #include "access/zheap_row.h"
 
-/* A new run in a patch costs at least two bytes, and at most four. */
+/* A new hunk in a patch costs at least two bytes, and at most four. */
 #define PATCH_GAP	4
 
 /*
- * Describe how two bodies of the same length differ, in at most PATCH_GAP bytes
- * more than that.  The patch turns either into the other.
+ * Describe how two bodies of the same length differ, and return the length of
+ * that patch.  It is at most PATCH_GAP more than theirs, and zero if they are
+ * equal.  The patch turns either into the other.
  */
 Size
 zpatch_make(const char *old, const char *new, Size length, char *patch)
@@ -37,6 +44,7 @@ zpatch_make(const char *old, const char *new, Size length, char *patch)
 		if (start == length)
 			return to - patch;
 
+		/* A hunk ends only where the equal bytes make up for a new one. */
 		end = start + 1;
 		for (Size i = end; i < length && i < end + PATCH_GAP; i++)
 		{
@@ -50,7 +58,10 @@ zpatch_make(const char *old, const char *new, Size length, char *patch)
 	}
 }
 
-/* Returns false if the patch does not fit the body. */
+/*
+ * Apply a patch in place.  Returns false if it does not fit the body, which
+ * may then be partly changed.
+ */
 bool
 zpatch_apply(char *body, Size length, const char *patch, Size patch_length)
 {
@@ -85,9 +96,12 @@ zpatch_apply(char *body, Size length, const char *patch, Size patch_length)
 }
 
 /*
- * Make a body of the first "prefix" and the last "suffix" bytes of another, with
- * "bytes" between them; see ZSPLICE_XMIN.  Returns its length, or 0 if these do
- * not make a row.  With a NULL "result", that is all.
+ * Make a body of the first "prefix" and the last "suffix" bytes of another,
+ * with "bytes" between them; see ZSPLICE_XMIN.  Returns its length, or 0 if
+ * these do not make a row.
+ *
+ * "result" must not overlap the inputs.  If it is NULL, only the length is
+ * worked out.
  */
 Size
 zsplice_apply(const char *body, Size length, uint16 prefix, uint16 suffix,

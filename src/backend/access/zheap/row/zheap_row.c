@@ -3,6 +3,12 @@
  * zheap_row.c
  *	  Putting rows together and taking them apart.
  *
+ * zheap_format.h has the layout.  A row may be at any address.  Nothing here
+ * locks or pins: if a row is in a shared page, the caller keeps that locked
+ * for as long as it uses the row or its values.
+ *
+ * Sets of columns are numbered as in RelationGetIndexAttrBitmap().
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/row/zheap_row.c
  *
@@ -10,7 +16,6 @@
  */
 #include "postgres.h"
 
-#include "access/detoast.h"
 #include "access/htup_details.h"
 #include "access/sysattr.h"
 #include "access/zheap_row.h"
@@ -35,6 +40,7 @@ stored_size(const CompactAttribute *attribute, Datum value)
 	return VARSIZE_ANY(pointer);
 }
 
+/* The length of a row with these values, without an xmin. */
 Size
 zrow_compute_size(TupleDesc desc, const Datum *values, const bool *isnull)
 {
@@ -67,7 +73,11 @@ store_by_value(char *to, Datum value, int length)
 		memcpy(to, aligned.bytes, length);
 }
 
-/* Write a row of the size that zrow_compute_size() returned. */
+/*
+ * Write a row of the size that zrow_compute_size() returned.  Its state is
+ * zero, and it has no xmin.  Expanded values are flattened, and TOAST pointers
+ * are stored as they are.
+ */
 void
 zrow_fill(char *row, TupleDesc desc, const Datum *values, const bool *isnull)
 {
@@ -125,6 +135,7 @@ zrow_fill(char *row, TupleDesc desc, const Datum *values, const bool *isnull)
 	zrow_set_info(row, info);
 }
 
+/* Return a palloc'd row without an xmin, and set *length. */
 char *
 zrow_form(TupleDesc desc, const Datum *values, const bool *isnull, Size *length)
 {
@@ -136,7 +147,10 @@ zrow_form(TupleDesc desc, const Datum *values, const bool *isnull, Size *length)
 	return row;
 }
 
-/* Put an xmin after the "length" bytes of a row that has room for it. */
+/*
+ * Put an xmin after the "length" bytes of a row that has room for it, and does
+ * not end in one yet.
+ */
 void
 zrow_append_xmin(char *row, Size length, TransactionId xmin)
 {
@@ -242,8 +256,12 @@ varlena_size(const char *value, Size available)
 }
 
 /*
- * Go on extracting values, up to "ncolumns" or as many as the row has.  Start
- * with state->column at zero.
+ * Go on extracting values, up to "ncolumns" or as many as the row has;
+ * state->column then says how many there are.  For each new row, start with
+ * that at zero.  Raises an error if a value runs past the row's end.
+ *
+ * Values that are passed by reference point into the row, or if they need
+ * alignment, into the state's scratch space.  That is reused for the next row.
  */
 void
 zrow_deform(const char *row, Size length, TupleDesc desc, int ncolumns,
@@ -315,6 +333,7 @@ zrow_deform(const char *row, Size length, TupleDesc desc, int ncolumns,
 	state->offset = offset;
 }
 
+/* Like zrow_get_values(), but only the first "count" values are set. */
 static void
 get_first_values(const char *row, Size length, TupleDesc desc, int count, ZValues *result)
 {
@@ -328,13 +347,17 @@ get_first_values(const char *row, Size length, TupleDesc desc, int count, ZValue
 	result->scratch = state.scratch;
 }
 
-/* Extract all values, those of columns that were added later too. */
+/*
+ * Extract all values, those of columns that were added later too.  The result
+ * is palloc'd, and may point into the row.
+ */
 void
 zrow_get_values(const char *row, Size length, TupleDesc desc, ZValues *result)
 {
 	get_first_values(row, length, desc, desc->natts, result);
 }
 
+/* Free what zrow_get_values() allocated.  "values" may be all zero. */
 void
 zrow_free_values(ZValues *values)
 {
@@ -346,8 +369,9 @@ zrow_free_values(ZValues *values)
 }
 
 /*
- * A cheap test that spares most updates the next one: it returns false if two
- * rows are the same up to the end of the last of the columns.
+ * A cheap test that spares most updates zrow_changed_columns().  False means
+ * that two rows are the same up to the end of the last of the columns.  True
+ * means nothing.
  */
 bool
 zrow_may_differ(TupleDesc desc, const Bitmapset *columns,
@@ -378,9 +402,8 @@ zrow_may_differ(TupleDesc desc, const Bitmapset *columns,
 }
 
 /*
- * Return the ZColumnFlag() of each column in which two rows differ bytewise.  They
- * are numbered as in RelationGetIndexAttrBitmap().  A whole-row reference always
- * differs.
+ * Return the ZColumnFlag() of each of the columns in which two rows differ
+ * bytewise.  With a whole-row reference or a system column, return all flags.
  */
 uint16
 zrow_changed_columns(TupleDesc desc, const Bitmapset *columns, const ZValues *a, const ZValues *b)
