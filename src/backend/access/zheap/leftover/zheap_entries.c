@@ -96,6 +96,8 @@ zheap_announce_entries(Relation rel, ItemPointer tid, uint64 change)
 	ZAnnouncement *mine = &shared->backends[MyProcNumber].announcement;
 	FullTransactionId xid = GetTopFullTransactionId();
 
+	Assert(MyProcNumber >= 0 && MyProcNumber < MaxBackends);
+
 	SpinLockAcquire(&mine->mutex);
 	mine->xid = xid;
 	mine->file = rel->rd_locator.relNumber;

@@ -204,6 +204,8 @@ add_buffer(ZTableLeftovers *table, ZLeftoverKind kind)
 {
 	int			number = pool->free;
 
+	Assert(LWLockHeldByMeInMode(IndexCleanerLock, LW_EXCLUSIVE));
+
 	if (number == NO_WORK_BUFFER || table->nbuffers >= index_cleaner_buffers / GREEDY_FRACTION)
 		return false;
 	pool->free = pool->buffers[number].next;
@@ -229,6 +231,9 @@ drop_first_buffer(ZTableLeftovers *table, ZLeftoverKind kind)
 {
 	int			number = table->head[kind];
 
+	Assert(LWLockHeldByMeInMode(IndexCleanerLock, LW_EXCLUSIVE));
+	Assert(number != NO_WORK_BUFFER && table->nbuffers > 0);
+
 	if (kind == ZLEFTOVER_ROW)
 		table->agenda.listed -= pool->buffers[number].count;
 	table->head[kind] = pool->buffers[number].next;
@@ -245,6 +250,7 @@ drop_buffers(ZTableLeftovers *table)
 		while (table->head[kind] != NO_WORK_BUFFER)
 			drop_first_buffer(table, kind);
 	}
+	Assert(table->nbuffers == 0 && table->agenda.listed == 0);
 }
 
 /*
@@ -257,6 +263,8 @@ append(ZTableLeftovers *table, ZLeftoverKind kind, FullTransactionId ripe, const
 {
 	ZWorkBuffer *buffer;
 	ZLeftover  *stored;
+
+	Assert(LWLockHeldByMeInMode(IndexCleanerLock, LW_EXCLUSIVE));
 
 	if (ZLeftoverSize(leftover) > BLCKSZ)
 		return false;
@@ -342,6 +350,8 @@ zheap_list_leftover(Relation rel, RelFileLocator locator, FullTransactionId xid,
 	FullTransactionId ripe = ripe_xid(xid);
 	ZTableLeftovers *table;
 
+	Assert((successor != NULL) == (leftover->length[1] > 0));
+
 	if (count_if_too_many(rel, locator, xid))
 		return;
 
@@ -405,6 +415,8 @@ zheap_take_leftovers(RelFileLocator locator, ZLeftoverKind kind, FullTransaction
 	Size		taken = 0;
 	bool		more = true;
 
+	Assert(size >= BLCKSZ);
+
 	*newest = InvalidFullTransactionId;
 	while (more)
 	{
@@ -457,6 +469,8 @@ find_receipts(const ZTableLeftovers *table, Relation index, BlockNumber block, b
 	ZReceipts	key = {table->era, RelationGetRelid(index), block};
 	ZReceipts  *bucket = buckets[hash_bytes((const unsigned char *) &key, offsetof(ZReceipts, count)) % count_buckets()];
 	int			victim = BUCKET_RECEIPTS - 1;
+
+	Assert(LWLockHeldByMeInMode(IndexCleanerLock, LW_EXCLUSIVE));
 
 	for (int i = BUCKET_RECEIPTS - 1; i >= 0; i--)
 	{
@@ -539,6 +553,8 @@ zheap_forget_leftovers(Relation rel)
 static void
 remove_table(ZTableLeftovers *table)
 {
+	Assert(LWLockHeldByMeInMode(IndexCleanerLock, LW_EXCLUSIVE));
+
 	drop_buffers(table);
 	hash_search(tables, &table->agenda.locator, HASH_REMOVE, NULL);
 }
@@ -590,6 +606,8 @@ static FullTransactionId
 first_ripe(const ZTableLeftovers *table)
 {
 	FullTransactionId first = InvalidFullTransactionId;
+
+	Assert(LWLockHeldByMe(IndexCleanerLock));
 
 	for (ZLeftoverKind kind = 0; kind < LEFTOVER_KINDS; kind++)
 	{

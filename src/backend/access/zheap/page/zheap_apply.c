@@ -19,7 +19,9 @@
 #include "postgres.h"
 
 #include "access/visibilitymap.h"
+#include "access/xlogutils.h"
 #include "access/zheap_page.h"
+#include "miscadmin.h"
 
 /* Describe a row that must exist and have its bytes. */
 static void
@@ -101,13 +103,17 @@ borrow_space(Page page, BlockNumber block, int trans_slot, OffsetNumber offset, 
 {
 	Size		allocated = ItemIdGetLength(PageGetItemId(page, offset));
 	Size		available;
+	Size		cut PG_USED_FOR_ASSERTS_ONLY;
 
 	if (allocated >= length || PageGetExactFreeSpace(page) >= length)
 		return;
 	available = allocated + zheap_free_space(page);
 	if (available >= length)
 		return;
-	(void) zheap_cut_slack(page, block, trans_slot, offset, length - available);
+	cut = zheap_cut_slack(page, block, trans_slot, offset, length - available);
+
+	/* The row gains all that the others lose, so a rollback still has room. */
+	Assert(cut <= length - allocated);
 	ZPageGetTrailer(page)->flags |= ZPAGE_BORROWED;
 }
 
@@ -446,6 +452,8 @@ zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record)
 	xl_zheap_tpd tpd;
 	ZItem		item;
 
+	Assert(CritSectionCount > 0 || InRecovery);
+
 	switch (record->type)
 	{
 		case XLOG_ZHEAP_INSERT:
@@ -520,6 +528,8 @@ zheap_apply_to_tpd(Page page, int index, const ZRecord *record)
 	xl_zheap_tpd tpd;
 	int			count;
 
+	Assert(CritSectionCount > 0 || InRecovery);
+
 	if (record->type == XLOG_ZHEAP_TPD)
 	{
 		memcpy(&tpd, record->extra, sizeof(tpd));
@@ -553,6 +563,9 @@ zheap_apply_to_tpd(Page page, int index, const ZRecord *record)
 void
 zheap_apply_to_vm(Buffer buffer, BlockNumber block, const ZRecord *record)
 {
+	Assert(CritSectionCount > 0 || InRecovery);
+	Assert(BufferIsExclusiveLocked(buffer));
+
 	visibilitymap_store_locked(block, buffer,
 							   record->head.flags & XLZ_SET_VISIBLE ?
 							   VISIBILITYMAP_VALID_BITS : 0);

@@ -30,6 +30,8 @@
 void
 zpage_attach(ZPage *zp, Relation rel, Buffer buffer)
 {
+	Assert(BufferIsValid(buffer));
+
 	zp->rel = rel;
 	zp->target.locator = rel->rd_locator;
 	zp->target.block = BufferGetBlockNumber(buffer);
@@ -192,6 +194,7 @@ finish_locking(ZPage *zp, int mode)
 void
 zpage_lock(ZPage *zp, int mode)
 {
+	Assert(mode == BUFFER_LOCK_SHARE || mode == BUFFER_LOCK_EXCLUSIVE);
 	Assert(!zp->locked && zheap_may_lock_page());
 	LockBuffer(zp->buffer, mode);
 	finish_locking(zp, mode);
@@ -205,6 +208,7 @@ zpage_lock(ZPage *zp, int mode)
 void
 zpage_lock_for_change(ZPage *zp)
 {
+	Assert(zp->rel != NULL);
 	Assert(!zp->locked && zheap_may_lock_page());
 	LockBuffer(zp->buffer, BUFFER_LOCK_EXCLUSIVE);
 	if (PageIsAllVisible(BufferGetPage(zp->buffer)) && !BufferIsValid(zp->vm_buffer))
@@ -228,6 +232,8 @@ zpage_lock_for_change(ZPage *zp)
 void
 zpage_init_if_new(ZPage *zp)
 {
+	Assert(ZPageIsExclusive(zp));
+
 	if (!PageIsNew(zp->page))
 		return;
 	zheap_init_page(zp->page, 1);
@@ -272,6 +278,8 @@ zpage_close(ZPage *zp)
 int
 zpage_trans_slot_count(const ZPage *zp)
 {
+	Assert(zp->locked);
+
 	for (int i = ZHEAP_MAX_TPDS - 1; i >= 0; i--)
 	{
 		if (BufferIsValid(zp->tpd[i]))
@@ -334,6 +342,9 @@ TransactionId
 zpage_frozen_bound(const ZPage *zp, FullTransactionId xid)
 {
 	ZItem		item;
+
+	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
+	Assert(!FullTransactionIdIsValid(xid) || FullTransactionIdPrecedes(xid, UndoHorizon()));
 
 	/* A lone row's xmin is no older than its writer, and so serves as well. */
 	if (!FullTransactionIdIsValid(xid) ||

@@ -23,10 +23,12 @@
  */
 #include "postgres.h"
 
+#include "access/visibilitymap.h"
 #include "access/xact.h"
 #include "access/xloginsert.h"
 #include "access/zheap_page.h"
 #include "miscadmin.h"
+#include "storage/procarray.h"
 #include "utils/injection_point.h"
 #include "utils/rel.h"
 
@@ -141,8 +143,20 @@ zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo, const char 
 	int			leftovers = ZPageLeftovers(zp->page);
 	PGAlignedBlock encoded;
 
+	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
+	Assert(CritSectionCount == 0 && !HoldsPageLock(BufferIsUndo));
+	Assert(!vm || visibilitymap_pin_ok(zp->target.block, zp->vm_buffer));
+	Assert(undo == NULL || zp->rel != NULL);
+
+	/* Replay takes a patch from the end of the undo record. */
+	Assert(!(head->flags & XLZ_PATCH) ||
+		   (undo != NULL && bytes == record->data && undo->nbytes == record->data_length));
+
 	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
+	{
+		Assert(BufferIsValid(zp->tpd[i]) ? BufferIsExclusiveLocked(zp->tpd[i]) : !zheap_touches_tpd(record, i));
 		tpd_changed[i] = BufferIsValid(zp->tpd[i]) && zheap_touches_tpd(record, i);
+	}
 	if (vm)
 		LockBuffer(zp->vm_buffer, BUFFER_LOCK_EXCLUSIVE);
 
@@ -197,6 +211,14 @@ zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo, const char 
 
 	END_CRIT_SECTION();
 
+	/* A change takes the next number, and a retire shares the last one. */
+	Assert(undo == NULL || undo->header.change == zp->opaque->change);
+
+	/* An all-visible page gets no leftover, and VACUUM marks none that has. */
+	Assert(!PageIsAllVisible(zp->page) || ZPageLeftovers(zp->page) <= leftovers);
+	Assert(record->type != XLOG_ZHEAP_VACUUM || !(head->flags & XLZ_SET_VISIBLE) ||
+		   ZPageLeftovers(zp->page) == 0);
+
 	if (append != NULL)
 		UndoFinishAppend(append, lsn);
 	if (vm)
@@ -230,6 +252,37 @@ begin_undo(ZUndo *undo, uint8 type, uint8 flags, Size nbytes)
 	undo->nbytes = (int) nbytes;
 }
 
+#ifdef USE_ASSERT_CHECKING
+
+/* Is this transaction slot empty, or that of the given transaction? */
+static bool
+is_empty_or_own(const ZTransSlot *trans_slot, FullTransactionId xid)
+{
+	return !ZTransSlotIsLock(trans_slot) &&
+		(ZTransSlotIsEmpty(trans_slot) || FullTransactionIdEquals(trans_slot->xid, xid));
+}
+
+/*
+ * Has this writer of a row committed?  zheap_xact_status() would tell, but its
+ * file depends on this one.
+ */
+static bool
+writer_has_committed(const ZPage *zp, int writer)
+{
+	FullTransactionId xid = zpage_writer_xid(zp, writer);
+
+	return !ZWriterIsTransSlot(writer) || FullTransactionIdPrecedes(xid, UndoHorizon()) ||
+		(!TransactionIdIsInProgress(XidFromFullTransactionId(xid)) && UndoFinishedXidCommitted(xid));
+}
+
+static Size
+allocation_of(const ZPage *zp, OffsetNumber offset)
+{
+	return ItemIdGetLength(PageGetItemId(zp->page, offset));
+}
+
+#endif
+
 /*
  * Make a change to rows, as the next in our chain.  The caller has filled in
  * what depends on its type.  "old" is the row that it changes, or NULL for an
@@ -242,6 +295,12 @@ write_change(ZPage *zp, int trans_slot, const ZAuthor *author, ZRecord *record,
 	FullTransactionId xid = GetTopFullTransactionId();
 	bool		rewritten = (author->undo_flags & ZUNDO_REWRITTEN) != 0;
 	bool		cleaned = zheap_is_cleaned(zp->rel);
+#ifdef USE_ASSERT_CHECKING
+	Size		allocated = old != NULL ? allocation_of(zp, record->head.offset) : 0;
+#endif
+
+	Assert(trans_slot >= 0 && is_empty_or_own(zpage_trans_slot(zp, trans_slot), xid));
+	Assert(old == NULL || old->writer == trans_slot || writer_has_committed(zp, old->writer));
 
 	/* A chain with other transactions' changes must always be read. */
 	if (!FullTransactionIdEquals(last_writer, xid))
@@ -276,6 +335,13 @@ write_change(ZPage *zp, int trans_slot, const ZAuthor *author, ZRecord *record,
 		zheap_note_change(zp->target.locator, xid);
 
 	zheap_write_with_undo(zp, record, undo, bytes);
+
+	/*
+	 * The row keeps its space for a rollback.  For others', see
+	 * borrow_space().
+	 */
+	Assert(allocation_of(zp, record->head.offset) >= allocated);
+
 	INJECTION_POINT("zheap-row-changed", NULL);
 }
 
@@ -302,6 +368,11 @@ zheap_put_rows(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber of
 	ZRecord		record = {XLOG_ZHEAP_INSERT,.head.offset = offset,.data = data.data};
 	ZUndo		undo;
 
+	Assert(count == 1 || (count > 1 && !(author->undo_flags & ZUNDO_SPECULATIVE)));
+	Assert(offset >= FirstOffsetNumber && offset <= zp->max_offset + 1);
+	Assert(offset + count - 1 <= ZHEAP_MAX_ROWS);
+	Assert(trans_slot != ZHEAP_NO_TRANS_SLOT || BufferIsValid(zp->vm_buffer));
+
 	begin_undo(&undo, ZUNDO_INSERT, 0, 0);
 	undo.count = count;
 	undo.token = author->token;
@@ -309,6 +380,8 @@ zheap_put_rows(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber of
 	{
 		uint16		size = rows[i].length - ZROW_STATE_SIZE;
 
+		Assert(offset + i > zp->max_offset || !ItemIdIsUsed(PageGetItemId(zp->page, offset + i)));
+		Assert(record.data_length + sizeof(size) + size <= sizeof(data));
 		memcpy(data.data + record.data_length, &size, sizeof(size));
 		memcpy(data.data + record.data_length + sizeof(size), rows[i].row + ZROW_STATE_SIZE, size);
 		record.data_length += sizeof(size) + size;
@@ -443,6 +516,8 @@ zheap_note_leftover(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
 		zp->target.block, offset, {length, successor != NULL ? successor->length : 0},
 		!ItemIdIsNormal(PageGetItemId(zp->page, offset))
 	};
+
+	Assert(ZPageIsExclusive(zp) && ZPageLeftovers(zp->page) > 0);
 
 	zheap_list_leftover(zp->rel, zp->target.locator, xid, &leftover, row, successor != NULL ? successor->row : NULL);
 }

@@ -25,6 +25,7 @@
 #include "access/xloginsert.h"
 #include "access/xlogutils.h"
 #include "access/zheap_page.h"
+#include "miscadmin.h"
 #include "storage/freespace.h"
 #include "storage/procnumber.h"
 #include "utils/rel.h"
@@ -114,6 +115,8 @@ void
 zheap_set_space(const ZPage *zp, Size space)
 {
 	xl_zheap_space xlrec = {zp->target.locator, zp->target.block, 1, space};
+
+	Assert(zp->locked && CritSectionCount == 0);
 
 	/* A table of one page does without an FSM. */
 	if (zp->rel == NULL)

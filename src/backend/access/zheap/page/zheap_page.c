@@ -167,6 +167,8 @@ zheap_finish_row(Page page, OffsetNumber offset, Size length, uint32 state)
 	uint8	   *end = (uint8 *) row + ItemIdGetLength(id);
 	Size		slack = ItemIdGetLength(id) - length;
 
+	Assert(length <= ItemIdGetLength(id));
+
 	if (slack >= 0x80)
 	{
 		end[-1] = 0x80 | slack >> 8;

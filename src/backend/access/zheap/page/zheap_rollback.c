@@ -238,6 +238,8 @@ roll_back_step(ZPage *zp, int trans_slot, UndoPtr since)
 void
 zheap_rollback_trans_slot(ZPage *zp, int trans_slot, UndoPtr since)
 {
+	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
+
 	while (ZTransSlotHasChanges(zpage_trans_slot(zp, trans_slot)) && zpage_trans_slot(zp, trans_slot)->undo >= since)
 		roll_back_step(zp, trans_slot, since);
 }
@@ -256,6 +258,9 @@ zheap_undo(const UndoTarget *target, FullTransactionId xid, UndoPtr since)
 {
 	ZPage		zp = {.target = *target,.buffer = UndoReadTarget(target, target->block)};
 	bool		found = false;
+
+	Assert(zheap_may_lock_page());
+	Assert(!UndoPtrIsValid(since) || FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()));
 
 	/* The file's number may have passed to a relation of another kind. */
 	LockBuffer(zp.buffer, BUFFER_LOCK_SHARE);

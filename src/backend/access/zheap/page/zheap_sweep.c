@@ -184,6 +184,9 @@ fill_retire_record(const ZPage *zp, ZSweepPlan *plan, char *record)
 		int			trans_slot = plan->actions[count] & ~ZACTION_MASK;
 		Size		more = save_deleted(zp, trans_slot, NULL);
 
+		Assert(ZTransSlotHasChanges(zpage_trans_slot(zp, trans_slot)));
+		Assert(zheap_xact_status(zpage_trans_slot(zp, trans_slot)->xid) == ZXACT_COMMITTED);
+
 		if (length + sizeof(ZTransSlot) + deleted + more > MAX_RETIRE_BYTES)
 			break;
 		memcpy(record + length, zpage_trans_slot(zp, trans_slot), sizeof(ZTransSlot));
@@ -197,6 +200,7 @@ fill_retire_record(const ZPage *zp, ZSweepPlan *plan, char *record)
 	memcpy(record, &count, sizeof(count));
 	for (int i = 0; i < count && deleted > 0; i++)
 		length += save_deleted(zp, plan->actions[i] & ~ZACTION_MASK, record + length);
+	Assert(length <= MAX_RETIRE_BYTES);
 	plan->sweep.nactions = count;
 	return length;
 }
@@ -331,6 +335,8 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 	bool		useful = false; /* is the plan worth a WAL record? */
 	ZSweepPlan	plan;
 	ZItem		item;
+
+	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
 
 	plan.sweep = (xl_zheap_sweep)
 	{
@@ -479,6 +485,9 @@ int
 zheap_reserve_trans_slot(ZPage *zp, ZTransSlot wanted)
 {
 	int			trans_slot = find_trans_slot(zp, wanted);
+
+	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
+	Assert(!ZTransSlotIsEmpty(&wanted));
 
 	if (trans_slot != ZHEAP_NO_TRANS_SLOT)
 		return trans_slot;

@@ -42,6 +42,8 @@ write_tpd(ZPage *zp, int index, BlockNumber block, uint64 change)
 static void
 find_bare_page(Relation rel, ZPage *candidate)
 {
+	Assert(zheap_may_lock_page());
+
 	for (;;)
 	{
 		BlockNumber block = GetPageWithFreeSpace(rel, MaxHeapTupleSize);
@@ -86,6 +88,8 @@ zheap_add_tpd(ZPage *zp)
 	int			index = BufferIsValid(zp->tpd[0]) + BufferIsValid(zp->tpd[1]);
 	ZPage		candidate;
 	Buffer		buffer;
+
+	Assert(ZPageIsExclusive(zp) && zp->rel != NULL);
 
 	if (index == ZHEAP_MAX_TPDS)
 		elog(ERROR, "zheap block %u has no slot left", zp->target.block);
@@ -132,6 +136,8 @@ zheap_add_tpd(ZPage *zp)
 void
 zheap_drop_idle_tpds(ZPage *zp)
 {
+	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
+
 	for (int index = ZHEAP_MAX_TPDS - 1; index >= 0; index--)
 	{
 		Page		page;

@@ -82,6 +82,10 @@ zundo_encode(const ZUndo *undo, ZTransSlot source, const char *bytes, char *reco
 	int			form = form_of(header, source.xid);
 	char	   *to = record;
 
+	/* zundo_decode() would refuse anything else. */
+	Assert(header->type >= ZUNDO_INSERT && header->type <= ZUNDO_RETIRE);
+	Assert(header->type == ZUNDO_RETIRE || header->previous < source.undo);
+
 	*to++ = (char) form;
 	*to++ = (char) header->flags;
 	to = znumber_put(to, header->offset);
@@ -108,7 +112,7 @@ zundo_encode(const ZUndo *undo, ZTransSlot source, const char *bytes, char *reco
 		memcpy(to, &undo->new_tid, sizeof(ItemPointerData));
 		to = znumber_put(to + sizeof(ItemPointerData), undo->new_version);
 	}
-	Assert(to - record <= ZUNDO_MAX_FIELDS);
+	Assert(to - record <= (header->type == ZUNDO_RETIRE ? ZUNDO_MAX_RETIRE_FIELDS : ZUNDO_MAX_FIELDS));
 
 	if (undo->nbytes > 0)
 		memcpy(to, bytes, undo->nbytes);

@@ -55,6 +55,7 @@ zpatch_make(const char *old, const char *new, Size length, char *patch)
 		to = znumber_put(znumber_put(to, start - done), end - start);
 		for (done = start; done < end; done++)
 			*to++ = (char) (old[done] ^ new[done]);
+		Assert((Size) (to - patch) <= done + PATCH_GAP);
 	}
 }
 

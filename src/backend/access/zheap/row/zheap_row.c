@@ -84,6 +84,8 @@ zrow_fill(char *row, TupleDesc desc, const Datum *values, const bool *isnull)
 	char	   *to = row + ZROW_HEADER_SIZE;
 	uint16		info = desc->natts;
 
+	Assert(desc->natts <= ZROW_COLUMNS_MASK);
+
 	if (desc->natts > 0 && memchr(isnull, true, desc->natts) != NULL)
 	{
 		uint8	   *bitmap = (uint8 *) to;
