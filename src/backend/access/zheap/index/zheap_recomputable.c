@@ -57,7 +57,7 @@ has_one_text_form(Oid type)
 }
 
 static bool
-takes(const FormData_pg_proc *function, Oid type)
+takes_type(const FormData_pg_proc *function, Oid type)
 {
 	for (int i = 0; i < function->pronargs; i++)
 	{
@@ -75,12 +75,12 @@ depends_on_session(const FormData_pg_proc *function)
 		return function->pronargs != 1 || !has_one_text_form(function->proargtypes.values[0]);
 
 	/* The text may name a time zone, and a session has its own abbreviations. */
-	if (takes(function, TEXTOID) && (takes(function, TIMESTAMPTZOID) || function->prorettype == TIMESTAMPTZOID))
+	if (takes_type(function, TEXTOID) && (takes_type(function, TIMESTAMPTZOID) || function->prorettype == TIMESTAMPTZOID))
 		return true;
 
 	return function->oid == F_QUOTE_IDENT || function->oid == F_AGE_TIMESTAMPTZ_TIMESTAMPTZ ||
-		function->oid == F_PG_WALFILE_NAME || takes(function, JSONPATHOID) || takes(function, XMLOID) ||
-		takes(function, REGCLASSOID) || takes(function, REGCONFIGOID) || takes(function, REGDICTIONARYOID);
+		function->oid == F_PG_WALFILE_NAME || takes_type(function, JSONPATHOID) || takes_type(function, XMLOID) ||
+		takes_type(function, REGCLASSOID) || takes_type(function, REGCONFIGOID) || takes_type(function, REGDICTIONARYOID);
 }
 
 static bool

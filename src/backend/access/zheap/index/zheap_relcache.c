@@ -124,7 +124,7 @@ set_size(const Bitmapset *set)
 }
 
 static const Bitmapset *
-move_set(const Bitmapset *set, char **to)
+copy_set(const Bitmapset *set, char **to)
 {
 	*to += set_size(set);
 	return set != NULL ? memcpy(*to - set_size(set), set, set_size(set)) : NULL;
@@ -157,13 +157,13 @@ read_indexes(Relation rel)
 
 	cache = allocate_cache(rel, size + sets_size + set_size(moving) + set_size(non_btree));
 	to = (char *) cache + size;
-	cache->moving = move_set(moving, &to);
-	cache->non_btree = move_set(non_btree, &to);
+	cache->moving = copy_set(moving, &to);
+	cache->non_btree = copy_set(non_btree, &to);
 	cache->nindexes = list_length(oids);
 	for (int i = 0; i < cache->nindexes; i++)
 	{
 		cache->indexes[i] = indexes[i];
-		cache->indexes[i].columns = move_set(indexes[i].columns, &to);
+		cache->indexes[i].columns = copy_set(indexes[i].columns, &to);
 	}
 	return true;
 }

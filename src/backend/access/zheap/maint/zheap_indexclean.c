@@ -63,7 +63,7 @@ is_on_leftover_page(BTEntryCleanup *base, ItemPointer tid)
 }
 
 static bool
-is_on_stale_page(BTEntryCleanup *base, ItemPointer tid)
+is_on_flagged_page(BTEntryCleanup *base, ItemPointer tid)
 {
 	const ZLeftoverPage *page = page_of(base, tid);
 
@@ -127,7 +127,7 @@ pause_or_yield(BTEntryCleanup *base)
 
 /* A batch is short, and its leftovers would be lost. */
 static void
-only_pause(BTEntryCleanup *base)
+pause_in_batch(BTEntryCleanup *base)
 {
 	CHECK_FOR_INTERRUPTS();
 }
@@ -141,7 +141,7 @@ zheap_clean_whole_index(Relation rel, Relation index, FullTransactionId cutoff,
 						ZLeftoverPage *pages, Size count, bool with_dead, BufferAccessStrategy strategy)
 {
 	ZCleanup	cleanup = {
-		{zheap_checker_for_cleanup(rel, index, cutoff), with_dead ? is_on_leftover_page : is_on_stale_page,
+		{zheap_checker_for_cleanup(rel, index, cutoff), with_dead ? is_on_leftover_page : is_on_flagged_page,
 		NULL, leave_uncleared, take_back_receipt, note_deleted_page, pause_or_yield},
 		pages, count, zheap_index_facts(rel, index)->flags
 	};
@@ -369,7 +369,7 @@ clean_index(const ZLeftoverBatch *batch, Relation index)
 {
 	ZCleanup	cleanup = {
 		{zheap_checker_for_cleanup(batch->rel, index, batch->cutoff), NULL,
-		NULL, leave_uncleared, take_back_receipt, note_deleted_page, only_pause},
+		NULL, leave_uncleared, take_back_receipt, note_deleted_page, pause_in_batch},
 		batch->pages, batch->npages
 	};
 	ZLookups	lookups = {

@@ -361,7 +361,7 @@ scan_table(ZVacuum *vacuum)
 }
 
 static void
-clean_up_indexes(ZVacuum *vacuum, double rows)
+end_index_work(ZVacuum *vacuum, double rows)
 {
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_INDEX_CLEANUP);
 	if (vacuum->parallel != NULL)
@@ -468,7 +468,7 @@ truncate_tail(Relation rel, BlockNumber nblocks, BlockNumber in_use,
 }
 
 static void
-report(const ZVacuum *vacuum, BlockNumber remaining, TimestampTz start)
+report_vacuum(const ZVacuum *vacuum, BlockNumber remaining, TimestampTz start)
 {
 	const VacuumParams *params = vacuum->params;
 	bool		verbose = (params->options & VACOPT_VERBOSE) != 0;
@@ -579,7 +579,7 @@ zheap_vacuum_rel(Relation rel, VacuumParams *params, BufferAccessStrategy strate
 	scan_table(&vacuum);
 	rows = vac_estimate_reltuples(rel, vacuum.nblocks, vacuum.scanned, vacuum.live_rows);
 	if (vacuum.dead != NULL)
-		clean_up_indexes(&vacuum, Max(rows, 0) + vacuum.kept_rows);
+		end_index_work(&vacuum, Max(rows, 0) + vacuum.kept_rows);
 	vac_close_indexes(vacuum.nindexes, vacuum.indexes, NoLock);
 
 	if (params->truncate != VACOPTVALUE_DISABLED)
@@ -593,5 +593,5 @@ zheap_vacuum_rel(Relation rel, VacuumParams *params, BufferAccessStrategy strate
 	pgstat_report_vacuum(RelationGetRelid(rel), false, (PgStat_Counter) Max(rows, 0),
 						 (PgStat_Counter) vacuum.kept_rows, start);
 	pgstat_progress_end_command();
-	report(&vacuum, remaining, start);
+	report_vacuum(&vacuum, remaining, start);
 }
