@@ -54,11 +54,6 @@
  */
 #define QUIET_DISCOUNT		100
 
-static Oid	database = InvalidOid;
-static bool connecting = false;
-static ZAgenda visiting;		/* as it was at the start of the visit */
-static bool in_visit = false;
-
 /* A table that is open for the cleaner's work. */
 typedef struct ZVisit
 {
@@ -69,6 +64,11 @@ typedef struct ZVisit
 	FullTransactionId cutoff;
 	TimestampTz now;
 } ZVisit;
+
+static Oid	database = InvalidOid;
+static bool connecting = false;
+static ZAgenda visiting;		/* as it was at the start of the visit */
+static bool in_visit = false;
 
 void
 ZheapRegisterCleaner(void)

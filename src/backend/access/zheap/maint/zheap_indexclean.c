@@ -37,6 +37,38 @@ typedef struct ZCleanup
 	ZRowsMet   *met;			/* for each page, if there may be twins */
 } ZCleanup;
 
+typedef struct ZLeftoverBatch
+{
+	Relation	rel;
+	FullTransactionId cutoff;
+	ZLeftover **leftovers;		/* in block order */
+	int			nleftovers;
+	ZLeftoverPage *pages;
+	Size		npages;
+	int		   *unproven;		/* by page: leftovers whose entries may remain */
+} ZLeftoverBatch;
+
+/* The lookups in one index for a batch. */
+typedef struct ZLookups
+{
+	EntryChecker *checker;
+	ZKeys	   *keys;
+	bool		same_keys_same_bytes;
+	bool		computed;
+	bool		needs_receipts; /* can a lookup miss an entry that exists? */
+	bool		order_holds;
+	bool		predicate_is_fixed;
+	IndexTuple *entries;
+	int			count;
+} ZLookups;
+
+typedef enum ZOutcome
+{
+	ZOUTCOME_UNKNOWN,
+	ZOUTCOME_COMMITTED,
+	ZOUTCOME_ABORTED,
+} ZOutcome;
+
 static int
 compare_pages(const void *block, const void *page)
 {
@@ -168,43 +200,11 @@ zheap_clean_whole_index(Relation rel, Relation index, FullTransactionId cutoff,
 	return true;
 }
 
-typedef struct ZLeftoverBatch
-{
-	Relation	rel;
-	FullTransactionId cutoff;
-	ZLeftover **leftovers;		/* in block order */
-	int			nleftovers;
-	ZLeftoverPage *pages;
-	Size		npages;
-	int		   *unproven;		/* by page: leftovers whose entries may remain */
-} ZLeftoverBatch;
-
-/* The lookups in one index for a batch. */
-typedef struct ZLookups
-{
-	EntryChecker *checker;
-	ZKeys	   *keys;
-	bool		same_keys_same_bytes;
-	bool		computed;
-	bool		needs_receipts; /* can a lookup miss an entry that exists? */
-	bool		order_holds;
-	bool		predicate_is_fixed;
-	IndexTuple *entries;
-	int			count;
-} ZLookups;
-
 static inline bool
 is_update(const ZLeftover *leftover)
 {
 	return leftover->length[1] > 0;
 }
-
-typedef enum ZOutcome
-{
-	ZOUTCOME_UNKNOWN,
-	ZOUTCOME_COMMITTED,
-	ZOUTCOME_ABORTED,
-} ZOutcome;
 
 /* What has become of a ripe leftover's change, if that is certain. */
 static ZOutcome

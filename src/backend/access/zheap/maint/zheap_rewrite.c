@@ -21,7 +21,6 @@
 
 #include "access/genam.h"
 #include "access/htup_details.h"
-#include "access/xact.h"
 #include "access/zheap_maint.h"
 #include "commands/progress.h"
 #include "miscadmin.h"

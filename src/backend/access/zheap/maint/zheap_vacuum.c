@@ -21,7 +21,6 @@
 #include "access/visibilitymap.h"
 #include "access/zheap.h"
 #include "access/zheap_maint.h"
-#include "catalog/index.h"
 #include "catalog/pg_am_d.h"
 #include "catalog/storage.h"
 #include "commands/dbcommands.h"
@@ -31,6 +30,7 @@
 #include "pgstat.h"
 #include "postmaster/autovacuum.h"
 #include "storage/latch.h"
+#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/injection_point.h"
 #include "utils/lsyscache.h"
@@ -38,6 +38,14 @@
 
 /* Indexes are not read for the dead rows of less than this part of the pages. */
 #define FEW_PAGES_FRACTION	50
+
+/* The exclusive lock is worth it for this many pages, or this part of all. */
+#define WORTHWHILE_PAGES	1000
+#define WORTHWHILE_FRACTION 16
+
+#define LOCK_ATTEMPTS		100
+#define LOCK_RETRY_MS		50
+#define PAGES_BETWEEN_CHECKS 128
 
 typedef struct ZVacuum
 {
@@ -385,14 +393,6 @@ end_index_work(ZVacuum *vacuum, double rows)
 								NULL, NULL, false);
 	}
 }
-
-/* The exclusive lock is worth it for this many pages, or this part of all. */
-#define WORTHWHILE_PAGES	1000
-#define WORTHWHILE_FRACTION 16
-
-#define LOCK_ATTEMPTS		100
-#define LOCK_RETRY_MS		50
-#define PAGES_BETWEEN_CHECKS 128
 
 static bool
 try_to_lock(Relation rel)
