@@ -3,8 +3,11 @@
  * execBitmapCheck.c
  *	  Rechecking the rows of a bitmap that was made from inexact entries.
  *
- * Other indexes are right for every version of a row.  Their conditions can be
- * costly, as in a text search, and so are left out, unless they are part of an OR.
+ * A bitmap has TIDs and no keys, so its entries cannot be checked.  Instead
+ * the scan tests the conditions again, on the rows that a stale entry may have
+ * led to.  Other indexes are right for every version of a row.  Their
+ * conditions can be costly, as in a text search, and so are left out, unless
+ * they are part of an OR.
  *
  * IDENTIFICATION
  *	  src/backend/executor/execBitmapCheck.c
@@ -18,6 +21,10 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 
+/*
+ * Add the columns of the inexact indexes in a tree of bitmap nodes to the
+ * scan's inexact_columns.  Always false, so that the walker goes on.
+ */
 static bool
 collect_columns(PlanState *state, BitmapHeapScanState *node)
 {
@@ -38,7 +45,10 @@ collect_columns(PlanState *state, BitmapHeapScanState *node)
 	return false;
 }
 
-/* Set entry_clock, inexact_columns and inexact_qual, if any of the indexes is inexact. */
+/*
+ * Set entry_clock, inexact_columns and inexact_qual, if any of the indexes is
+ * inexact.  The node's table, outer plan and bitmapqualorig must be set up.
+ */
 void
 ExecInitBitmapEntryCheck(BitmapHeapScanState *node)
 {
@@ -68,7 +78,13 @@ ExecInitBitmapEntryCheck(BitmapHeapScanState *node)
 		node->inexact_qual = ExecInitQual(clauses, &node->ss.ps);
 }
 
-/* Must the row that the scan has just read be tested with inexact_qual? */
+/*
+ * Must the row that the scan has just read be tested with inexact_qual?  Only
+ * for a node that has an entry_clock.
+ *
+ * Race: since the bitmap was made, a cleanup may have removed a stale entry
+ * that is in it, and the page's warning too.  The clock has then moved.
+ */
 bool
 ExecBitmapRowIsSuspect(BitmapHeapScanState *node)
 {

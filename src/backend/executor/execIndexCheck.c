@@ -1,8 +1,11 @@
 /*-------------------------------------------------------------------------
  *
  * execIndexCheck.c
- *	  Deciding which indexes need a new entry after an update in place,
- *	  and which entries a scan must not return.
+ *	  Deciding which indexes need a new entry after an update in place, and
+ *	  which entries a scan must not return.
+ *
+ * These functions read the table or evaluate index expressions, so no page may
+ * be locked when they are called.
  *
  * IDENTIFICATION
  *	  src/backend/executor/execIndexCheck.c
@@ -16,7 +19,11 @@
 #include "executor/executor.h"
 #include "utils/datum.h"
 
-/* Put the version that ri_rowVersion names in ri_replacedSlot. */
+/*
+ * After an update in place, put the version that it replaced, which
+ * ri_rowVersion names, in ri_replacedSlot.  ExecIndexEntryChanged() needs
+ * that.
+ */
 void
 ExecFetchReplacedRow(ResultRelInfo *resultRelInfo, EState *estate, ItemPointer tid)
 {
@@ -34,7 +41,10 @@ ExecFetchReplacedRow(ResultRelInfo *resultRelInfo, EState *estate, ItemPointer t
 		elog(ERROR, "failed to fetch the row version that was just replaced");
 }
 
-/* Returns false if the index has no entry for the row. */
+/*
+ * Work out an entry's values, in per-tuple memory.  Returns false if the
+ * predicate leaves the row out.
+ */
 static bool
 form_entry(IndexInfo *info, TupleTableSlot *slot, EState *estate, Datum *values, bool *isnull)
 {
@@ -50,8 +60,10 @@ form_entry(IndexInfo *info, TupleTableSlot *slot, EState *estate, Datum *values,
 }
 
 /*
- * Of two versions of a row, does the later one have another entry in an inexact
- * index, or only one of them any?  Leaves the later one as the scan tuple.
+ * Of two versions of a row, does the later one have another entry in an
+ * inexact index, or only one of them any?  Entries are compared by their
+ * bytes, included columns too.  False for an exact index.  If this changes the
+ * per-tuple context's scan tuple, it leaves the later version there.
  */
 bool
 ExecIndexEntriesDiffer(Relation table, Relation index, IndexInfo *info,
@@ -80,8 +92,9 @@ ExecIndexEntriesDiffer(Relation table, Relation index, IndexInfo *info,
 }
 
 /*
- * Might the row in the slot need another entry than the replaced one has, in the
- * index at this position?  Leaves the slot as the scan tuple.
+ * Might the row in the slot need another entry than the one in ri_replacedSlot
+ * has, in the index at this position of ri_IndexRelationDescs?  False for an
+ * exact index.  If this changes the scan tuple, it leaves the slot there.
  */
 bool
 ExecIndexEntryChanged(ResultRelInfo *resultRelInfo, int position, TupleTableSlot *slot, EState *estate)
@@ -96,8 +109,10 @@ ExecIndexEntryChanged(ResultRelInfo *resultRelInfo, int position, TupleTableSlot
 }
 
 /*
- * Would a scan's current entry lead a caller astray who fetches its TID without
- * asking the checker?  That is so if the scan's snapshot sees no version for it.
+ * Would a scan's current entry lead a caller astray who fetches its TID
+ * without asking the checker?  That is so if the entry may be stale, and the
+ * scan's snapshot sees no version for it.  The scan must have a checker.  This
+ * may set kill_prior_tuple.
  */
 bool
 index_entry_misleads(IndexScanDescData *scan)
@@ -108,6 +123,10 @@ index_entry_misleads(IndexScanDescData *scan)
 	bool		dead = false;
 	bool		found;
 
+	/*
+	 * Race: since the scan read the entry, a cleanup may have removed it and
+	 * the page's warning.  So look at the clock, and do that last.
+	 */
 	if (!checker->routine->suspect(checker, &scan->xs_heaptid) &&
 		!entry_clock_moved(checker->clock, scan->xs_entry_clock))
 		return false;

@@ -16,32 +16,40 @@
 
 /* nbtinexact.c */
 
-/* Entries of one locked leaf page that are to be deleted. */
+/*
+ * Entries of one leaf that are to be deleted.  The leaf stays locked
+ * exclusively from the first verdict until _bt_doomed_delete().
+ */
 typedef struct BTDoomed
 {
 	EntryChecker *checker;
 	Buffer		buffer;
 	int			nwhole;
 	int			npartial;
-	OffsetNumber whole[MaxIndexTuplesPerPage];
-	BTVacuumPosting partial[MaxIndexTuplesPerPage];
+	OffsetNumber whole[MaxIndexTuplesPerPage];	/* that lose all TIDs */
+	BTVacuumPosting partial[MaxIndexTuplesPerPage]; /* that keep some */
 } BTDoomed;
 
-/* What an insertion knows about inexact entries.  All but the first field start as zero. */
+/*
+ * What an insertion knows about inexact entries.  All but the first field
+ * start as zero.
+ */
 typedef struct BTInexactInsert
 {
 	EntryChecker *checker;		/* NULL if entries are exact */
-	bool		pending;		/* is the unique check incomplete? */
+	bool		pending;		/* does a verdict wait for resolve()? */
 	int			bystanders;		/* equal entries that were no conflict */
-	int			prunes;
+	int			prunes;			/* at 2, it prunes no more */
 } BTInexactInsert;
 
+/* The entry at an offset of a page that is locked, or is a copy. */
 static inline IndexTuple
 _bt_entry_at(Page page, OffsetNumber offset)
 {
 	return (IndexTuple) PageGetItem(page, PageGetItemId(page, offset));
 }
 
+/* These two treat a plain leaf entry as a posting list of one TID. */
 static inline int
 _bt_entry_ntids(IndexTuple entry)
 {
@@ -55,9 +63,10 @@ _bt_entry_tid(IndexTuple entry, int position)
 }
 
 /*
- * A scan must keep the entries of its leaf, as an index-only scan does.  Memory for
- * that comes from malloc(), which a short scan feels.  So until it sets a mark, as
- * only a merge join does, it uses the marked position's array of items.
+ * A scan of inexact entries must keep those of its leaf, as an index-only scan
+ * does.  Memory for that comes from malloc(), which a short scan feels.  So
+ * until it sets a mark, as only a merge join does, it uses the marked
+ * position's array of items.
  */
 static inline void
 _bt_borrow_workspace(BTScanOpaque so)
@@ -68,6 +77,7 @@ _bt_borrow_workspace(BTScanOpaque so)
 	so->currTuples = (char *) MAXALIGN(so->markPos.items);
 }
 
+/* If so, it must not be freed, and a mark needs _bt_own_workspace() first. */
 static inline bool
 _bt_workspace_is_borrowed(BTScanOpaque so)
 {
@@ -100,12 +110,19 @@ extern void _bt_register_order(uint8 block_id, Buffer metabuf);
 
 /* nbtinexactclean.c */
 
-/* The caller must exclude VACUUM, and anyone else who uses these. */
+/*
+ * A cleanup of one index.  The caller holds ShareUpdateExclusiveLock on the
+ * table, so that nobody else deletes leaves or mends entries meanwhile.  The
+ * callbacks are called with no page locked, unless they say otherwise.
+ */
 typedef struct BTEntryCleanup
 {
-	EntryChecker *checker;
+	EntryChecker *checker;		/* a thorough one */
 
-	/* Should entries with this TID be judged?  For _bt_clean_all_entries(). */
+	/*
+	 * Should entries with this TID be judged?  Only for
+	 * _bt_clean_all_entries().  The leaf may be locked.
+	 */
 	bool		(*wanted) (struct BTEntryCleanup *cleanup, ItemPointer tid);
 
 	/*
@@ -113,17 +130,25 @@ typedef struct BTEntryCleanup
 	 * leaves.  Was an earlier call for one that serves the same versions?
 	 */
 	bool		(*is_twin) (struct BTEntryCleanup *cleanup, ItemPointer tid);
-	/* An entry with this TID could not be judged, or mended. */
+
+	/*
+	 * An entry with this TID could not be judged, mended, or deleted as a
+	 * twin.  The leaf may be locked.
+	 */
 	void		(*failed) (struct BTEntryCleanup *cleanup, ItemPointer tid);
+
 	/* An outdated entry with this TID has been inserted again. */
 	void		(*mended) (struct BTEntryCleanup *cleanup, ItemPointer tid);
-	/* A page may go to the free space map when everyone sees "safexid". */
+
+	/* A deleted page may go to the FSM when everyone sees "safexid". */
 	void		(*freed) (struct BTEntryCleanup *cleanup, BlockNumber block, FullTransactionId safexid);
-	/* Called often, with no page locked. */
+
+	/* Called after each leaf. */
 	void		(*pause) (struct BTEntryCleanup *cleanup);
 
-	List	   *empty_pages;	/* private */
-	List	   *replacements;
+	/* private to nbtinexactclean.c; these start as NIL */
+	List	   *empty_pages;	/* block numbers of leaves to delete */
+	List	   *replacements;	/* for the current leaf's outdated entries */
 } BTEntryCleanup;
 
 extern int	_bt_sort_entries(Relation index, IndexTuple *entries, int count);

@@ -20,15 +20,16 @@ extern bool zheap_entries_are_reusable(HeapTuple index);
 
 /* zheap_relcache.c */
 
+/* What the catalogs say of one of a table's indexes. */
 typedef struct ZIndexFacts
 {
 	Oid			oid;
 	bool		btree;
-	bool		inexact;		/* are its entries hints? */
+	bool		inexact;		/* must its entries be checked? */
 	bool		computed;		/* has it expressions or a predicate? */
 	bool		order_checked;	/* these two are for zheap_order_holds() */
 	bool		order_holds;
-	uint16		flags;			/* its columns' ZPAGE_STALE_COLUMNS */
+	uint16		flags;			/* if inexact, its ZPAGE_STALE_COLUMNS */
 	const Bitmapset *columns;	/* as in RelationGetIndexAttrBitmap() */
 } ZIndexFacts;
 
@@ -51,12 +52,14 @@ extern Bitmapset *zheap_moving_columns(Relation rel, Bitmapset **non_btree);
 
 typedef struct ZKeys ZKeys;
 
+/* What zkeys_entry() may take for granted, and may do. */
 typedef enum ZKeyMode
 {
-	ZKEYS_TRUSTED,				/* the version is known to be fit for the
-								 * index */
-	ZKEYS_GUARDED,				/* it may not be */
-	ZKEYS_LOCKED,				/* and an index page may be locked */
+	ZKEYS_TRUSTED,				/* the version has been indexed; errors are
+								 * raised */
+	ZKEYS_GUARDED,				/* it may not have been; see ZKEY_UNFIT and
+								 * ZKEY_LOST */
+	ZKEYS_LOCKED,				/* likewise, and an index page may be locked */
 } ZKeyMode;
 
 typedef enum ZKeyResult
@@ -78,33 +81,37 @@ extern void zkeys_resolve(ZKeys *keys);
 
 /* zheap_spans.c */
 
-/* A change that a walk has undone. */
+/* The change that made a version, if a walk has undone it. */
 typedef struct ZMaker
 {
-	bool		known;
+	bool		known;			/* if not, the rest is undefined */
 	bool		conflicts;		/* with a serializable reader that skips it? */
 	FullTransactionId author;
-	TransactionId subxid;
+	TransactionId subxid;		/* these two say whom to wait for */
 	SubTransactionId savepoint;
-	uint32		token;
-	uint64		change;
+	uint32		token;			/* of a speculative insert */
+	uint64		change;			/* its change number */
 } ZMaker;
 
-/* The oldest of consecutive versions that agree in the index's columns. */
+/* Consecutive versions of a row that agree in the index's columns. */
 typedef struct ZSpan
 {
-	ZVersion	version;
+	ZVersion	version;		/* the oldest; no row unless live and there
+								 * are keys */
 	ZMaker		maker;			/* not known for the version that was sought */
 } ZSpan;
 
 #define ZINLINE_SPANS 4
 
-/* The versions of a row from the newest back to one that was sought. */
+/*
+ * The spans of a row, from its newest version that has not aborted back to one
+ * that was sought.  It points into itself, and so must not be copied.
+ */
 typedef struct ZSpans
 {
-	const ZKeys *keys;			/* NULL if all agree */
+	const ZKeys *keys;			/* NULL if all live versions agree */
 	ZMaker		successor;		/* of the one that was sought */
-	int			cost;			/* what they took of a budget */
+	int			cost;			/* undo records read, if there was a budget */
 	int			count;
 	int			capacity;
 	ZSpan	   *spans;			/* newest first */

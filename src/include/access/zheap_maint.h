@@ -15,18 +15,22 @@
 
 /* zheap_prune.c */
 
-/* What a look at a page found. */
+/*
+ * What zheap_get_liveness() found on a page.  It holds while that stays
+ * locked.
+ */
 typedef struct ZLiveness
 {
-	int			live;
-	int			recently_dead;
-	bool		all_visible;	/* apart from the dead ones */
+	int			live;			/* rows, counting unfinished changes */
+	int			recently_dead;	/* deleted rows that someone may still see */
+	bool		all_visible;	/* does everyone see all its changes? */
 	FullTransactionId newest;	/* of the xids that all can see */
-	int			nremovable;		/* the first of "dead", not marked so yet */
+	int			nremovable;		/* so many of "dead" are not LP_DEAD yet */
 	int			ndead;
-	OffsetNumber dead[ZHEAP_MAX_ROWS];
+	OffsetNumber dead[ZHEAP_MAX_ROWS];	/* those first; each part ascends */
 } ZLiveness;
 
+/* Is this process the index cleaner? */
 extern PGDLLIMPORT bool zheap_am_cleaner;
 
 extern void zheap_cleanup_pause(Relation rel);
@@ -41,17 +45,19 @@ extern void zheap_vacuum_tpd(ZPage *tpd, BufferAccessStrategy strategy);
 
 /* zheap_indexclean.c */
 
-/* A page with leftovers, as VACUUM found it. */
+/*
+ * A page with leftovers, as VACUUM or the index cleaner found it before going
+ * through the indexes.
+ */
 typedef struct ZLeftoverPage
 {
 	BlockNumber block;
-	uint16		leftovers;
-	uint16		stale_columns;
-	uint64		change;
-	FullTransactionId newest;	/* as in its liveness */
-	bool		clearable;		/* does cleaning the indexes pay those
-								 * leftovers? */
-	bool		has_dead;
+	uint16		leftovers;		/* how many are to be cleared */
+	uint16		stale_columns;	/* its flags */
+	uint64		change;			/* its change number; only for VACUUM */
+	FullTransactionId newest;	/* standbys must see this before it is cleared */
+	bool		clearable;		/* does cleaning the indexes clear them? */
+	bool		has_dead;		/* line pointers; only for VACUUM */
 } ZLeftoverPage;
 
 /* The rows of such a page whose entries a pass over an index has met. */

@@ -3,9 +3,14 @@
  * nbtinexact.c
  *	  Scanning and inserting into a B-tree whose entries are inexact.
  *
- * Such an entry may be needed again after it has been dead, so it is never marked
- * LP_DEAD.  It is deleted outright, on a verdict given while its page is locked.
- * Whoever needs it again changes the row first and then comes to that page.
+ * Such an entry may be needed again after it has been dead, so it is never
+ * marked LP_DEAD.  It is deleted outright, on a verdict given while its leaf
+ * is locked exclusively.  Whoever needs it again changes the row first and
+ * then comes to that leaf.  So either the verdict sees the new version, or the
+ * writer finds the entry gone and adds it.
+ *
+ * A verdict locks a table page.  Index pages thus come before table pages in
+ * the lock order, and no table page may be locked on entry to this file.
  *
  * IDENTIFICATION
  *	  src/backend/access/nbtree/nbtinexact.c
@@ -71,7 +76,11 @@ _bt_order_is_fixed(Relation index)
 	return _bt_comparison_is_fixed(index);
 }
 
-/* Compare the key columns of two leaf entries, in the index's order. */
+/*
+ * Compare the key columns of two leaf entries, and return -1, 0 or 1 by the
+ * index's order.  TIDs do not count.  The comparison functions may leak
+ * memory.
+ */
 int
 _bt_compare_keys(Relation index, IndexTuple a, IndexTuple b)
 {
@@ -97,14 +106,20 @@ _bt_compare_keys(Relation index, IndexTuple a, IndexTuple b)
 	return 0;
 }
 
-/* Do two entries, neither a posting list, have the same bytes after the TID? */
+/*
+ * Do two entries have the same bytes after the TID?  A posting list never has
+ * those of a plain entry.
+ */
 bool
 _bt_same_contents(IndexTuple a, IndexTuple b)
 {
 	return a->t_info == b->t_info && memcmp(a + 1, b + 1, IndexTupleSize(a) - sizeof(IndexTupleData)) == 0;
 }
 
-/* Give a scan that is about to set its first mark the usual pair of workspaces. */
+/*
+ * Give a scan that is about to set its first mark the usual pair of
+ * workspaces, in place of the one from _bt_borrow_workspace().
+ */
 void
 _bt_own_workspace(BTScanOpaque so)
 {
@@ -116,7 +131,10 @@ _bt_own_workspace(BTScanOpaque so)
 	so->markTuples = both + BLCKSZ;
 }
 
-/* The position of the key's TID in the entry at an offset, or -1. */
+/*
+ * Return "posting" if the entry at an offset has the key, and the key's TID at
+ * that position; otherwise -1.  The offset may be past the last.
+ */
 static int
 position_in_entry(Relation index, BTScanInsert key, Page page, OffsetNumber offset, int posting)
 {
@@ -126,7 +144,11 @@ position_in_entry(Relation index, BTScanInsert key, Page page, OffsetNumber offs
 	return _bt_compare(index, key, page, offset) == 0 ? posting : -1;
 }
 
-/* Look for a key and TID on a locked leaf.  Returns its place in the entry, or -1. */
+/*
+ * Look for an insertion key, with its scantid, on a leaf that is locked in
+ * either mode and stays so.  Returns the TID's position in the entry at
+ * *offset, or -1 if it is not there.
+ */
 int
 _bt_find_entry(Relation index, BTScanInsert key, Buffer buffer, OffsetNumber *offset)
 {
@@ -136,6 +158,7 @@ _bt_find_entry(Relation index, BTScanInsert key, Buffer buffer, OffsetNumber *of
 	return position_in_entry(index, key, BufferGetPage(buffer), *offset, Max(state.postingoff, 0));
 }
 
+/* Start an empty list for a leaf, which must be locked exclusively. */
 void
 _bt_doomed_begin(BTDoomed *doomed, EntryChecker *checker, Buffer buffer)
 {
@@ -144,7 +167,10 @@ _bt_doomed_begin(BTDoomed *doomed, EntryChecker *checker, Buffer buffer)
 	doomed->nwhole = doomed->npartial = 0;
 }
 
-/* Add one TID of an entry.  They must come in the page's order. */
+/*
+ * Add the TID at a position of an entry.  They must come in the page's order,
+ * and each only once.  The page does not change yet.
+ */
 void
 _bt_doom(BTDoomed *doomed, OffsetNumber offset, int position)
 {
@@ -162,6 +188,8 @@ _bt_doom(BTDoomed *doomed, OffsetNumber offset, int position)
 			doomed->partial[doomed->npartial++] = posting;
 		}
 		posting->deletetids[posting->ndeletedtids++] = position;
+
+		/* A posting list that loses all its TIDs goes whole. */
 		if (posting->ndeletedtids < _bt_entry_ntids(entry))
 			return;
 		pfree(doomed->partial[--doomed->npartial]);
@@ -169,7 +197,10 @@ _bt_doom(BTDoomed *doomed, OffsetNumber offset, int position)
 	doomed->whole[doomed->nwhole++] = offset;
 }
 
-/* List the table block of each doomed TID, and return their number. */
+/*
+ * List the table block of each doomed TID, and return their number.  There
+ * must be room for MaxTIDsPerBTreePage.
+ */
 static int
 doomed_blocks(const BTDoomed *doomed, BlockNumber *blocks)
 {
@@ -192,7 +223,11 @@ doomed_blocks(const BTDoomed *doomed, BlockNumber *blocks)
 	return count;
 }
 
-/* Returns false if there was nothing to delete. */
+/*
+ * Delete and log the doomed entries, tell the checker if it counts them, and
+ * empty the list.  The leaf stays locked exclusively.  Returns false if there
+ * was nothing to delete; otherwise offsets and search bounds on it are void.
+ */
 bool
 _bt_doomed_delete(BTDoomed *doomed)
 {
@@ -227,7 +262,12 @@ compare_tids(const void *a, const void *b)
 	return ItemPointerCompare((ItemPointer) a, (ItemPointer) b);
 }
 
-/* Delete the entries that a scan found dead on its page, if they still are. */
+/*
+ * _bt_killitems() for inexact entries: delete those that a scan found dead on
+ * its current leaf, if they still are.  The leaf is not locked on entry or on
+ * return, and the scan need not have it pinned.  This does nothing if it would
+ * have to wait for the leaf, and resets numKilled in any case.
+ */
 void
 _bt_kill_inexact(IndexScanDesc scan)
 {
@@ -262,9 +302,18 @@ _bt_kill_inexact(IndexScanDesc scan)
 
 	page = BufferGetPage(buffer);
 	_bt_doomed_begin(&doomed, scan->xs_checker, buffer);
+
+	/*
+	 * Race: since the scan read the leaf, a cleanup may have deleted it, and
+	 * a split may have reused it at any level.  Any leaf will do, as each
+	 * entry is judged anew.
+	 */
 	if (!PageIsNew(page) && P_ISLEAF(BTPageGetOpaque(page)) && !P_IGNORE(BTPageGetOpaque(page)))
 	{
-		/* The offsets still hold if the page is unchanged. */
+		/*
+		 * Race: insertions and deletions may have shifted the entries.  The
+		 * offsets hold only if the LSN is known and is the same.
+		 */
 		if (!so->dropPin || PageGetLSN(page) != so->currPos.lsn)
 		{
 			first = P_FIRSTDATAKEY(BTPageGetOpaque(page));
@@ -276,6 +325,10 @@ _bt_kill_inexact(IndexScanDesc scan)
 
 			for (int i = 0; i < _bt_entry_ntids(entry); i++)
 			{
+				/*
+				 * Race: an update may have given the row this key again since
+				 * the scan's verdict, and reused the entry.
+				 */
 				if (bsearch(_bt_entry_tid(entry, i), tids, count, sizeof(ItemPointerData), compare_tids) != NULL &&
 					judge(scan->xs_checker, page, offset, i) == ENTRY_DEAD)
 					_bt_doom(&doomed, offset, i);
@@ -287,8 +340,12 @@ _bt_kill_inexact(IndexScanDesc scan)
 }
 
 /*
- * Does an entry with the new one's key stand for a row that a unique check must
- * heed?  If that cannot be told yet, _bt_inexact_interrupt() repeats the check.
+ * Does an entry with the new one's key stand, at this TID, for a row that a
+ * unique check must heed?  If so, "dirty" says whom to wait for.  The entry's
+ * leaf is locked and stays so.
+ *
+ * If that cannot be told yet, the result is false, and _bt_inexact_interrupt()
+ * has the check repeated.
  */
 bool
 _bt_entry_conflicts(BTInexactInsert *insert, IndexTuple new_entry, IndexTuple entry, ItemPointer tid,
@@ -296,6 +353,7 @@ _bt_entry_conflicts(BTInexactInsert *insert, IndexTuple new_entry, IndexTuple en
 {
 	EntryVerdict verdict;
 
+	/* An earlier version of the same row left this entry. */
 	if (ItemPointerEquals(tid, &new_entry->t_tid))
 		return false;
 
@@ -320,7 +378,11 @@ worth_pruning(EntryChecker *checker, Page page, OffsetNumber first, OffsetNumber
 	return false;
 }
 
-/* Remove dead entries from a full page, or from among those with the new key. */
+/*
+ * Remove dead entries from an insertion's leaf if that is full, or else from
+ * among those with the new key.  The leaf stays locked exclusively.  Returns
+ * true if any went, and sets insert->pending if some could not be judged yet.
+ */
 static bool
 prune(BTInexactInsert *insert, BTInsertState state)
 {
@@ -354,8 +416,13 @@ prune(BTInexactInsert *insert, BTInsertState state)
 }
 
 /*
- * Called when an insertion has its leaf, and has made its unique check.  Returns
- * true, with the leaf released, if it must start again.
+ * Called when an insertion has its leaf locked exclusively, and has made its
+ * unique check, if any.  This prunes the leaf if that seems worthwhile, and
+ * works out the keys of pending verdicts.
+ *
+ * Returns true, with the leaf unlocked and unpinned, if the insertion must
+ * start again from the search.  Otherwise the leaf is unchanged and still
+ * locked, and the unique check stands.
  */
 bool
 _bt_inexact_interrupt(BTInexactInsert *insert, BTInsertState state)
@@ -363,7 +430,10 @@ _bt_inexact_interrupt(BTInexactInsert *insert, BTInsertState state)
 	EntryChecker *checker = insert->checker;
 	bool		pruned = false;
 
-	/* The second attempt has the keys that were pending in the first. */
+	/*
+	 * The second attempt has the keys that were pending in the first.  While
+	 * the clock is at zero, no change has left an entry to remove.
+	 */
 	if (!insert->pending && insert->prunes < 2 &&
 		(PageGetFreeSpace(BufferGetPage(state->buf)) < state->itemsz || insert->bystanders >= MAX_BYSTANDERS) &&
 		pg_atomic_read_u64(checker->clock) != 0)
@@ -382,12 +452,14 @@ _bt_inexact_interrupt(BTInexactInsert *insert, BTInsertState state)
 	return true;
 }
 
+/* Does an entry with the new one's key and TID differ from it in its bytes? */
 static inline bool
 must_overwrite(BTInsertState state, IndexTuple old)
 {
 	return !state->itup_key->allequalimage && !_bt_same_contents(old, state->itup);
 }
 
+/* Can that entry serve as the new one without a split? */
 static inline bool
 can_reuse(BTInsertState state, IndexTuple old)
 {
@@ -396,8 +468,10 @@ can_reuse(BTInsertState state, IndexTuple old)
 }
 
 /*
- * An insertion has found its place.  Is an entry with its key and TID there?  If so,
- * _bt_reuse_entry() must follow.
+ * An insertion has found its place, at this offset of a leaf that stays locked
+ * exclusively.  Is an entry with its key and TID there?  If so,
+ * _bt_reuse_entry() must follow.  If not, the caller must insert the entry
+ * under the same lock, since the checker is told here that it is placed.
  */
 bool
 _bt_entry_exists(BTInexactInsert *insert, BTInsertState state, OffsetNumber offset)
@@ -409,15 +483,19 @@ _bt_entry_exists(BTInexactInsert *insert, BTInsertState state, OffsetNumber offs
 	checker->routine->placed(checker, &state->itup->t_tid);
 	if (position_in_entry(checker->index, state->itup_key, page, offset, state->postingoff) < 0)
 		return false;
+
+	/* If a split must come first, the next attempt reports the reuse. */
 	if (!_bt_order_is_fixed(checker->index) && can_reuse(state, _bt_entry_at(page, offset)))
 		checker->routine->removed(checker, &block, 1);
 	return true;
 }
 
 /*
- * Let that entry serve as the new one, and release the leaf.  It may differ in
- * included columns, or in a key that only compares equal.  Returns false, with
- * the leaf still locked, if there is no room to mend that.
+ * Let the entry that _bt_entry_exists() found serve as the new one, and unlock
+ * and unpin the leaf.  It may differ in included columns, or in a key that
+ * only compares equal, and is then overwritten.  Returns false, with the leaf
+ * still locked, if there is no room for that; the caller must split it and
+ * start again.
  */
 bool
 _bt_reuse_entry(Relation index, BTInsertState state, OffsetNumber offset)
@@ -447,6 +525,7 @@ _bt_reuse_entry(Relation index, BTInsertState state, OffsetNumber offset)
 	return true;
 }
 
+/* Replay the XLOG_BTREE_OVERWRITE of _bt_reuse_entry(). */
 void
 btree_xlog_overwrite(XLogReaderState *record)
 {
@@ -466,7 +545,11 @@ btree_xlog_overwrite(XLogReaderState *record)
 		UnlockReleaseBuffer(buffer);
 }
 
-/* Where to split a full leaf so that the left half has room for any high key. */
+/*
+ * Where to split a full leaf, with no new entry, so that the left half has
+ * room for any high key.  Returns the first offset of the right half.  The
+ * leaf is locked, and has at least two entries.
+ */
 OffsetNumber
 _bt_middle_offset(Page page)
 {
@@ -483,8 +566,10 @@ _bt_middle_offset(Page page)
 }
 
 /*
- * For checks: does the index have an entry with this key and TID, and a reason
- * why its other bytes differed at some time since the clock was read?
+ * For amcheck, which has not met a row's exact entry: does the index have an
+ * entry with this key and TID, and a reason why its other bytes differed at
+ * some time since the clock was read?  False for an exact index.  No page is
+ * locked on entry or on return.
  */
 bool
 _bt_entry_stands_for(Relation table, Relation index, IndexTuple exact, uint64 clock)
@@ -492,6 +577,10 @@ _bt_entry_stands_for(Relation table, Relation index, IndexTuple exact, uint64 cl
 	EntryChecker *checker = entry_checker_begin(table, index);
 	bool		found = false;
 
+	/*
+	 * Race: since amcheck read the entry, a cleanup may have mended it and
+	 * taken the page's warning away.  The clock has then moved.
+	 */
 	if (checker != NULL &&
 		(checker->routine->suspect(checker, &exact->t_tid) || entry_clock_moved(checker->clock, clock)))
 	{

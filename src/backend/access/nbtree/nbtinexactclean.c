@@ -4,8 +4,12 @@
  *	  Removing and mending the entries of a B-tree that are inexact.
  *
  * Either given entries are looked up, or all leaves are read.  Both ways also
- * delete the pages that they find empty.  Only the second is sure to meet an entry
- * of an index whose order has changed, so it must not go by keys at all.
+ * delete the pages that they find empty.  Only the second is sure to meet an
+ * entry of an index whose order has changed, so it must not go by keys at all.
+ *
+ * The caller excludes other cleanups (see BTEntryCleanup), so no leaf leaves
+ * the tree unless we delete it.  Scans and insertions go on, and add entries,
+ * delete entries and split leaves whenever a leaf is not locked.
  *
  * IDENTIFICATION
  *	  src/backend/access/nbtree/nbtinexactclean.c
@@ -29,7 +33,10 @@ compare_entries(const void *a, const void *b, void *index)
 	return order != 0 ? order : ItemPointerCompare(&left->t_tid, &right->t_tid);
 }
 
-/* Sort entries, drop the repeats of a key and TID, and return how many are left. */
+/*
+ * Sort plain entries in place by key and TID, drop the repeats of both, and
+ * return how many are left.  Nothing is freed.
+ */
 int
 _bt_sort_entries(Relation index, IndexTuple *entries, int count)
 {
@@ -45,7 +52,10 @@ _bt_sort_entries(Relation index, IndexTuple *entries, int count)
 	return kept;
 }
 
-/* Judge one TID on a locked leaf, and act on it.  False if that is pending. */
+/*
+ * Judge one TID on a leaf that is locked exclusively, and note what
+ * finish_leaf() is to do about it.  Returns false if the verdict is pending.
+ */
 static bool
 clean_entry(BTEntryCleanup *cleanup, BTDoomed *doomed, OffsetNumber offset, int position)
 {
@@ -63,7 +73,10 @@ clean_entry(BTEntryCleanup *cleanup, BTDoomed *doomed, OffsetNumber offset, int 
 	return verdict != ENTRY_PENDING;
 }
 
-/* Does a search for a fresh entry lead to the outdated one, which is on this leaf? */
+/*
+ * Does a search for a fresh entry lead to the outdated one, which was on this
+ * leaf?  No page is locked on entry or on return.
+ */
 static bool
 is_reachable(EntryChecker *checker, IndexTuple fresh, BlockNumber block)
 {
@@ -80,7 +93,14 @@ is_reachable(EntryChecker *checker, IndexTuple fresh, BlockNumber block)
 	return found;
 }
 
-/* Overwrite an outdated entry.  If its row changes meanwhile, it will be looked at again. */
+/*
+ * Overwrite an outdated entry of this leaf, by inserting the fresh one.  No
+ * page is locked.
+ *
+ * Race: a writer may have changed the row since the verdict, so that the fresh
+ * entry is outdated too.  That change has its own leftover, which keeps the
+ * page's warning until the entry has been judged again.
+ */
 static void
 mend(BTEntryCleanup *cleanup, IndexTuple fresh, BlockNumber block)
 {
@@ -96,6 +116,7 @@ mend(BTEntryCleanup *cleanup, IndexTuple fresh, BlockNumber block)
 	cleanup->mended(cleanup, &fresh->t_tid);
 }
 
+/* Is this a leaf that could be deleted?  The rightmost never can. */
 static bool
 is_empty_leaf(Page page)
 {
@@ -105,7 +126,10 @@ is_empty_leaf(Page page)
 		P_FIRSTDATAKEY(opaque) > PageGetMaxOffsetNumber(page);
 }
 
-/* Carry out the verdicts on a leaf, and release it. */
+/*
+ * Carry out the verdicts on a leaf that is locked exclusively, and unlock and
+ * unpin it.  Then work out the pending keys, and pause.
+ */
 static void
 finish_leaf(BTEntryCleanup *cleanup, BTDoomed *doomed)
 {
@@ -126,7 +150,10 @@ finish_leaf(BTEntryCleanup *cleanup, BTDoomed *doomed)
 	cleanup->pause(cleanup);
 }
 
-/* This comes last, so that no page is reused while we follow links. */
+/*
+ * Delete the leaves that finish_leaf() found empty.  No page is locked.  This
+ * comes last, so that no page is reused while we follow links.
+ */
 static void
 delete_empty_pages(BTEntryCleanup *cleanup)
 {
@@ -146,6 +173,7 @@ delete_empty_pages(BTEntryCleanup *cleanup)
 		MemoryContext caller_context = MemoryContextSwitchTo(context);
 		Buffer		buffer = _bt_getbuf(index, block, BT_WRITE);
 
+		/* Race: an insertion may have put an entry there since. */
 		if (is_empty_leaf(BufferGetPage(buffer)))
 			_bt_pagedel(index, buffer, &state);
 		else
@@ -179,8 +207,10 @@ aim_key(Relation index, BTScanInsert key, IndexTuple entry)
 }
 
 /*
- * Judge the entries that have the keys and TIDs of the given ones, if a search finds
- * any.  That it does not proves nothing, unless _bt_order_is_fixed().
+ * Judge the entries that have the keys and TIDs of the given ones, if a search
+ * finds any, and delete or mend them.  That it does not proves nothing, unless
+ * _bt_order_is_fixed().  The array is reordered.  No page is locked on entry
+ * or on return.
  */
 void
 _bt_clean_entries(BTEntryCleanup *cleanup, IndexTuple *entries, int count)
@@ -203,6 +233,11 @@ _bt_clean_entries(BTEntryCleanup *cleanup, IndexTuple *entries, int count)
 		_bt_freestack(_bt_search(index, cleanup->checker->table, key, &buffer, BT_WRITE));
 		page = BufferGetPage(buffer);
 		_bt_doomed_begin(&doomed, cleanup->checker, buffer);
+
+		/*
+		 * Take all that belong on this leaf.  One whose verdict is pending is
+		 * looked up again, after finish_leaf() has worked out its keys.
+		 */
 		do
 		{
 			OffsetNumber offset;
@@ -218,7 +253,10 @@ _bt_clean_entries(BTEntryCleanup *cleanup, IndexTuple *entries, int count)
 	delete_empty_pages(cleanup);
 }
 
-/* Judge a copy of a leaf, so that the table is read with no lock on the index. */
+/*
+ * Is a leaf worth locking exclusively?  This judges a copy, so that the table
+ * is read with no lock on the index, and so must not act on the verdicts.
+ */
 static bool
 has_work(BTEntryCleanup *cleanup, Page copy)
 {
@@ -246,7 +284,10 @@ has_work(BTEntryCleanup *cleanup, Page copy)
 	return work;
 }
 
-/* Delete one entry with this key and TID from a leaf, unless it has moved. */
+/*
+ * Delete one entry with this key and TID from a leaf.  No page is locked on
+ * entry or on return.
+ */
 static void
 delete_twin(BTEntryCleanup *cleanup, BlockNumber block, IndexTuple twin, ItemPointer tid)
 {
@@ -268,14 +309,16 @@ delete_twin(BTEntryCleanup *cleanup, BlockNumber block, IndexTuple twin, ItemPoi
 				_bt_doom(&doomed, offset, i);
 		}
 	}
+
+	/* Race: a split may have moved it since the leaf was copied. */
 	if (!found)
 		cleanup->failed(cleanup, tid);
 	finish_leaf(cleanup, &doomed);
 }
 
 /*
- * Delete the twins among the entries that cleaning has left on a leaf.  Call this
- * only once for an entry, or it would pass for its own twin.
+ * Delete the twins among the entries that clean_leaf() has left in its copy.
+ * Call this only once for an entry, or it would pass for its own twin.
  */
 static void
 delete_twins(BTEntryCleanup *cleanup, BlockNumber block, Page copy)
@@ -295,7 +338,11 @@ delete_twins(BTEntryCleanup *cleanup, BlockNumber block, Page copy)
 	}
 }
 
-/* Clean a leaf, and copy what is left of it.  False if a verdict was pending. */
+/*
+ * Judge the wanted entries of a leaf, and put what is left of it in "copy".
+ * Returns false if a verdict was pending; the caller must then repeat the
+ * call.  No page is locked on entry or on return.
+ */
 static bool
 clean_leaf(BTEntryCleanup *cleanup, BlockNumber block, BufferAccessStrategy strategy, Page copy)
 {
@@ -316,6 +363,10 @@ clean_leaf(BTEntryCleanup *cleanup, BlockNumber block, BufferAccessStrategy stra
 		return true;
 	}
 
+	/*
+	 * Race: writers may have changed rows, reused entries or split the leaf
+	 * since it was copied.  So judge it again, and copy its right link anew.
+	 */
 	INJECTION_POINT("nbtree-before-leaf-cleaning", NULL);
 	_bt_lockbuf(index, buffer, BT_WRITE);
 	_bt_doomed_begin(&doomed, cleanup->checker, buffer);
@@ -351,11 +402,12 @@ outer_leaf(Relation index, bool last)
 }
 
 /*
- * Judge all wanted entries that exist now, however the keys are ordered.
+ * Judge all wanted entries that exist now, however the keys are ordered, and
+ * delete or mend them.  No page is locked on entry or on return.
  *
- * Going right until the end, we might chase rising keys for ever.  So the last leaf
- * comes first, and the walk ends there.  Splits move the entries of the others to
- * the right, but never that far, so none is missed.
+ * Going right until the end, we might chase rising keys for ever.  So the last
+ * leaf comes first, and the pass ends there.  Splits move the entries of the
+ * others to the right, but never that far, so none is missed.
  */
 void
 _bt_clean_all_entries(BTEntryCleanup *cleanup, BufferAccessStrategy strategy)
@@ -365,6 +417,7 @@ _bt_clean_all_entries(BTEntryCleanup *cleanup, BufferAccessStrategy strategy)
 	BlockNumber last;
 	BlockNumber block;
 
+	/* Race: an insertion may split the last leaf before we have cleaned it. */
 	do
 	{
 		last = outer_leaf(index, true);

@@ -3,9 +3,13 @@
  * nbtinexactorder.c
  *	  Noticing that the order of an inexact B-tree has changed.
  *
- * An insertion must find the entry that it should reuse, which it may not if keys
- * compare differently than when they were placed.  So a build records in the
- * metapage a fingerprint of whatever decides that, outside this server's code.
+ * An insertion must find the entry that it should reuse, which it may not if
+ * keys compare differently than when they were placed.  So a build records in
+ * the metapage a fingerprint of whatever decides that, outside this server's
+ * code.  See "Changed orders" in ../zheap/README.
+ *
+ * Fingerprints are stored, so a change to what the add_* functions hash makes
+ * existing indexes look misordered.
  *
  * IDENTIFICATION
  *	  src/backend/access/nbtree/nbtinexactorder.c
@@ -43,7 +47,10 @@
 
 static void add_type(uint32 *order, Oid type, Oid collation);
 
-/* NULL counts as empty. */
+/*
+ * Hash a string into a fingerprint, unless that is ORDER_UNKNOWN.  NULL counts
+ * as empty.
+ */
 static void
 add_text(uint32 *order, const char *value)
 {
@@ -75,7 +82,10 @@ text_column(int cache, HeapTuple tuple, AttrNumber column)
 	return isnull ? NULL : TextDatumGetCString(value);
 }
 
-/* The version is the library's, as the catalog's can be refreshed without a rebuild. */
+/*
+ * Add a locale, unless its order is built in.  The version is the library's,
+ * as the catalog's can be refreshed without a rebuild.
+ */
 static void
 add_locale(uint32 *order, char provider, const char *libc_locale, const char *icu_locale, const char *rules)
 {
@@ -131,8 +141,9 @@ add_collation(uint32 *order, Oid collation)
 }
 
 /*
- * A function of the server's is known by its name.  A library's code can change
- * without notice, and a function in another language can call what it likes.
+ * Add a comparison function.  One of the server's is known by its name.  A
+ * library's code can change without notice, and a function in another language
+ * can call what it likes.
  */
 static void
 add_function(uint32 *order, Oid function)
@@ -151,7 +162,9 @@ add_function(uint32 *order, Oid function)
 	add_collation(order, DEFAULT_COLLATION_OID);
 }
 
-/* Add what compares the values inside those of a type, if it is a container. */
+/*
+ * Add what compares the values inside those of a type, if it is a container.
+ */
 static void
 add_contents(uint32 *order, Oid type, Oid collation)
 {
@@ -187,7 +200,10 @@ add_type(uint32 *order, Oid type, Oid collation)
 	add_contents(order, type, collation);
 }
 
-/* The fingerprint of the order in which this backend would put an index's keys. */
+/*
+ * The fingerprint of the order in which this backend would put an index's
+ * keys.  This reads the catalogs.
+ */
 static uint32
 present_order(Relation index)
 {
@@ -206,7 +222,11 @@ present_order(Relation index)
 	return order;
 }
 
-/* Record the order in a new metapage, if the table's entries can be inexact.  "table" may be NULL. */
+/*
+ * Record the order in a new metapage, if the table's entries can be inexact.
+ * The page is in private memory, and the caller writes it.  "table" may be
+ * NULL, but the caller holds a lock on the table in any case.
+ */
 void
 _bt_record_order(Page metapage, Relation table, Relation index)
 {
@@ -219,9 +239,12 @@ _bt_record_order(Page metapage, Relation table, Relation index)
 }
 
 /*
- * Have all entries been placed in the order that holds now?  If not, the index is
- * marked so until it is rebuilt: the caller may add entries, and the old order may
- * come back.  Not for use in recovery, or with a page locked.
+ * Have all entries been placed in the order that holds now?  If not, the index
+ * is marked so until it is rebuilt, even if our transaction aborts: the caller
+ * may add entries, and the old order may come back.
+ *
+ * This reads the catalogs and locks the metapage.  It is not for use in
+ * recovery, or with a page locked.
  */
 bool
 _bt_confirm_order(Relation table, Relation index)
@@ -244,6 +267,10 @@ _bt_confirm_order(Relation table, Relation index)
 		return recorded != ORDER_UNKNOWN;
 	}
 
+	/*
+	 * Race: another backend may mark the index in between.  Twice does no
+	 * harm.
+	 */
 	_bt_unlockbuf(index, buffer);
 	_bt_lockbuf(index, buffer, BT_WRITE);
 	START_CRIT_SECTION();
@@ -264,7 +291,12 @@ _bt_confirm_order(Relation table, Relation index)
 	return false;
 }
 
-/* Add the order, if there is one, to the xl_btree_metadata that was just registered. */
+/*
+ * Add the order, if there is one, to the xl_btree_metadata that was just
+ * registered for this block.  Replay rebuilds the metapage from that data
+ * alone.  The caller is in a critical section, with the metapage locked
+ * exclusively.
+ */
 void
 _bt_register_order(uint8 block_id, Buffer metabuf)
 {

@@ -3,7 +3,14 @@
  * zheap_entrycheck.c
  *	  Checking B-tree entries against the versions of their rows.
  *
- * The versions are copied with the page locked, and compared after it is unlocked.
+ * This is zheap's EntryCheckRoutine.  access/entrycheck.h has the contracts of
+ * the checker_* callbacks, and their comments here add what is particular to
+ * zheap.  A page "warns" of an index's entries by flagging one of its columns,
+ * and is then "suspect".
+ *
+ * No table page is locked when a callback is called or returns.  The versions
+ * are copied with the page share-locked, and compared after it is unlocked.
+ * The entry's leaf may be locked all that time.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/index/zheap_entrycheck.c
@@ -25,7 +32,7 @@
 #define QUICK_BUDGET	32
 #define THOROUGH_BUDGET 4096
 
-/* Those that a serializable scan spends on stale entries before it cuts corners. */
+/* Those that a serializable scan spends on stale entries; see reads_row(). */
 #define STALE_BUDGET	65536
 
 typedef struct ZEntryChecker
@@ -33,18 +40,23 @@ typedef struct ZEntryChecker
 	EntryChecker base;
 	uint16		flags;			/* the ZPAGE_STALE_COLUMNS that matter */
 	ZKeys	   *keys;			/* made when first needed */
-	FullTransactionId cutoff;	/* likewise */
+	FullTransactionId cutoff;	/* likewise; see cutoff_of() */
 	int64		wasted;			/* against STALE_BUDGET */
 	Buffer		recent;			/* pinned, since the next entry's row is often
 								 * on the same page */
 } ZEntryChecker;
 
+/* Tables share clocks, so one may move for the sake of another table. */
 static pg_atomic_uint64 *
 checker_clock(Relation table)
 {
 	return zheap_clock(table->rd_locator);
 }
 
+/*
+ * This runs for each scan and each inserted entry, so the keys and the cutoff
+ * are left until they are needed.
+ */
 static EntryChecker *
 checker_begin(Relation table, Relation index)
 {
@@ -76,7 +88,10 @@ checker_end(EntryChecker *base)
 	pfree(checker);
 }
 
-/* This may read the catalogs, so no table page should be locked. */
+/*
+ * The checker's keys.  Making them may read the catalogs, so no table page may
+ * be locked.
+ */
 static ZKeys *
 keys_of(ZEntryChecker *checker)
 {
@@ -85,7 +100,11 @@ keys_of(ZEntryChecker *checker)
 	return checker->keys;
 }
 
-/* Verdicts will need no version that was superseded below the cutoff. */
+/*
+ * Make a thorough checker, or return NULL if the index is exact.  Its verdicts
+ * spare no version that was superseded below the cutoff, which must come from
+ * zheap_removable_before().  End it with entry_checker_end().
+ */
 EntryChecker *
 zheap_checker_for_cleanup(Relation rel, Relation index, FullTransactionId cutoff)
 {
@@ -99,7 +118,10 @@ zheap_checker_for_cleanup(Relation rel, Relation index, FullTransactionId cutoff
 	return checker;
 }
 
-/* Like a GlobalVisState, this is worked out again only after a newer snapshot. */
+/*
+ * The xid below which everyone sees what has committed.  Like a
+ * GlobalVisState, this is worked out again only after a newer snapshot.
+ */
 static FullTransactionId
 cutoff_of(ZEntryChecker *checker)
 {
@@ -128,6 +150,7 @@ checker_columns(Relation table, Relation index)
 	return facts->inexact ? bms_copy(facts->columns) : NULL;
 }
 
+/* Goes by the flags that the scan noted with the row, and locks nothing. */
 static bool
 checker_bitmap_suspect(TableScanDesc scan, const Bitmapset *columns)
 {
@@ -136,6 +159,10 @@ checker_bitmap_suspect(TableScanDesc scan, const Bitmapset *columns)
 	return stale != 0 && (stale & zheap_column_flags(columns)) != 0;
 }
 
+/*
+ * Compares bytes, and fetches no TOAST value: two pointers that differ count
+ * as different values.
+ */
 static bool
 checker_columns_differ(Relation table, Relation index, TupleTableSlot *a, TupleTableSlot *b)
 {
@@ -164,7 +191,11 @@ checker_columns_differ(Relation table, Relation index, TupleTableSlot *a, TupleT
 	return false;
 }
 
-/* Does a row need this entry?  If so, base.fresh is its own, until the next call. */
+/*
+ * Does a row need this entry?  If so, base.fresh is the row's own, until the
+ * next call.  ENTRY_DEAD speaks only for this row.  No table page may be
+ * locked.
+ */
 static EntryVerdict
 compare_row(ZEntryChecker *checker, IndexTuple entry, const char *row, Size length, ZKeyMode mode)
 {
@@ -183,6 +214,7 @@ compare_row(ZEntryChecker *checker, IndexTuple entry, const char *row, Size leng
 	pg_unreachable();
 }
 
+/* compare_row() for span i.  Without keys, a live version needs any entry. */
 static EntryVerdict
 compare_span(ZEntryChecker *checker, IndexTuple entry, const ZSpans *spans, int i, ZKeyMode mode)
 {
@@ -193,13 +225,17 @@ compare_span(ZEntryChecker *checker, IndexTuple entry, const ZSpans *spans, int 
 	return spans->keys == NULL ? ENTRY_NEEDED : compare_row(checker, entry, version->row, version->length, mode);
 }
 
+/* Does a locked page flag one of the index's columns? */
 static inline bool
 is_suspect(const ZEntryChecker *checker, const ZPage *zp)
 {
 	return zp->opaque != NULL && (zp->opaque->trailer.flags & checker->flags) != 0;
 }
 
-/* Open an entry's page.  The pin belongs to the hints, so do not close it. */
+/*
+ * Set up "zp" for an entry's page, unlocked, and return it.  The pin belongs
+ * to the checker, so unlock the page but do not close it.
+ */
 static ZPage *
 open_page(ZEntryChecker *checker, ZPage *zp, ItemPointer tid)
 {
@@ -218,7 +254,9 @@ open_page(ZEntryChecker *checker, ZPage *zp, ItemPointer tid)
 	return zp;
 }
 
-/* Lock an entry's page.  Returns the keys if they are needed there. */
+/*
+ * Share-lock a pinned page.  Returns the keys if it is suspect, or else NULL.
+ */
 static const ZKeys *
 lock_page(ZEntryChecker *checker, ZPage *zp)
 {
@@ -229,9 +267,14 @@ lock_page(ZEntryChecker *checker, ZPage *zp)
 		(void) keys_of(checker);
 		zpage_lock(zp, BUFFER_LOCK_SHARE);
 	}
+
+	/* Race: a cleanup may have cleared the flags while it was unlocked. */
 	return is_suspect(checker, zp) ? checker->keys : NULL;
 }
 
+/*
+ * Twelve flags stand for all columns, so another column's change can say yes.
+ */
 static bool
 checker_suspect(EntryChecker *base, ItemPointer tid)
 {
@@ -242,7 +285,11 @@ checker_suspect(EntryChecker *base, ItemPointer tid)
 	return suspect;
 }
 
-/* The newest version that needs the entry says what else it should hold. */
+/*
+ * Judge an entry by all spans that anyone needs.  The newest one that has its
+ * key says what else it should hold, so a thorough checker's verdict is in
+ * doubt if a newer one could not be compared.
+ */
 static EntryVerdict
 judge_spans(ZEntryChecker *checker, IndexTuple entry, ItemPointer tid, const ZSpans *spans)
 {
@@ -271,6 +318,11 @@ judge_spans(ZEntryChecker *checker, IndexTuple entry, ItemPointer tid, const ZSp
 	return doubt;
 }
 
+/*
+ * The judge() callback, for an entry whose table page is pinned.  The page is
+ * not locked on entry or on return.  A row with more versions than the budget
+ * covers gives ENTRY_UNKNOWN.
+ */
 static EntryVerdict
 judge_on_page(ZEntryChecker *checker, ZPage *zp, IndexTuple entry, ItemPointer tid)
 {
@@ -300,8 +352,8 @@ judge_on_page(ZEntryChecker *checker, ZPage *zp, IndexTuple entry, ItemPointer t
 	zpage_unlock(zp);
 
 	/*
-	 * The caller may now remove the entry.  Claim no more than this one
-	 * needs.
+	 * The caller may now remove the entry, so standbys must be told.  Name
+	 * the cutoff only if the horizon does not cover the row's writer.
 	 */
 	if (verdict == ENTRY_DEAD || verdict == ENTRY_OUTDATED)
 		UndoLogRemoval(base->table, FullTransactionIdPrecedes(writer, UndoHorizon()) ?
@@ -309,6 +361,7 @@ judge_on_page(ZEntryChecker *checker, ZPage *zp, IndexTuple entry, ItemPointer t
 	return verdict;
 }
 
+/* May write a WAL record; see judge_on_page(). */
 static EntryVerdict
 checker_judge(EntryChecker *base, IndexTuple entry, ItemPointer tid)
 {
@@ -319,9 +372,15 @@ checker_judge(EntryChecker *base, IndexTuple entry, ItemPointer tid)
 }
 
 /*
- * Heap shows a dirty snapshot the settled version and each one that a running
- * transaction has made, but the last only once its entry is in the index.  Put
- * the oldest of those that has this entry in the slot, if one is given.
+ * Heap shows a dirty snapshot the newest version that has committed or is our
+ * own, and each one that a running transaction has made, but the last only
+ * once its entry is in the index.  Find the oldest of those that has this
+ * entry, and fill the snapshot in.  Returns ENTRY_NEEDED, or ENTRY_DEAD if
+ * there is none.
+ *
+ * With a slot, the version is copied there, and no index page may be locked.
+ * Without one, the result can also be ENTRY_PENDING.  The table page is locked
+ * on entry, and only pinned on return.
  */
 static EntryVerdict
 find_dirty(ZEntryChecker *checker, const ZKeys *keys, ZPage *zp, IndexTuple entry, ItemPointer tid, Snapshot dirty,
@@ -351,7 +410,13 @@ find_dirty(ZEntryChecker *checker, const ZKeys *keys, ZPage *zp, IndexTuple entr
 
 		verdict = compare_span(checker, entry, &spans, i, slot == NULL ? ZKEYS_LOCKED : ZKEYS_GUARDED);
 
-		/* The TOAST values of a version go only when it is aborted or dead. */
+		/*
+		 * The TOAST values of a version go only when it is aborted or dead.
+		 *
+		 * Race: the maker has changed the row, and has yet to come to this
+		 * index.  Its own check will find our entry, so waiting for it could
+		 * deadlock.
+		 */
 		if (verdict == ENTRY_UNKNOWN ||
 			(verdict == ENTRY_NEEDED && maker->known && keys != NULL &&
 			 zheap_entry_is_to_come(checker->base.index, zp->rel, tid, maker->author, maker->change)))
@@ -377,6 +442,7 @@ find_dirty(ZEntryChecker *checker, const ZKeys *keys, ZPage *zp, IndexTuple entr
 	return verdict;
 }
 
+/* Has no budget, since a unique check must get an answer. */
 static EntryVerdict
 checker_find_dirty(EntryChecker *base, IndexTuple entry, ItemPointer tid, Snapshot dirty)
 {
@@ -389,11 +455,14 @@ checker_find_dirty(EntryChecker *base, IndexTuple entry, ItemPointer tid, Snapsh
 }
 
 /*
- * If a serializable reader's version has another entry, it does not read the
- * row.  It depends only on those who gave the row this entry since.
+ * Does a serializable scan read the row through this entry?  If its version
+ * has another entry, it does not.  It then depends only on those who gave the
+ * row this entry since, and this reports those conflicts.  The page is locked
+ * on entry, and only pinned on return.
  *
  * A row with many versions has as many entries, so finding them for each takes
- * quadratic time.  When that tells, the reader settles for the page's writers.
+ * quadratic time.  Once STALE_BUDGET is spent, the reader conflicts with all
+ * the page's writers instead.
  */
 static bool
 reads_row(ZEntryChecker *checker, ZPage *zp, IndexTuple entry, OffsetNumber offset, Snapshot snapshot)
@@ -430,6 +499,9 @@ reads_row(ZEntryChecker *checker, ZPage *zp, IndexTuple entry, OffsetNumber offs
 	return reads;
 }
 
+/*
+ * Is this the entry for the row in the slot?  If so, base.fresh is the row's.
+ */
 static bool
 slot_fits(ZEntryChecker *checker, IndexTuple entry, TupleTableSlot *slot, ZKeyMode mode)
 {
@@ -439,13 +511,18 @@ slot_fits(ZEntryChecker *checker, IndexTuple entry, TupleTableSlot *slot, ZKeyMo
 	return compare_row(checker, entry, stored->row, stored->length, mode) == ENTRY_NEEDED;
 }
 
+/* The slot must hold a stored zheap row, and not a virtual one. */
 static bool
 checker_fits(EntryChecker *base, IndexTuple entry, TupleTableSlot *slot)
 {
 	return slot_fits((ZEntryChecker *) base, entry, slot, ZKEYS_GUARDED);
 }
 
-/* The page is not locked. */
+/*
+ * checker_fetch() for an entry that may be stale.  The page is pinned, and is
+ * not locked on entry or on return.  After false, the slot may hold a version
+ * that the entry does not stand for.
+ */
 static pg_noinline bool
 fetch_suspect(ZEntryChecker *checker, IndexScanDesc scan, ZPage *zp, TupleTableSlot *slot)
 {
@@ -455,7 +532,11 @@ fetch_suspect(ZEntryChecker *checker, IndexScanDesc scan, ZPage *zp, TupleTableS
 
 	if (snapshot->snapshot_type == SNAPSHOT_DIRTY)
 	{
-		/* As in zheap_fetch_row(), get the TOAST values before an abort can. */
+		/*
+		 * Race: the version's writer may abort once the page is unlocked, and
+		 * its TOAST values then go.  As in zheap_fetch_row(), get them at
+		 * once, and look again if that was too late.
+		 */
 		do
 		{
 			zpage_lock(zp, BUFFER_LOCK_SHARE);
@@ -481,6 +562,7 @@ fetch_suspect(ZEntryChecker *checker, IndexScanDesc scan, ZPage *zp, TupleTableS
 	return true;
 }
 
+/* For a thorough checker, this also brings the cutoff up to date. */
 static void
 checker_resolve(EntryChecker *base)
 {
@@ -497,6 +579,11 @@ checker_resolve(EntryChecker *base)
 		checker->cutoff = FullTransactionIdNewer(checker->cutoff, zheap_removable_before(base->table));
 }
 
+/*
+ * Should a scan that found no row for its entry try to delete it?  The leaf is
+ * not locked, so _bt_kill_inexact() judges it again, with the keys that are
+ * worked out here.  The table page is pinned and not locked.
+ */
 static pg_noinline bool
 entry_is_dead(IndexScanDesc scan, ZPage *zp)
 {
@@ -513,6 +600,7 @@ entry_is_dead(IndexScanDesc scan, ZPage *zp)
 	return judge_on_page(checker, zp, scan->xs_itup, &scan->xs_heaptid) == ENTRY_DEAD;
 }
 
+/* The row's page stays pinned, by the scan's xs_heapfetch. */
 static bool
 checker_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 {
@@ -522,6 +610,10 @@ checker_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 	ZVersion	version;
 	bool		found;
 
+	/*
+	 * Race: since the scan read the entry, a cleanup may have removed it and
+	 * cleared the flags.  The clock has then moved.
+	 */
 	zpage_lock(zp, BUFFER_LOCK_SHARE);
 	if (unlikely(is_suspect(checker, zp) || entry_clock_moved(checker->base.clock, scan->xs_entry_clock)))
 	{
@@ -546,18 +638,24 @@ checker_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 	return found;
 }
 
+/*
+ * An index must be marked as misordered before it gets an entry in another
+ * order.
+ */
 static void
 checker_inserting(EntryChecker *base)
 {
 	(void) zheap_order_holds(base->table, base->index);
 }
 
+/* Other unique checks heed our version from now on; see find_dirty(). */
 static void
 checker_placed(EntryChecker *base, ItemPointer tid)
 {
 	zheap_entry_placed(base->index, base->table, tid);
 }
 
+/* Each such entry gives a receipt; see "Changed orders" in the README. */
 static void
 checker_removed(EntryChecker *base, const BlockNumber *blocks, int count)
 {

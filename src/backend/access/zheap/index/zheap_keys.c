@@ -3,13 +3,16 @@
  * zheap_keys.c
  *	  Working out the index entry that a version of a row has.
  *
- * A version that the caller cannot see may never have been indexed: its writer may
- * be about to fail, or the index may be younger.  An error that its values cause
- * must not reach the caller.  The expressions use only built-in immutable C
- * functions, so such an error can be caught without a subtransaction.
+ * A version that the caller cannot see may never have been indexed: its writer
+ * may be about to fail, or the index may be younger.  An error that its values
+ * cause must not reach the caller.  The expressions use only built-in
+ * immutable C functions, so such an error can be caught without a
+ * subtransaction.
  *
- * With an index page locked, nothing is evaluated or detoasted.  The version is
- * noted instead, and its entry is remembered once it has been worked out.
+ * With an index page locked, no expression is evaluated and no TOAST value
+ * fetched.  The version is noted instead, and its entry is remembered once
+ * zkeys_resolve() has worked it out.  With a table page locked, only
+ * zkeys_differ() may be called.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/index/zheap_keys.c
@@ -44,12 +47,13 @@ typedef struct ZProjection
 	Size		length;
 } ZProjection;
 
+/* What zkeys_entry() has found, or is yet to find, for a projection. */
 typedef struct ZRemembered
 {
 	ZProjection key;
 	char		status;			/* for simplehash */
 	ZKeyResult	result;
-	IndexTuple	entry;
+	IndexTuple	entry;			/* if ZKEY_FOUND */
 } ZRemembered;
 
 #define SH_PREFIX zmemory
@@ -67,9 +71,9 @@ struct ZKeys
 {
 	Relation	rel;
 	Relation	index;
-	Bitmapset  *columns;
-	int			last_column;
-	bool		computed;
+	Bitmapset  *columns;		/* as in ZIndexFacts */
+	int			last_column;	/* the highest of them, or 0 */
+	bool		computed;		/* has it expressions or a predicate? */
 	bool		compressible[INDEX_MAX_KEYS];	/* by type, whatever the
 												 * storage */
 	Size		safe_length;	/* of a row; an index may repeat a column */
@@ -81,11 +85,17 @@ struct ZKeys
 	List	   *expressions;
 	ExprState  *predicate;
 
+	/* for ZKEYS_LOCKED, likewise */
 	MemoryContext memory_context;
 	zmemory_hash *memory;
-	List	   *pending;		/* of ZProjection */
+	List	   *pending;		/* of ZProjection; all are in "memory" */
 };
 
+/*
+ * Get ready to work out the entries of an inexact index, in a new child of the
+ * given context.  Both relations must stay open until zkeys_destroy().  This
+ * may read the catalogs.
+ */
 ZKeys *
 zkeys_create(Relation rel, Relation index, MemoryContext parent)
 {
@@ -116,6 +126,7 @@ zkeys_create(Relation rel, Relation index, MemoryContext parent)
 	return keys;
 }
 
+/* Free the keys, and the entries that zkeys_entry() has returned. */
 void
 zkeys_destroy(ZKeys *keys)
 {
@@ -127,14 +138,21 @@ zkeys_destroy(ZKeys *keys)
 	MemoryContextDelete(keys->context);
 }
 
-/* Do two rows differ in a column that the index uses? */
+/*
+ * Do two rows differ in a column that the index uses?  This compares stored
+ * bytes, so they may have the same entry all the same.  Any page may be
+ * locked.
+ */
 bool
 zkeys_differ(const ZKeys *keys, const char *a, Size a_length, const char *b, Size b_length)
 {
 	return zrows_differ(RelationGetDescr(keys->rel), keys->columns, a, a_length, b, b_length);
 }
 
-/* Extract the index's columns, and make the others null.  True if any is external. */
+/*
+ * Extract the index's columns, and make the others null.  Returns true if any
+ * is a TOAST pointer.
+ */
 static bool
 get_columns(const ZKeys *keys, const char *row, Size length, ZValues *result)
 {
@@ -159,6 +177,7 @@ get_columns(const ZKeys *keys, const char *row, Size length, ZValues *result)
 	return external;
 }
 
+/* Does the row have a TOAST pointer in a column that the index uses? */
 bool
 zkeys_are_external(ZKeys *keys, const char *row, Size length)
 {
@@ -174,7 +193,10 @@ zkeys_are_external(ZKeys *keys, const char *row, Size length)
 	return external;
 }
 
-/* A reader of the table need not be allowed to call the index's functions. */
+/*
+ * Compile the expressions and the predicate.  That checks permissions, and a
+ * reader of the table need not be allowed to call the index's functions.
+ */
 static void
 prepare_expressions(ZKeys *keys)
 {
@@ -240,6 +262,10 @@ compress_values(const ZKeys *keys, Datum *values, const bool *isnull, int count)
 	}
 }
 
+/*
+ * Make the entry for some values, in the current context.  Returns ZKEY_FOUND
+ * or ZKEY_NONE, and raises any error that they cause.
+ */
 static ZKeyResult
 form_entry(ZKeys *keys, const ZValues *row, IndexTuple *entry)
 {
@@ -297,6 +323,10 @@ is_due_to_values(int code)
 	}
 }
 
+/*
+ * form_entry(), but an error that is due to the values gives ZKEY_UNFIT.  What
+ * the failed call held is released through a resource owner of its own.
+ */
 static ZKeyResult
 form_entry_guarded(ZKeys *keys, const ZValues *row, IndexTuple *entry)
 {
@@ -319,6 +349,8 @@ form_entry_guarded(ZKeys *keys, const ZValues *row, IndexTuple *entry)
 		}
 		MemoryContextSwitchTo(keys->scratch);
 		FlushErrorState();
+
+		/* Raising the error has reset this. */
 		InterruptHoldoffCount = holdoff;
 	}
 	PG_END_TRY();
@@ -331,6 +363,12 @@ form_entry_guarded(ZKeys *keys, const ZValues *row, IndexTuple *entry)
 	return result;
 }
 
+/*
+ * Replace TOAST pointers with their values.  Returns false if one is gone.
+ *
+ * Race: the version's writer may have aborted since the row was read, or the
+ * horizon may have passed the change that replaced it.
+ */
 static bool
 fetch_external(const ZKeys *keys, ZValues *row)
 {
@@ -349,6 +387,10 @@ fetch_external(const ZKeys *keys, ZValues *row)
 	return true;
 }
 
+/*
+ * Look up the result for some values, or else note them as pending.  This may
+ * leave another memory context current.
+ */
 static ZKeyResult
 recall_entry(ZKeys *keys, const ZValues *row, IndexTuple *entry)
 {
@@ -375,7 +417,15 @@ recall_entry(ZKeys *keys, const ZValues *row, IndexTuple *entry)
 	return remembered->result;
 }
 
-/* Find a version's entry, which has no TID and is valid until the next call. */
+/*
+ * Work out a version's entry.  With ZKEY_FOUND, *entry has no TID and is valid
+ * until the next call of this function or zkeys_resolve().  It may be too
+ * large for a B-tree.
+ *
+ * No table page may be locked.  If an index page may be, use ZKEYS_LOCKED.
+ * Only that mode returns ZKEY_PENDING, and ZKEYS_TRUSTED returns only
+ * ZKEY_FOUND or ZKEY_NONE.
+ */
 ZKeyResult
 zkeys_entry(ZKeys *keys, const char *row, Size length, ZKeyMode mode, IndexTuple *entry)
 {
@@ -389,6 +439,7 @@ zkeys_entry(ZKeys *keys, const char *row, Size length, ZKeyMode mode, IndexTuple
 	if (keys->computed && keys->econtext == NULL && mode != ZKEYS_LOCKED)
 		prepare_expressions(keys);
 
+	/* Plain columns of a short row can neither fail nor need another page. */
 	if (mode == ZKEYS_TRUSTED || !(keys->computed || external || length > keys->safe_length))
 		result = form_entry(keys, &values, entry);
 	else if (mode == ZKEYS_LOCKED)
@@ -402,6 +453,9 @@ zkeys_entry(ZKeys *keys, const char *row, Size length, ZKeyMode mode, IndexTuple
 	return result;
 }
 
+/*
+ * _bt_compare_keys(), with its garbage kept only until the next zkeys_entry().
+ */
 int
 zkeys_compare(ZKeys *keys, IndexTuple a, IndexTuple b)
 {
@@ -412,7 +466,11 @@ zkeys_compare(ZKeys *keys, IndexTuple a, IndexTuple b)
 	return order;
 }
 
-/* Work out the pending entries.  If there are none, it is a time to forget. */
+/*
+ * Work out the pending entries, for which no page may be locked.  If there are
+ * none, this may forget the earlier results, which then become pending again
+ * when they are asked for.
+ */
 void
 zkeys_resolve(ZKeys *keys)
 {

@@ -1,15 +1,15 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_recomputable.c
- *	  Which B-trees' entries can be hints.
+ *	  Which B-trees' entries any session can recompute, and so can be inexact.
  *
  * Any session may have to work out a row's entry, and deletes one that seems
- * stale.  So the result must not depend on the session, and working it out must
- * run no code that a user supplied.  IMMUTABLE does not promise enough.
+ * stale.  So the result must not depend on the session, and working it out
+ * must run no code that a user supplied.  IMMUTABLE does not promise enough.
  *
  * Stored indexes depend on these rules.  One that has stale entries must go on
- * being checked, so a later release can exclude a function only by pinning its
- * columns, as zheap_entries_are_reusable() does.
+ * being checked, so a later release can exclude a function only by making its
+ * columns moving columns, as zheap_entries_are_reusable() does.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/index/zheap_recomputable.c
@@ -83,6 +83,7 @@ depends_on_session(const FormData_pg_proc *function)
 		takes_type(function, REGCLASSOID) || takes_type(function, REGCONFIGOID) || takes_type(function, REGDICTIONARYOID);
 }
 
+/* For check_functions_in_node(): must this function be kept out? */
 static bool
 is_unreliable(Oid oid, void *context)
 {
@@ -126,6 +127,7 @@ has_user_operator(Node *node)
 	return IsA(node, ScalarArrayOpExpr) && ((ScalarArrayOpExpr *) node)->opno >= FirstNormalObjectId;
 }
 
+/* A tree walker: is there anything whose result we cannot vouch for? */
 static bool
 is_opaque(Node *node, void *context)
 {
@@ -143,7 +145,10 @@ is_opaque(Node *node, void *context)
 		expression_tree_walker(node, is_opaque, NULL);
 }
 
-/* Do an index's expressions, or its predicate, allow hints? */
+/*
+ * Do an index's expressions, or its predicate, allow inexact entries?  The
+ * tree is as pg_index stores it, or NULL.  This reads the catalogs.
+ */
 bool
 zheap_expression_is_recomputable(Node *tree)
 {
@@ -151,10 +156,13 @@ zheap_expression_is_recomputable(Node *tree)
 }
 
 /*
- * Can an entry be reused for an equal key?  The two must be the same bytes if the
- * operator class says so, and bpchar's says so although only a declared length
- * makes it true.  Entries stay hints regardless, as ALTER TABLE can drop the
- * length and keep the index's file.
+ * Can an entry of the B-tree with this pg_index row be reused for an equal
+ * key?  If not, its columns are moving columns.  This reads the catalogs.
+ *
+ * The two keys must be the same bytes if the operator class says so, and
+ * bpchar's says so although only a declared length makes it true.  Entries
+ * stay inexact regardless, as ALTER TABLE can drop the length and keep the
+ * index's file.
  */
 bool
 zheap_entries_are_reusable(HeapTuple index)

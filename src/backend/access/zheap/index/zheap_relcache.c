@@ -3,7 +3,9 @@
  * zheap_relcache.c
  *	  What a backend keeps about a table in its relcache entry.
  *
- * That is one chunk of memory, which any access to the catalogs may free.
+ * That is one allocation, rd_amcache, which any access to the catalogs may
+ * free.  The functions that tell of indexes may read the catalogs themselves,
+ * so no table page may be locked when they are called.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/index/zheap_relcache.c
@@ -30,11 +32,14 @@ typedef struct ZTableCache
 {
 	ZInserter	inserter;
 	int			nindexes;		/* -1 if they have not been looked at */
-	const Bitmapset *moving;	/* columns that cannot change in place */
+	const Bitmapset *moving;	/* columns whose change moves the row */
 	const Bitmapset *non_btree; /* those of them that are not in B-trees alone */
 	ZIndexFacts indexes[FLEXIBLE_ARRAY_MEMBER]; /* the sets follow */
 } ZTableCache;
 
+/*
+ * Replace rd_amcache with one that knows no indexes.  The ZInserter is kept.
+ */
 static ZTableCache *
 allocate_cache(Relation rel, Size size)
 {
@@ -50,7 +55,12 @@ allocate_cache(Relation rel, Size size)
 	return rel->rd_amcache = cache;
 }
 
-/* This reads no catalog, and so may be called with a page locked. */
+/*
+ * This backend's notes on its inserts, which start afresh after an
+ * invalidation.  The pointer is valid until the next access to the catalogs or
+ * to the facts of an index.  This reads no catalog, and so may be called with
+ * a page locked.
+ */
 ZInserter *
 zheap_inserter(Relation rel)
 {
@@ -59,7 +69,10 @@ zheap_inserter(Relation rel)
 	return &((ZTableCache *) rel->rd_amcache)->inserter;
 }
 
-/* The ZPAGE_STALE_COLUMNS of a set such as pull_varattnos() makes. */
+/*
+ * The ZPAGE_STALE_COLUMNS of a set such as pull_varattnos() makes.  It must
+ * have only user columns.
+ */
 uint16
 zheap_column_flags(const Bitmapset *columns)
 {
@@ -71,8 +84,8 @@ zheap_column_flags(const Bitmapset *columns)
 }
 
 /*
- * Describe an index, and say whether its columns must stay as they are.  The
- * expressions are taken as stored, since inlining can change.
+ * Describe an index, and return true if a change to its columns moves the row.
+ * The expressions are taken as stored, since inlining can change.
  */
 static bool
 read_index(Oid oid, ZIndexFacts *facts)
@@ -123,6 +136,7 @@ set_size(const Bitmapset *set)
 	return set != NULL ? offsetof(Bitmapset, words) + set->nwords * sizeof(bitmapword) : 0;
 }
 
+/* Copy a set, which may be NULL, to *to, and advance that. */
 static const Bitmapset *
 copy_set(const Bitmapset *set, char **to)
 {
@@ -130,7 +144,10 @@ copy_set(const Bitmapset *set, char **to)
 	return set != NULL ? memcpy(*to - set_size(set), set, set_size(set)) : NULL;
 }
 
-/* Returns false if the list of indexes changed meanwhile. */
+/*
+ * Fill the cache, leaking memory in the current context.  Returns false if the
+ * caller must try again.
+ */
 static bool
 read_indexes(Relation rel)
 {
@@ -152,6 +169,11 @@ read_indexes(Relation rel)
 		}
 		sets_size += set_size(indexes[i].columns);
 	}
+
+	/*
+	 * Race: a concurrent CREATE or DROP INDEX may have committed, and our
+	 * catalog reads have then consumed its invalidation.
+	 */
 	if (!equal(oids, RelationGetIndexList(rel)))
 		return false;
 
@@ -188,7 +210,10 @@ get_cache(Relation rel)
 	return rel->rd_amcache;
 }
 
-/* The result is valid until the next access to the catalogs. */
+/*
+ * Describe an index of the table.  The result is valid until the next access
+ * to the catalogs, so copy what is needed for longer.
+ */
 const ZIndexFacts *
 zheap_index_facts(Relation rel, Relation index)
 {
@@ -201,15 +226,18 @@ zheap_index_facts(Relation rel, Relation index)
 			return &cache->indexes[i];
 	}
 
-	/* The list lacks an index that is being dropped. */
+	/*
+	 * Race: DROP INDEX CONCURRENTLY may have taken the index off the list
+	 * since the caller opened it.
+	 */
 	facts = palloc_object(ZIndexFacts);
 	(void) read_index(RelationGetRelid(index), facts);
 	return facts;
 }
 
 /*
- * _bt_confirm_order() for an index of hints that has been built, asked once for
- * each relcache entry.
+ * _bt_confirm_order() for an inexact index that has been built, asked once for
+ * each relcache entry of the table.  No page may be locked.
  */
 bool
 zheap_order_holds(Relation rel, Relation index)
@@ -222,12 +250,17 @@ zheap_order_holds(Relation rel, Relation index)
 		return known->order_holds;
 
 	holds = _bt_confirm_order(rel, index);
+
+	/* That has read the catalogs, which may have freed the facts. */
 	facts = unconstify(ZIndexFacts *, zheap_index_facts(rel, index));
 	facts->order_checked = true;
 	return facts->order_holds = holds;
 }
 
-/* Add the columns of the indexes in which an insertion might miss the entry to reuse. */
+/*
+ * Add the columns of the indexes in which an insertion might miss the entry to
+ * reuse.  Their OIDs are listed first, since opening one can free the cache.
+ */
 static Bitmapset *
 add_misordered_columns(Relation rel, Bitmapset *moving)
 {
@@ -254,8 +287,12 @@ add_misordered_columns(Relation rel, Bitmapset *moving)
 }
 
 /*
- * Return a copy of the set of indexed columns that make a row move when they
- * change, and of those among them that an index other than a B-tree uses.
+ * Return the moving columns: the indexed ones that make a row move when they
+ * change.  *non_btree gets those among them that an index other than a B-tree
+ * uses.  Both sets are the caller's, and are as from pull_varattnos().
+ *
+ * No page may be locked.  This may wait for RowExclusiveLock on an index, and
+ * releases it.
  */
 Bitmapset *
 zheap_moving_columns(Relation rel, Bitmapset **non_btree)

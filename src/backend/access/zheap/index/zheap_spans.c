@@ -3,8 +3,8 @@
  * zheap_spans.c
  *	  A row's versions, grouped by what an index sees of them.
  *
- * A row may have any number of versions, and most leave its key alone.  So a check
- * of an entry keeps only one of each sequence that agrees in the index's columns.
+ * A row may have any number of versions, and most leave its key alone.  So a
+ * check of an entry keeps only one version of each span.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/index/zheap_spans.c
@@ -15,6 +15,9 @@
 
 #include "access/zheap_index.h"
 
+/*
+ * Let a copy of this version stand for the span.  Its maker is not known yet.
+ */
 static void
 set_version(ZSpan *span, const ZVersion *version)
 {
@@ -44,6 +47,10 @@ add_span(ZSpans *spans, const ZVersion *version)
 	set_version(&spans->spans[spans->count++], version);
 }
 
+/*
+ * A ZVisitor that extends the last span to an older version, or begins a new
+ * one.
+ */
 static bool
 note_version(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
@@ -51,6 +58,7 @@ note_version(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCh
 	ZSpan	   *last = &spans->spans[spans->count - 1];
 	const ZUndo *undo = &change->undo;
 
+	/* Aborted changes come first, and their versions do not count. */
 	if (change->status == ZXACT_ABORTED)
 	{
 		set_version(last, before);
@@ -71,7 +79,16 @@ note_version(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCh
 	return true;
 }
 
-/* Walk back on a locked page, and unlock it.  False if the budget ran out. */
+/*
+ * Collect the spans of a row, back to the version that "visibility" wants.
+ * Without "keys" no bytes are rebuilt, and only an insert or a delete ends a
+ * span.  There is always at least one, which need not be live.
+ *
+ * The page is locked on entry, in either mode, and only pinned on return; the
+ * spans do not point into it.  Returns false if the budget of undo records, 0
+ * for none, ran out; the older spans are then missing.  The caller must call
+ * zheap_free_spans() in any case.
+ */
 bool
 zheap_find_spans(ZSpans *spans, const ZKeys *keys, ZPage *zp, OffsetNumber offset, ZVisibility visibility, int budget)
 {
@@ -101,6 +118,7 @@ zheap_find_spans(ZSpans *spans, const ZKeys *keys, ZPage *zp, OffsetNumber offse
 	return complete;
 }
 
+/* Free what zheap_find_spans() allocated, but not the struct itself. */
 void
 zheap_free_spans(ZSpans *spans)
 {

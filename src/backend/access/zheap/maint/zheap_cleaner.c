@@ -3,9 +3,12 @@
  * zheap_cleaner.c
  *	  The index cleaner process.
  *
- * It visits the tables on the work list of zheap_worklist.c.  A process can connect to
- * only one database, so it exits to change, and the postmaster starts it again.  It
- * passes for an autovacuum worker with those that it holds up.
+ * It visits the tables on the work list of leftover/zheap_worklist.c, each in
+ * a transaction of its own.  A process can connect to only one database, so it
+ * exits to change, and the postmaster starts it again.  An error ends it too.
+ *
+ * It skips a table whose locks it cannot get at once, and passes for an
+ * autovacuum worker with those that it holds up.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/maint/zheap_cleaner.c
@@ -49,27 +52,32 @@
 #define SURVEY_SLICE_MS		100
 
 /*
- * Reading whole indexes pays off at one lost leftover per index page.  In a table
- * that has become quiet, it is done for this much less.
+ * Reading whole indexes is worthwhile at one unlisted leftover per index page.
+ * In a table that has become quiet, it is done for this much less.
  */
 #define QUIET_DISCOUNT		100
 
 /* A table that is open for the cleaner's work. */
 typedef struct ZVisit
 {
-	ZAgenda		agenda;
+	ZAgenda		agenda;			/* a copy, written back after the visit */
 	Relation	rel;
-	Relation   *indexes;
+	Relation   *indexes;		/* those that take inserts */
 	int			nindexes;
-	FullTransactionId cutoff;
-	TimestampTz now;
+	FullTransactionId cutoff;	/* from zheap_removable_before() */
+	TimestampTz now;			/* when the visit began */
 } ZVisit;
 
+/* at_exit() goes by these. */
 static Oid	database = InvalidOid;
 static bool connecting = false;
 static ZAgenda visiting;		/* as it was at the start of the visit */
 static bool in_visit = false;
 
+/*
+ * Called by the postmaster at its start.  The cleaner runs once recovery has
+ * ended, and never in binary upgrade mode.
+ */
 void
 ZheapRegisterCleaner(void)
 {
@@ -96,6 +104,11 @@ is_ripe(const ZVisit *visit, FullTransactionId xid)
 	return FullTransactionIdIsValid(xid) && FullTransactionIdPrecedesOrEquals(xid, visit->cutoff);
 }
 
+/*
+ * Has this xid or a later one changed a locked data page?  This looks only at
+ * the page's own transaction slots, which is enough for choosing what to
+ * leave.
+ */
 static bool
 changed_since(const ZPage *zp, FullTransactionId xid)
 {
@@ -107,7 +120,11 @@ changed_since(const ZPage *zp, FullTransactionId xid)
 	return false;
 }
 
-/* Make a page all-visible, if it is quiet and has no leftovers.  Free an idle TPD page. */
+/*
+ * Make a page all-visible, if it is quiet and has no leftovers.  Free an idle
+ * TPD page.  Note in the survey what is left.  No page is locked on entry or
+ * on return.
+ */
 static void
 survey_page(ZVisit *visit, BlockNumber block, BufferAccessStrategy strategy)
 {
@@ -125,6 +142,8 @@ survey_page(ZVisit *visit, BlockNumber block, BufferAccessStrategy strategy)
 	zpage_unlock(&zp);
 	if (wanted)
 		zheap_lock_for_vacuum(&zp);
+
+	/* Race: a writer may have made a TPD page of it while it was unlocked. */
 	if (!wanted || zp.opaque == NULL)
 	{
 		zpage_close(&zp);
@@ -166,6 +185,7 @@ continue_survey(ZVisit *visit, BufferAccessStrategy strategy)
 	return survey->next_block >= nblocks;
 }
 
+/* If the table has changed and no survey is planned, plan one. */
 static void
 plan_survey(ZVisit *visit)
 {
@@ -204,6 +224,11 @@ index_pages(const ZVisit *visit)
 	return pages;
 }
 
+/*
+ * Do the table's ripe work: the listed leftovers, then a slice of the survey,
+ * and if enough leftovers are unlisted, a pass over whole indexes.  The locks
+ * of lock_for_cleaning() are held.
+ */
 static void
 clean_table(ZVisit *visit)
 {
@@ -233,6 +258,11 @@ clean_table(ZVisit *visit)
 		agenda->unlisted = 0;
 }
 
+/*
+ * Take ShareUpdateExclusiveLock on the table and RowExclusiveLock on its
+ * indexes, or return false rather than wait.  What was locked stays so until
+ * the transaction ends.
+ */
 static bool
 lock_for_cleaning(ZVisit *visit)
 {
@@ -246,7 +276,10 @@ lock_for_cleaning(ZVisit *visit)
 	return true;
 }
 
-/* Returns false if the table needs no more visits. */
+/*
+ * Clean a table that is open with AccessShareLock, if some work is ripe and
+ * the locks are free.  Returns false if the table needs no more visits.
+ */
 static bool
 visit_table(ZVisit *visit)
 {
@@ -255,6 +288,7 @@ visit_table(ZVisit *visit)
 	int			security;
 	int			nest_level;
 
+	/* Race: the table may have got a new file since we looked its OID up. */
 	if (!RelFileLocatorEquals(visit->rel->rd_locator, visit->agenda.locator) ||
 		entry_check_routine(visit->rel) != &zheap_entry_check_routine ||
 		(options != NULL && options->vacuum_index_cleanup == STDRD_OPTION_VACUUM_INDEX_CLEANUP_OFF))
@@ -285,6 +319,7 @@ visit_table(ZVisit *visit)
 	return true;
 }
 
+/* Set a PROC_* flag, for others to see in the procarray. */
 static void
 set_status_flag(uint8 flag)
 {
@@ -294,6 +329,10 @@ set_status_flag(uint8 flag)
 	LWLockRelease(ProcArrayLock);
 }
 
+/*
+ * Visit an agenda's table in a transaction, and then update or drop the agenda
+ * in the work list.
+ */
 static void
 attend_to(const ZAgenda *agenda)
 {
@@ -310,8 +349,8 @@ attend_to(const ZAgenda *agenda)
 	AcceptInvalidationMessages();
 
 	/*
-	 * A file that has no table may belong to a transaction that is still
-	 * running.
+	 * Race: a file that has no table may belong to a transaction that is
+	 * still running.  And the table may be dropped before we have locked it.
 	 */
 	relid = RelidByRelfilenumber(agenda->locator.spcOid, agenda->locator.relNumber);
 	if (!OidIsValid(relid))
@@ -336,7 +375,11 @@ attend_to(const ZAgenda *agenda)
 		zheap_drop_agenda(agenda->locator);
 }
 
-/* Whatever made the process end must not keep the next one from other work. */
+/*
+ * Postpone the table that was being visited, or forget a database that refused
+ * us.  Whatever made the process end must not keep the next one from other
+ * work.
+ */
 static void
 at_exit(int code, Datum arg)
 {
@@ -351,6 +394,7 @@ at_exit(int code, Datum arg)
 		ZheapForgetDatabase(database);
 }
 
+/* Connect, and override the settings that must not affect the cleaner. */
 static void
 connect_to(Oid wanted)
 {
@@ -370,6 +414,11 @@ connect_to(Oid wanted)
 		SetConfigOption(overrides[i][0], overrides[i][1], PGC_SUSET, PGC_S_OVERRIDE);
 }
 
+/*
+ * The background worker's entry point.  It does not return.  After an exit
+ * with status 0 the postmaster starts it again at once, and otherwise after
+ * RESTART_SECONDS.
+ */
 void
 ZheapCleanerMain(Datum arg)
 {

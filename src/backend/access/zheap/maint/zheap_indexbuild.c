@@ -3,6 +3,10 @@
  * zheap_indexbuild.c
  *	  Feeding a table's rows to a new index.
  *
+ * See "Index builds" in the README.  Versions are copied with their page
+ * locked.  Expressions are evaluated, and the index is called, with no table
+ * page locked.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/maint/zheap_indexbuild.c
  *
@@ -42,8 +46,8 @@ typedef struct ZBuild
 	Bitmapset  *columns;		/* that the index depends on */
 	bool		all_versions;	/* does each version get an entry? */
 	bool		among_writers;	/* may an insert that we index be rolled back? */
-	ZKeys	   *keys;			/* if the entries are hints */
-	uint16		stale_columns;	/* and then the index's */
+	ZKeys	   *keys;			/* if older keys get inexact entries */
+	uint16		stale_columns;	/* and then the index's flags */
 	bool		has_dead;		/* has the page an entry for a deleted row? */
 	bool		has_stale;		/* or a row whose versions differ? */
 	double		live_rows;
@@ -84,7 +88,10 @@ end_build(ZBuild *build)
 	build->info->ii_PredicateState = NULL;
 }
 
-/* Compute the entry for the row in the slot, if the index wants one. */
+/*
+ * Put the entry for the row in the slot into build->values and build->isnull.
+ * Returns false if the predicate leaves the row out.
+ */
 static bool
 form_entry(ZBuild *build)
 {
@@ -95,13 +102,21 @@ form_entry(ZBuild *build)
 	return true;
 }
 
+/*
+ * Pass one version to the index.  Unless it is "alive", no unique check heeds
+ * it.
+ */
 static void
 index_version(ZBuild *build, BlockNumber block, OffsetNumber offset,
 			  const ZVersion *version, bool alive)
 {
 	tts_zheap_store(build->slot, build->rel, block, offset, version, false);
 
-	/* If a version's TOAST values are gone, nobody needs it any more. */
+	/*
+	 * Race: since we read the version, its writer may have aborted, or the
+	 * horizon may have passed it.  If its TOAST values are gone, nobody needs
+	 * it any more.
+	 */
 	if ((!alive || build->among_writers) && build->columns != NULL &&
 		!tts_zheap_flatten(build->slot, build->columns))
 		return;
@@ -110,7 +125,11 @@ index_version(ZBuild *build, BlockNumber block, OffsetNumber offset,
 						alive, build->callback_state);
 }
 
-/* A row may have millions of versions, so keep only those that tell us more. */
+/*
+ * A ZStepFilter.  A row may have millions of versions, so keep only its last
+ * contents and the versions that differ in the index's columns.  Unless all
+ * get entries, one of those is enough.
+ */
 static bool
 step_matters(const ZVersionList *versions, const ZVersion *before, void *arg)
 {
@@ -125,7 +144,11 @@ step_matters(const ZVersionList *versions, const ZVersion *before, void *arg)
 					 kept->row, kept->length, before->row, before->length);
 }
 
-/* Give each older version an entry, if it has none yet.  They are all hints. */
+/*
+ * Give each older version an inexact entry, unless a version with an equal key
+ * gets one.  If a version cannot have its entry, keep older snapshots off the
+ * index.  This leaks memory in the current context.
+ */
 static void
 index_older_keys(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZVersionList *versions,
 				 const ZVersion *last)
@@ -198,6 +221,11 @@ index_versions(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZVer
 	}
 }
 
+/*
+ * Index all versions of a page's rows that anyone may need, and count a
+ * leftover if some entries are for old ones.  The page is pinned, and is not
+ * locked on entry or on return.  "context" is reset.
+ */
 static void
 index_all_needed(ZBuild *build, ZPage *zp, TransactionId oldest_xmin, MemoryContext context)
 {
@@ -222,6 +250,7 @@ index_all_needed(ZBuild *build, ZPage *zp, TransactionId oldest_xmin, MemoryCont
 	MemoryContextReset(context);
 }
 
+/* Index the rows of the scan's current page that its snapshot sees. */
 static void
 index_visible(ZBuild *build, ZScanDesc scan)
 {
@@ -240,9 +269,16 @@ index_visible(ZBuild *build, ZScanDesc scan)
 }
 
 /*
- * A concurrent build indexes what its snapshot sees.  Any other build indexes
- * every row that someone may need.  Only BRIN does that alongside writers, and
- * it gets their versions both before and after.
+ * The index_build_range_scan callback; see table_index_build_range_scan() in
+ * access/tableam.h.  Returns the number of live rows, and ends the scan "base"
+ * if one is given.
+ *
+ * A concurrent build indexes what its snapshot sees, and so does amcheck.  Any
+ * other build indexes every row that someone may need.  Only BRIN does that
+ * alongside writers, and it gets their versions both before and after.
+ *
+ * Unlike heap's, this can change the table: a build that is not concurrent
+ * counts leftovers and flags pages, in parallel workers too.
  */
 double
 zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool allow_sync,
@@ -273,7 +309,10 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 		build.all_versions = true;
 	}
 
-	/* A check of a valid index comes here too. */
+	/*
+	 * A build empties the work list, but amcheck's scan for a valid index
+	 * must not.
+	 */
 	if (!index->rd_indam->amsummarizing && !(info->ii_Concurrent && index->rd_index->indisvalid))
 		zheap_forget_leftovers(rel);
 
@@ -324,7 +363,14 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 	return build.live_rows;
 }
 
-/* Merge the rows that the snapshot sees with the index's sorted TIDs. */
+/*
+ * The index_validate_scan callback; see table_index_validate_scan() in
+ * access/tableam.h.  Merge the rows that the snapshot sees with the index's
+ * sorted TIDs, and insert the entries that are missing.
+ *
+ * Comparing TIDs is enough, because a change to the columns of an index that
+ * is not valid moves the row.
+ */
 void
 zheap_index_validate_scan(Relation rel, Relation index, IndexInfo *info, Snapshot snapshot,
 						  ValidateIndexState *state)

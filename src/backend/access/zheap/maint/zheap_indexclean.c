@@ -1,9 +1,15 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_indexclean.c
- *	  Paying pages' leftovers: removing the index entries that changes left.
+ *	  Clearing pages' leftovers: removing the index entries that changes left.
  *
- * The caller holds ShareUpdateExclusiveLock on the table.
+ * The index cleaner looks up the entries of listed leftovers, in batches.
+ * VACUUM, and the cleaner when leftovers are unlisted, read whole indexes.
+ * See "Cleaning" and "Changed orders" in the README.
+ *
+ * The caller holds ShareUpdateExclusiveLock on the table, and RowExclusiveLock
+ * on the indexes.  No page is locked on entry or on return.  "cutoff" comes
+ * from zheap_removable_before().
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/maint/zheap_indexclean.c
@@ -28,15 +34,19 @@
 /* Larger batches share more index and table pages, and hold the lock longer. */
 #define BATCH_SIZE (4 * 1024 * 1024)
 
+/*
+ * The argument of our callbacks, whose contracts are in access/nbtinexact.h.
+ */
 typedef struct ZCleanup
 {
 	BTEntryCleanup base;
-	ZLeftoverPage *pages;
+	ZLeftoverPage *pages;		/* in block order */
 	Size		npages;
-	uint16		stale_columns;	/* pages with none of these are skipped */
+	uint16		stale_columns;	/* the index's flags */
 	ZRowsMet   *met;			/* for each page, if there may be twins */
 } ZCleanup;
 
+/* Ripe leftovers that have been taken off the work list, and their pages. */
 typedef struct ZLeftoverBatch
 {
 	Relation	rel;
@@ -53,12 +63,12 @@ typedef struct ZLookups
 {
 	EntryChecker *checker;
 	ZKeys	   *keys;
-	bool		same_keys_same_bytes;
-	bool		computed;
+	bool		same_keys_same_bytes;	/* the B-tree's allequalimage */
+	bool		computed;		/* as in ZIndexFacts */
 	bool		needs_receipts; /* can a lookup miss an entry that exists? */
-	bool		order_holds;
-	bool		predicate_is_fixed;
-	IndexTuple *entries;
+	bool		order_holds;	/* from _bt_confirm_order() */
+	bool		predicate_is_fixed; /* see may_change() */
+	IndexTuple *entries;		/* to look up; room for two per leftover */
 	int			count;
 } ZLookups;
 
@@ -75,7 +85,7 @@ compare_pages(const void *block, const void *page)
 	return pg_cmp_u32(*(const BlockNumber *) block, ((const ZLeftoverPage *) page)->block);
 }
 
-/* The pages must be in block order. */
+/* Find a block in an array that is in block order, or return NULL. */
 ZLeftoverPage *
 zheap_find_leftover_page(ZLeftoverPage *pages, Size count, BlockNumber block)
 {
@@ -88,12 +98,14 @@ page_of(BTEntryCleanup *base, ItemPointer tid)
 	return zheap_find_leftover_page(((ZCleanup *) base)->pages, ((ZCleanup *) base)->npages, ItemPointerGetBlockNumber(tid));
 }
 
+/* A wanted() callback, for the entries of dead rows as well as stale ones. */
 static bool
 is_on_leftover_page(BTEntryCleanup *base, ItemPointer tid)
 {
 	return page_of(base, tid) != NULL;
 }
 
+/* A wanted() callback, for stale entries only. */
 static bool
 is_on_flagged_page(BTEntryCleanup *base, ItemPointer tid)
 {
@@ -102,6 +114,7 @@ is_on_flagged_page(BTEntryCleanup *base, ItemPointer tid)
 	return page != NULL && (page->stale_columns & ((ZCleanup *) base)->stale_columns) != 0;
 }
 
+/* The failed() callback.  The TID's page must be one of ours. */
 static void
 leave_uncleared(BTEntryCleanup *base, ItemPointer tid)
 {
@@ -109,8 +122,8 @@ leave_uncleared(BTEntryCleanup *base, ItemPointer tid)
 }
 
 /*
- * The rows of a settled page have one version each.  So two entries for a row are
- * twins, unless the page has changed since.
+ * The is_twin() callback.  The rows of a clearable page have one version each.
+ * So two entries for a row are twins, unless the page has changed since.
  */
 static bool
 is_twin(BTEntryCleanup *base, ItemPointer tid)
@@ -131,6 +144,11 @@ is_twin(BTEntryCleanup *base, ItemPointer tid)
 		return false;
 	}
 
+	/*
+	 * Race: an update since VACUUM saw the page may have given the row a
+	 * second key.  We cannot tell that from a twin, so the page keeps its
+	 * leftovers.
+	 */
 	zpage_open(&zp, base->checker->table, page->block, NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
 	page->clearable = zp.opaque != NULL && zp.opaque->change == page->change;
@@ -138,26 +156,34 @@ is_twin(BTEntryCleanup *base, ItemPointer tid)
 	return page->clearable;
 }
 
-/* The receipt for the entry that a mended one has replaced belongs to no leftover. */
+/*
+ * The mended() callback.  The receipt for the entry that a mended one has
+ * replaced belongs to no leftover.
+ */
 static void
 take_back_receipt(BTEntryCleanup *base, ItemPointer tid)
 {
 	(void) zheap_take_receipts(base->checker->table, base->checker->index, ItemPointerGetBlockNumber(tid), 1);
 }
 
+/* The freed() callback; zheap_release_index_pages() does the rest. */
 static void
 note_deleted_page(BTEntryCleanup *base, BlockNumber block, FullTransactionId safexid)
 {
 	zheap_note_index_page(base->checker->table, base->checker->index, block, safexid);
 }
 
+/* The pause() callback of a pass over a whole index. */
 static void
 pause_or_yield(BTEntryCleanup *base)
 {
 	zheap_cleanup_pause(base->checker->table);
 }
 
-/* A batch is short, and its leftovers would be lost. */
+/*
+ * The pause() callback of a batch.  It does not look for waiters: a batch is
+ * short, and an exit would leave its leftovers unlisted.
+ */
 static void
 pause_in_batch(BTEntryCleanup *base)
 {
@@ -165,8 +191,12 @@ pause_in_batch(BTEntryCleanup *base)
 }
 
 /*
- * Remove the stale entries that point to these pages, and if asked, those of dead
- * rows.  Returns false if the index's entries are not hints.
+ * Remove or mend the stale entries that point to these pages, which are in
+ * block order, and with "with_dead" remove those of dead rows too.  A page for
+ * which that fails is no longer clearable.  The index is not read if no page
+ * concerns it.
+ *
+ * Returns false, having done nothing, if the index is exact.
  */
 bool
 zheap_clean_whole_index(Relation rel, Relation index, FullTransactionId cutoff,
@@ -214,6 +244,8 @@ outcome_of(const ZLeftover *leftover)
 
 	if (!FullTransactionIdIsValid(leftover->xid))
 		return outcome;
+
+	/* Race: a VACUUM may truncate clog between the test and the lookup. */
 	LWLockAcquire(XactTruncationLock, LW_SHARED);
 	if (FullTransactionIdFollowsOrEquals(leftover->xid,
 										 FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(),
@@ -253,7 +285,10 @@ orders_jsonb(Oid function, void *context)
 		function == F_JSONB_GE || function == F_JSONB_CMP;
 }
 
-/* Might a new collation or Unicode version give a predicate that allows hints another value? */
+/*
+ * A tree walker: might a new collation or Unicode version give a recomputable
+ * predicate another value?
+ */
 static bool
 may_change(Node *node, void *context)
 {
@@ -287,8 +322,9 @@ is_needed(EntryChecker *checker, IndexTuple entry)
 }
 
 /*
- * May a leftover have left an entry, of these for its two rows?  NULL means that a row
- * has none.  No leftover leaves both.  A wrong yes costs only a pass over the index.
+ * May a leftover have left an entry, of these for its two rows?  NULL means
+ * that a row has none.  No leftover leaves both.  A wrong yes costs only a
+ * pass over the index.
  */
 static bool
 leaves_entry(const ZLookups *lookups, const ZLeftover *leftover, IndexTuple before, IndexTuple after)
@@ -309,8 +345,8 @@ leaves_entry(const ZLookups *lookups, const ZLeftover *leftover, IndexTuple befo
 }
 
 /*
- * Add the entries that a leftover may have left.  Returns the number of receipts that it
- * takes, or -1 if the entries cannot be worked out.
+ * Add the entries that a leftover may have left to the lookups.  Returns the
+ * number of receipts that it takes, or -1 if the entries cannot be worked out.
  */
 static int
 add_entries(ZLookups *lookups, const ZLeftover *leftover)
@@ -324,8 +360,8 @@ add_entries(ZLookups *lookups, const ZLeftover *leftover)
 		return 0;
 
 	/*
-	 * The update may have overwritten an entry.  No receipt shows that one
-	 * mended.
+	 * The update may have overwritten an entry, and no receipt would show
+	 * that it has been mended.
 	 */
 	if (is_update(leftover) && !lookups->order_holds)
 		return -1;
@@ -363,7 +399,10 @@ add_entries(ZLookups *lookups, const ZLeftover *leftover)
 	return lookups->needs_receipts && leaves_entry(lookups, leftover, entries[0], entries[1]);
 }
 
-/* Remove a batch's entries from one index, and note the leftovers for which that is not certain. */
+/*
+ * Remove a batch's entries from one inexact index.  Where that is not certain,
+ * raise the page's "unproven", or mark it as not clearable.
+ */
 static void
 clean_index(const ZLeftoverBatch *batch, Relation index)
 {
@@ -413,7 +452,11 @@ clean_index(const ZLeftoverBatch *batch, Relation index)
 	}
 }
 
-/* Returns the number of line pointers that were freed. */
+/*
+ * Take page->leftovers off a page's count, now that their entries are gone.
+ * If none is left, free its dead line pointers too, and return their number.
+ * Setting its VM bit is left to the survey.
+ */
 static int
 clear_page(const ZLeftoverBatch *batch, const ZLeftoverPage *page)
 {
@@ -427,6 +470,8 @@ clear_page(const ZLeftoverBatch *batch, const ZLeftoverPage *page)
 	if (zp.opaque == NULL || ZPageLeftovers(zp.page) < page->leftovers)
 		elog(ERROR, "block %u of table \"%s\" has fewer leftovers than were listed",
 			 page->block, RelationGetRelationName(batch->rel));
+
+	/* Race: writers may have counted more since, so subtract only ours. */
 	leftovers = ZPageLeftovers(zp.page) == ZLEFTOVERS_COUNTLESS ? ZLEFTOVERS_COUNTLESS : ZPageLeftovers(zp.page) - page->leftovers;
 
 	memset(&liveness, 0, offsetof(ZLiveness, dead));
@@ -467,7 +512,12 @@ stale_columns_of(Relation rel, BlockNumber block)
 	return columns;
 }
 
-/* Without "deletes", the table has an index that only VACUUM can clean. */
+/*
+ * Fill a batch from what zheap_take_leftovers() returned.  Without "deletes",
+ * the table has an index that only VACUUM can clean, so only updates are
+ * taken.  Returns the number of leftovers that become unlisted for that
+ * reason.
+ */
 static int64
 sort_batch(ZLeftoverBatch *batch, char *buffer, Size size, FullTransactionId newest, bool deletes)
 {
@@ -499,7 +549,11 @@ sort_batch(ZLeftoverBatch *batch, char *buffer, Size size, FullTransactionId new
 	return unlisted;
 }
 
-/* Pay the listed leftovers that are ripe.  The indexes are all that take inserts. */
+/*
+ * Clear the listed leftovers that are ripe.  The indexes must be all that take
+ * inserts.  Leftovers that cannot be cleared are reported as unlisted.  After
+ * an error, the batch is off the list, and its pages still count it.
+ */
 void
 zheap_clear_leftovers(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff)
 {
@@ -557,7 +611,7 @@ zheap_clear_leftovers(Relation rel, Relation *indexes, int nindexes, FullTransac
 	pfree(buffer);
 }
 
-/* Give the free space map the deleted index pages that no scan can reach any more. */
+/* Give the indexes' FSMs the deleted pages that no scan can reach any more. */
 void
 zheap_release_index_pages(Relation rel, Relation *indexes, int nindexes, FullTransactionId cutoff)
 {

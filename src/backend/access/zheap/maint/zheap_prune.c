@@ -3,7 +3,10 @@
  * zheap_prune.c
  *	  Finding what can go from a page, and logging that.
  *
- * VACUUM and the index cleaner share this.
+ * VACUUM and the index cleaner share this.  They hold ShareUpdateExclusiveLock
+ * on the table.  So while it has indexes, nobody else lowers a page's count of
+ * leftovers or frees its line pointers.  An index build uses
+ * zheap_add_leftover() only.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/maint/zheap_prune.c
@@ -22,13 +25,18 @@
 
 bool		zheap_am_cleaner = false;
 
+/* Is this process the index cleaner? */
 bool
 IsZheapCleaner(void)
 {
 	return zheap_am_cleaner;
 }
 
-/* Call this often in long work, with no page locked.  The cleaner gives way here. */
+/*
+ * Call this often in long work, with no page locked.  It checks for interrupts
+ * and applies VACUUM's cost delay.  In the index cleaner it does not return if
+ * someone waits for our lock on the table: the process exits.
+ */
 void
 zheap_cleanup_pause(Relation rel)
 {
@@ -39,6 +47,11 @@ zheap_cleanup_pause(Relation rel)
 		proc_exit(0);
 }
 
+/*
+ * Lock a pinned page exclusively, with its VM page pinned so that
+ * zheap_tidy_page() can set its bit.  No page is locked on entry.
+ * zpage_close() drops both pins.
+ */
 void
 zheap_lock_for_vacuum(ZPage *zp)
 {
@@ -46,7 +59,12 @@ zheap_lock_for_vacuum(ZPage *zp)
 	zpage_lock(zp, BUFFER_LOCK_EXCLUSIVE);
 }
 
-/* No snapshot that matters misses a committed xid below "removable". */
+/*
+ * Classify the rows of a locked data page, which is not changed.  No snapshot
+ * that matters misses a committed xid below "removable".  A row whose last
+ * change has not committed counts as live, and keeps the page from being
+ * all-visible.
+ */
 void
 zheap_get_liveness(const ZPage *zp, FullTransactionId removable, ZLiveness *liveness)
 {
@@ -100,6 +118,10 @@ zheap_get_liveness(const ZPage *zp, FullTransactionId removable, ZLiveness *live
 	}
 }
 
+/*
+ * Apply and log an XLOG_ZHEAP_VACUUM on a page that is locked exclusively.
+ * "offsets" has those to make dead, and then those to free.
+ */
 static void
 write_vacuum(ZPage *zp, const xl_zheap_vacuum *xlrec, const OffsetNumber *offsets, uint8 flags)
 {
@@ -112,7 +134,12 @@ write_vacuum(ZPage *zp, const xl_zheap_vacuum *xlrec, const OffsetNumber *offset
 	zheap_write(zp, &record);
 }
 
-/* Take the rows from the line pointers that can go once no index names them. */
+/*
+ * Make LP_DEAD the deleted rows that everyone sees as such.  Their bytes
+ * become free, and their line pointers stay until no index names them.  The
+ * page has leftovers, and has been locked exclusively since "liveness" was
+ * taken.
+ */
 void
 zheap_mark_dead(ZPage *zp, const ZLiveness *liveness)
 {
@@ -123,8 +150,13 @@ zheap_mark_dead(ZPage *zp, const ZLiveness *liveness)
 }
 
 /*
- * Free some line pointers, and lower the page's leftovers to the given number.  If
- * the visibility map is pinned and nothing is left to do, set the page's bit.
+ * Free some dead line pointers, to which no entry may point any more, and
+ * lower the page's count of leftovers to the given number.  At zero its flags
+ * go too.  If its VM page is pinned and nothing is left to do, set the page's
+ * bit.
+ *
+ * The page has been locked exclusively since "liveness" was taken, and stays
+ * so.  Standbys are told that everyone must see liveness->newest.
  */
 void
 zheap_tidy_page(ZPage *zp, const ZLiveness *liveness, const OffsetNumber *unused, int count, int leftovers)
@@ -134,13 +166,22 @@ zheap_tidy_page(ZPage *zp, const ZLiveness *liveness, const OffsetNumber *unused
 		liveness->ndead == count &&
 		!(PageIsAllVisible(zp->page) && VM_ALL_VISIBLE(zp->rel, zp->target.block, &zp->vm_buffer));
 
+	/*
+	 * Race: a scan may have read an entry before it was removed, and come to
+	 * the page after this change.  So the clock moves first.
+	 */
 	if (count > 0 || (leftovers == 0 && ZPageLeftovers(zp->page) > 0))
 		pg_atomic_fetch_add_u64(zheap_clock(zp->target.locator), 1);
 	if (count > 0 || set_visible || leftovers != ZPageLeftovers(zp->page))
 		write_vacuum(zp, &xlrec, unused, set_visible ? XLZ_SET_VISIBLE : 0);
 }
 
-/* A new index has entries for old versions on this page, which is not locked. */
+/*
+ * Count a leftover, and set these flags, on a data page for whose old versions
+ * a new index is getting entries.  It is not listed.  The page is pinned, and
+ * is not locked on entry or on return.  The caller's lock on the table keeps
+ * out writers and cleanups.
+ */
 void
 zheap_add_leftover(ZPage *zp, uint16 stale_columns)
 {
@@ -153,7 +194,10 @@ zheap_add_leftover(ZPage *zp, uint16 stale_columns)
 	zpage_unlock(zp);
 }
 
-/* Tell the free space map about the page, and let go of it. */
+/*
+ * Tell the FSM about a page of any kind that is locked exclusively, and then
+ * unlock and unpin it.
+ */
 void
 zheap_finish_vacuuming(ZPage *zp)
 {
@@ -166,8 +210,12 @@ zheap_finish_vacuuming(ZPage *zp)
 }
 
 /*
- * Free the idle slots of a TPD page's owner, and then perhaps the page.  That is
- * locked on entry, and exclusively on return.
+ * Free the idle transaction slots of a TPD page's owner, and then perhaps the
+ * TPD page itself.
+ *
+ * That is locked on entry, in either mode, and exclusively on return.  It is
+ * unlocked in between, since its owner comes first in the lock order.  So it
+ * may be a data page by then, even one with rows.
  */
 void
 zheap_vacuum_tpd(ZPage *tpd, BufferAccessStrategy strategy)

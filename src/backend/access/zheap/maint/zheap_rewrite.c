@@ -10,7 +10,11 @@
  * does not see us judges by those.
  *
  * The horizon can pass our cutoff, and take the TOAST values of old versions.
- * Everyone then sees the change that deleted them, so the history ends there.
+ * Everyone then sees the change that deleted them, so the row's version list
+ * ends there.
+ *
+ * Both tables are locked exclusively, so only rollbacks run beside us.  Rows
+ * are copied out of the old page before any new one is locked.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/maint/zheap_rewrite.c
@@ -38,14 +42,14 @@
 typedef struct ZArrival
 {
 	ItemPointerData old_tid;	/* hash key */
-	ZNewRow		place;
+	ZNewRow		place;			/* only its TID and version stay valid */
 } ZArrival;
 
 /* A move that is repeated last, when the row's next place is known. */
 typedef struct ZPendingMove
 {
 	ItemPointerData tid;		/* in the new table */
-	ItemPointerData old_target;
+	ItemPointerData old_target; /* where the row went in the old table */
 	ZAuthor		author;
 } ZPendingMove;
 
@@ -55,27 +59,27 @@ typedef struct ZRewrite
 	Relation	new_rel;
 	TransactionId oldest_xmin;
 	BufferAccessStrategy strategy;
-	Tuplesortstate *sort;
+	Tuplesortstate *sort;		/* NULL unless CLUSTER sorts */
 	TransactionId page_xmin;	/* for a lone row of the page just read */
 	MemoryContext row_context;	/* for one page or row of the old table */
-	MemoryContext move_context;
-	HTAB	   *arrivals;
-	List	   *moves;
+	MemoryContext move_context; /* for the next two */
+	HTAB	   *arrivals;		/* of ZArrival */
+	List	   *moves;			/* of ZPendingMove */
 
 	/* frozen rows that wait to be written */
 	MemoryContext batch_context;
 	ZNewRow		batch[BATCH_ROWS];
 	int			nbatch;
 
-	int64		written;
+	int64		written;		/* these four count rows */
 	double		kept;
 	double		removed;
 	double		recently_dead;
 } ZRewrite;
 
 /*
- * Make a row for the new table, without dropped columns.
- * If it is superseded and has lost a value, the result has no row.
+ * Make a row for the new table, without dropped columns, and toast it there.
+ * If it is superseded and a TOAST value of it is gone, the result has no row.
  */
 static ZNewRow
 reform(const ZRewrite *rewrite, const ZValues *values, TransactionId xmin, bool superseded)
@@ -110,6 +114,10 @@ reform_version(const ZRewrite *rewrite, const ZVersion *version, bool superseded
 	return reform(rewrite, &values, xmin_of(rewrite, version), superseded);
 }
 
+/*
+ * Write the frozen rows that wait.  To keep the order, this must come before
+ * any other row is placed.
+ */
 static void
 flush_batch(ZRewrite *rewrite)
 {
@@ -123,6 +131,7 @@ flush_batch(ZRewrite *rewrite)
 	MemoryContextReset(rewrite->batch_context);
 }
 
+/* Add a copy of a row that everyone sees to the batch. */
 static void
 write_frozen(ZRewrite *rewrite, ZNewRow row)
 {
@@ -132,6 +141,7 @@ write_frozen(ZRewrite *rewrite, ZNewRow row)
 		flush_batch(rewrite);
 }
 
+/* The author under whose name a step is repeated. */
 static ZAuthor
 author_of(const ZStep *step)
 {
@@ -144,7 +154,11 @@ author_of(const ZStep *step)
 	};
 }
 
-/* Repeat an update in place, or with "moved" a move, or with no row a delete. */
+/*
+ * Repeat a change to a row of the new table: an update in place, or with
+ * "moved" a move to a row that has been placed, or with no row a delete.  No
+ * page is locked on entry or on return.
+ */
 static void
 repeat_change(ZRewrite *rewrite, ItemPointer tid, const ZAuthor *author, ZNewRow *after, bool moved)
 {
@@ -164,7 +178,10 @@ repeat_change(ZRewrite *rewrite, ItemPointer tid, const ZAuthor *author, ZNewRow
 	zpage_close(&zp);
 }
 
-/* Repeat the step that replaced the placed row "before", and set the TID of "after". */
+/*
+ * Repeat the step that replaced the placed row "before", and set the TID of
+ * "after".  A move is only noted, for repeat_moves().
+ */
 static void
 repeat_step(ZRewrite *rewrite, const ZPlacement *placement, const ZStep *step, ZNewRow *before, ZNewRow *after)
 {
@@ -198,6 +215,7 @@ repeat_step(ZRewrite *rewrite, const ZPlacement *placement, const ZStep *step, Z
 	MemoryContextSwitchTo(caller_context);
 }
 
+/* Repeat the noted moves, now that all rows have been placed. */
 static void
 repeat_moves(ZRewrite *rewrite)
 {
@@ -205,12 +223,20 @@ repeat_moves(ZRewrite *rewrite)
 	{
 		ZArrival   *arrival = hash_search(rewrite->arrivals, &move->old_target, HASH_FIND, NULL);
 
-		/* If the insert's undo went meanwhile, everyone sees the move by now. */
 		CHECK_FOR_INTERRUPTS();
+
+		/*
+		 * Race: the insert's undo may have been discarded before we read the
+		 * new row.  Everyone then sees the move, and a delete serves as well.
+		 */
 		repeat_change(rewrite, &move->tid, &move->author, arrival != NULL ? &arrival->place : NULL, true);
 	}
 }
 
+/*
+ * Place the oldest version of a row that can be had, and repeat the steps
+ * since.
+ */
 static void
 write_versions(ZRewrite *rewrite, const ZVersionList *versions, ItemPointer old_tid)
 {
@@ -267,7 +293,9 @@ write_row(ZRewrite *rewrite, const ZVersionList *versions, BlockNumber block, Of
 	pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_WRITTEN, ++rewrite->written);
 }
 
-/* Fetch the out-of-line keys of a deleted row.  Returns false if one is gone. */
+/*
+ * Fetch the out-of-line keys of a deleted row.  Returns false if one is gone.
+ */
 static bool
 fetch_keys(const ZRewrite *rewrite, ZValues *row)
 {
@@ -288,7 +316,10 @@ fetch_keys(const ZRewrite *rewrite, ZValues *row)
 	return true;
 }
 
-/* A row with history is sorted with an invalid xmin, and read again later. */
+/*
+ * Put a row's last contents into the sort.  One whose version list has steps
+ * is sorted with an invalid xmin, and read again later.
+ */
 static void
 sort_row(ZRewrite *rewrite, const ZVersionList *versions, BlockNumber block, OffsetNumber offset)
 {
@@ -308,8 +339,9 @@ sort_row(ZRewrite *rewrite, const ZVersionList *versions, BlockNumber block, Off
 }
 
 /*
- * Sort or write some rows of a page that is pinned; "last" may be beyond its
- * end.  Rows that come out of the sort have been counted before.
+ * Sort or write some rows of a page that is pinned, and is not locked on entry
+ * or on return; "last" may be beyond its end.  "sorted" says that they come
+ * out of the sort, and have been counted before.
  */
 static void
 copy_rows(ZRewrite *rewrite, ZPage *zp, OffsetNumber first, OffsetNumber last, bool sorted)
@@ -392,6 +424,7 @@ copy_by_page(ZRewrite *rewrite)
 	table_endscan(&scan->base);
 }
 
+/* Write the rows in sorted order, and end the sort. */
 static void
 write_sorted(ZRewrite *rewrite)
 {
@@ -424,7 +457,13 @@ write_sorted(ZRewrite *rewrite)
 	tuplesort_end(rewrite->sort);
 }
 
-/* The cutoffs are ignored for tables that need no freezing. */
+/*
+ * The relation_copy_for_cluster callback; see
+ * table_relation_copy_for_cluster() in access/tableam.h.  The caller holds
+ * AccessExclusiveLock on both tables.  Versions that were superseded below
+ * oldest_xmin are left out.  The two cutoffs are neither used nor set, since
+ * the table needs no freezing.
+ */
 void
 zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index, bool use_sort,
 					   TransactionId oldest_xmin, TransactionId *xid_cutoff,

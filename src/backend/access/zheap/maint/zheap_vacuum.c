@@ -1,10 +1,16 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_vacuum.c
- *	  VACUUM: index entries, line pointers, TPD pages, the two maps and truncation.
+ *	  VACUUM: index entries, line pointers, TPD pages, VM, FSM and truncation.
  *
- * No page needs a cleanup lock, since nobody keeps a pointer into one, and
- * none needs freezing.
+ * The scan of the table notes the pages with leftovers.  Then the indexes are
+ * cleaned, and a second visit to those pages frees their dead line pointers
+ * and clears the leftovers that were noted.  The index cleaner runs the same
+ * passes.
+ *
+ * The caller holds ShareUpdateExclusiveLock on the table.  No page is locked
+ * between the functions here, unless they say so.  No page needs a cleanup
+ * lock, since nobody keeps a pointer into one, and none needs freezing.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/maint/zheap_vacuum.c
@@ -39,7 +45,7 @@
 /* Indexes are not read for the dead rows of less than this part of the pages. */
 #define FEW_PAGES_FRACTION	50
 
-/* The exclusive lock is worth it for this many pages, or this part of all. */
+/* Truncation is worth its lock for this many pages, or this part of all. */
 #define WORTHWHILE_PAGES	1000
 #define WORTHWHILE_FRACTION 16
 
@@ -55,17 +61,17 @@ typedef struct ZVacuum
 	bool		background;		/* is this the index cleaner? */
 	FullTransactionId removable;	/* no snapshot that matters misses older
 									 * xids */
-	BlockNumber nblocks;
+	BlockNumber nblocks;		/* the table's length at the start */
 	BlockNumber next_block;		/* for the read stream */
-	Buffer		skip_vm;
+	Buffer		skip_vm;		/* and the VM page that it has pinned */
 
 	Relation   *indexes;
 	IndexBulkDeleteResult **index_stats;
 	int			nindexes;
 	TidStore   *dead;			/* NULL if no index pass is wanted */
 	VacDeadItemsInfo *dead_info;
-	ZLeftoverPage *pages;		/* the pages of "dead", and others with
-								 * leftovers */
+	ZLeftoverPage *pages;		/* those of "dead", and others with leftovers,
+								 * in block order */
 	Size		npages;
 	Size		max_pages;
 	ParallelVacuumState *parallel;	/* if workers help with the indexes */
@@ -85,6 +91,10 @@ compare_offsets(const void *a, const void *b)
 	return *(const OffsetNumber *) a - *(const OffsetNumber *) b;
 }
 
+/*
+ * Note a locked page.  It is clearable if everyone sees all its changes, since
+ * no entry that its leftovers left can then be needed.
+ */
 static void
 add_leftover_page(ZVacuum *vacuum, const ZPage *zp, const ZLiveness *liveness)
 {
@@ -101,6 +111,10 @@ add_leftover_page(ZVacuum *vacuum, const ZPage *zp, const ZLiveness *liveness)
 	vacuum->dead_pages += liveness->ndead > 0 || ZPageStaleColumns(zp->page) != 0;
 }
 
+/*
+ * The first visit to a page: sweep it, and do all that needs no index pass.
+ * The buffer is pinned on entry, and is released.
+ */
 static void
 scan_page(ZVacuum *vacuum, Buffer buffer)
 {
@@ -112,6 +126,8 @@ scan_page(ZVacuum *vacuum, Buffer buffer)
 	zheap_lock_for_vacuum(&zp);
 	vacuum->scanned++;
 	zpage_init_if_new(&zp);
+
+	/* A TPD page may come back from this as a data page. */
 	if (zp.opaque == NULL)
 		zheap_vacuum_tpd(&zp, vacuum->strategy);
 	if (zp.opaque == NULL)
@@ -128,6 +144,7 @@ scan_page(ZVacuum *vacuum, Buffer buffer)
 	if (liveness.live + liveness.recently_dead > 0)
 		vacuum->in_use = Max(vacuum->in_use, zp.target.block + 1);
 
+	/* Without leftovers, no entry points to a dead line pointer. */
 	in_indexes = vacuum->nindexes > 0 && ZPageLeftovers(zp.page) > 0;
 	if (!in_indexes)
 		zheap_tidy_page(&zp, &liveness, liveness.dead, liveness.ndead, liveness.all_visible ? 0 : ZPageLeftovers(zp.page));
@@ -163,6 +180,7 @@ describe_index(const ZVacuum *vacuum, int i, double rows, bool estimated)
 	};
 }
 
+/* Start an empty store of dead TIDs.  vacuum->dead changes. */
 static void
 reset_dead_items(ZVacuum *vacuum)
 {
@@ -205,7 +223,10 @@ begin_index_work(ZVacuum *vacuum)
 		reset_dead_items(vacuum);
 }
 
-/* Remove the index entries of the dead items, and the stale ones. */
+/*
+ * Remove the index entries of the dead line pointers, and the stale ones.
+ * Some of the pages may cease to be clearable.
+ */
 static void
 clean_indexes(ZVacuum *vacuum)
 {
@@ -236,6 +257,13 @@ clean_indexes(ZVacuum *vacuum)
 	pgstat_progress_update_param(PROGRESS_VACUUM_NUM_INDEX_VACUUMS, ++vacuum->index_passes);
 }
 
+/*
+ * A ZLeftoverTest: is this among the leftovers that finish_page() will
+ * subtract?
+ *
+ * Race: writers may have listed more since the scan saw the page.  Those have
+ * later change numbers, and stay.
+ */
 static bool
 is_being_cleared(const ZLeftover *leftover, void *arg)
 {
@@ -245,7 +273,10 @@ is_being_cleared(const ZLeftover *leftover, void *arg)
 	return page != NULL && page->clearable && leftover->change <= page->change;
 }
 
-/* Leftovers of a page are being written off without their receipts.  Drop all that it has. */
+/*
+ * Drop all receipts of a page whose leftovers are being cleared without them.
+ * A surplus would pass for proof of a later leftover's entries.
+ */
 static void
 void_receipts(Relation rel, Relation *indexes, int nindexes, BlockNumber block)
 {
@@ -256,6 +287,11 @@ void_receipts(Relation rel, Relation *indexes, int nindexes, BlockNumber block)
 	}
 }
 
+/*
+ * The second visit to a page: free these dead line pointers, and if it is
+ * clearable, clear the leftovers that the scan noted.  It is still a data
+ * page, because it has leftovers.
+ */
 static void
 finish_page(ZVacuum *vacuum, const ZLeftoverPage *page, const OffsetNumber *dead, int ndead)
 {
@@ -269,6 +305,11 @@ finish_page(ZVacuum *vacuum, const ZLeftoverPage *page, const OffsetNumber *dead
 	zheap_get_liveness(&zp, vacuum->removable, &liveness);
 	liveness.newest = FullTransactionIdNewer(liveness.newest, page->newest);
 
+	/*
+	 * Race: writers may have counted more since the scan, so subtract only
+	 * what it noted.  A count that has overflowed does not show that, and
+	 * stays unless the page is unchanged.
+	 */
 	leftovers = ZPageLeftovers(zp.page);
 	if (page->clearable && (leftovers != ZLEFTOVERS_COUNTLESS || zp.opaque->change == page->change))
 		leftovers -= page->leftovers;
@@ -280,8 +321,9 @@ finish_page(ZVacuum *vacuum, const ZLeftoverPage *page, const OffsetNumber *dead
 }
 
 /*
- * Clean the indexes, if asked to, and then free line pointers and write off
- * leftovers.  Those of a delete that was rolled back need no index pass.
+ * Clean the indexes, if asked to, and then free line pointers and clear
+ * leftovers.  Those of a delete that was rolled back need no index pass.  The
+ * noted pages and dead TIDs are then forgotten.
  */
 static void
 finish_pages(ZVacuum *vacuum, bool with_indexes)
@@ -292,6 +334,11 @@ finish_pages(ZVacuum *vacuum, bool with_indexes)
 		clean_indexes(vacuum);
 	for (Size i = 0; i < vacuum->npages && !with_indexes; i++)
 		vacuum->pages[i].clearable &= !vacuum->pages[i].has_dead && vacuum->pages[i].stale_columns == 0;
+
+	/*
+	 * This comes first: the list must never have a leftover that its page no
+	 * longer counts, even after an error.
+	 */
 	zheap_cancel_leftovers(vacuum->rel->rd_locator, is_being_cleared, vacuum);
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_VACUUM_HEAP);
@@ -311,6 +358,7 @@ finish_pages(ZVacuum *vacuum, bool with_indexes)
 	vacuum->npages = 0;
 }
 
+/* The read stream's callback.  An all-visible page has nothing to clean. */
 static BlockNumber
 next_block_with_work(ReadStream *stream, void *arg, void *per_buffer_data)
 {
@@ -327,6 +375,10 @@ next_block_with_work(ReadStream *stream, void *arg, void *per_buffer_data)
 	return InvalidBlockNumber;
 }
 
+/*
+ * Make all passes over the table and its indexes, in several rounds if the
+ * noted pages outgrow the memory limit.
+ */
 static void
 scan_table(ZVacuum *vacuum)
 {
@@ -368,6 +420,10 @@ scan_table(ZVacuum *vacuum)
 		finish_pages(vacuum, true);
 }
 
+/*
+ * Let each index finish its VACUUM, update its statistics, and end what
+ * begin_index_work() began.  "rows" estimates the rows that remain.
+ */
 static void
 end_index_work(ZVacuum *vacuum, double rows)
 {
@@ -394,6 +450,9 @@ end_index_work(ZVacuum *vacuum, double rows)
 	}
 }
 
+/*
+ * Get AccessExclusiveLock without queueing for it, or give up after a while.
+ */
 static bool
 try_to_lock(Relation rel)
 {
@@ -409,7 +468,11 @@ try_to_lock(Relation rel)
 	return false;
 }
 
-/* Go back over bare pages, until one is not or someone waits for our lock. */
+/*
+ * Go back over bare pages, no further than "in_use", until one is not bare or
+ * someone waits for our lock.  Returns the length that the table could have,
+ * which holds only under AccessExclusiveLock.
+ */
 static BlockNumber
 find_new_end(Relation rel, BlockNumber nblocks, BlockNumber in_use, BufferAccessStrategy strategy)
 {
@@ -436,8 +499,10 @@ find_new_end(Relation rel, BlockNumber nblocks, BlockNumber in_use, BufferAccess
 }
 
 /*
- * VACUUM saw "nblocks" pages, and found those from "in_use" on empty or skipped
- * them.  Returns how many of them remain.
+ * Cut off the bare pages at the end, if there are enough, under
+ * AccessExclusiveLock that is released again.  VACUUM saw "nblocks" pages, and
+ * found those from "in_use" on empty or skipped them.  Returns how many of the
+ * "nblocks" remain.
  */
 static BlockNumber
 truncate_tail(Relation rel, BlockNumber nblocks, BlockNumber in_use,
@@ -454,7 +519,10 @@ truncate_tail(Relation rel, BlockNumber nblocks, BlockNumber in_use,
 	if (!try_to_lock(rel))
 		return nblocks;
 
-	/* If the table has grown since, its last pages are hardly empty. */
+	/*
+	 * Race: until we had the lock, inserters could fill those pages, so look
+	 * again.  If the table has grown, its last pages are hardly empty.
+	 */
 	if (RelationGetNumberOfBlocks(rel) == nblocks)
 		end = find_new_end(rel, nblocks, in_use, strategy);
 	if (end < nblocks)
@@ -490,6 +558,7 @@ report_vacuum(const ZVacuum *vacuum, BlockNumber remaining, TimestampTz start)
 				   vacuum->removed_rows, vacuum->live_rows + vacuum->kept_rows, vacuum->kept_rows));
 }
 
+/* Set up the state, and open the indexes with RowExclusiveLock. */
 static void
 begin_vacuum(ZVacuum *vacuum, Relation rel, VacuumParams *params, BufferAccessStrategy strategy)
 {
@@ -510,7 +579,12 @@ begin_vacuum(ZVacuum *vacuum, Relation rel, VacuumParams *params, BufferAccessSt
 		begin_index_work(vacuum);
 }
 
-/* The index cleaner's way out when its list does not have a table's leftovers. */
+/*
+ * The index cleaner's way out when its list does not have a table's leftovers:
+ * VACUUM's passes, without truncation or an update of pg_class.  The indexes
+ * stay locked until the transaction ends.  The process may exit in here; see
+ * zheap_cleanup_pause().
+ */
 void
 zheap_clear_unlisted_leftovers(Relation rel, BufferAccessStrategy strategy)
 {
@@ -562,6 +636,11 @@ clear_freeze_limits(Relation rel)
 	table_close(catalog, RowExclusiveLock);
 }
 
+/*
+ * The relation_vacuum callback; see table_relation_vacuum() in
+ * access/tableam.h.  The freezing parameters are ignored, and the table is
+ * left with no relfrozenxid or relminmxid.
+ */
 void
 zheap_vacuum_rel(Relation rel, VacuumParams *params, BufferAccessStrategy strategy)
 {
