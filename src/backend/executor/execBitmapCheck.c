@@ -90,6 +90,7 @@ ExecBitmapRowIsSuspect(BitmapHeapScanState *node)
 {
 	const EntryCheckRoutine *routine = entry_check_routine(node->ss.ss_currentRelation);
 
+	Assert(node->entry_clock != NULL);
 	return routine->bitmap_suspect(node->ss.ss_currentScanDesc, node->inexact_columns) ||
 		entry_clock_moved(node->entry_clock, node->entry_clock_start);
 }

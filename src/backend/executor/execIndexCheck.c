@@ -103,6 +103,7 @@ ExecIndexEntryChanged(ResultRelInfo *resultRelInfo, int position, TupleTableSlot
 	Relation	index = resultRelInfo->ri_IndexRelationDescs[position];
 	IndexInfo  *info = resultRelInfo->ri_IndexRelationInfo[position];
 
+	Assert(!TupIsNull(resultRelInfo->ri_replacedSlot));
 	if (info->ii_Expressions == NIL && info->ii_Predicate == NIL)
 		return index_entry_outdated(table, index, resultRelInfo->ri_replacedSlot, slot);
 	return ExecIndexEntriesDiffer(table, index, info, resultRelInfo->ri_replacedSlot, slot, estate);

@@ -74,6 +74,7 @@ _bt_borrow_workspace(BTScanOpaque so)
 	StaticAssertDecl(sizeof(so->markPos.items) >= MAXIMUM_ALIGNOF + BLCKSZ + NAMEDATALEN,
 					 "the items of a position are too small for a workspace");
 
+	Assert(so->currTuples == NULL && so->markTuples == NULL);
 	so->currTuples = (char *) MAXALIGN(so->markPos.items);
 }
 

@@ -125,6 +125,7 @@ _bt_own_workspace(BTScanOpaque so)
 {
 	char	   *both = MemoryContextAlloc(GetMemoryChunkContext(so), BLCKSZ * 2);
 
+	Assert(_bt_workspace_is_borrowed(so));
 	if (BTScanPosIsValid(so->currPos))
 		memcpy(both, so->currTuples, so->currPos.nextTupleOffset);
 	so->currTuples = both;
@@ -162,6 +163,7 @@ _bt_find_entry(Relation index, BTScanInsert key, Buffer buffer, OffsetNumber *of
 void
 _bt_doomed_begin(BTDoomed *doomed, EntryChecker *checker, Buffer buffer)
 {
+	Assert(BufferIsExclusiveLocked(buffer));
 	doomed->checker = checker;
 	doomed->buffer = buffer;
 	doomed->nwhole = doomed->npartial = 0;
@@ -234,6 +236,7 @@ _bt_doomed_delete(BTDoomed *doomed)
 	BlockNumber blocks[MaxTIDsPerBTreePage];
 	int			count;
 
+	Assert(BufferIsExclusiveLocked(doomed->buffer));
 	if (doomed->nwhole == 0 && doomed->npartial == 0)
 		return false;
 
@@ -281,6 +284,7 @@ _bt_kill_inexact(IndexScanDesc scan)
 	Buffer		buffer;
 	Page		page;
 
+	Assert(scan->xs_checker != NULL && !scan->xactStartedInRecovery);
 	so->numKilled = 0;
 	for (int i = 0; i < count; i++)
 	{
@@ -430,6 +434,8 @@ _bt_inexact_interrupt(BTInexactInsert *insert, BTInsertState state)
 	EntryChecker *checker = insert->checker;
 	bool		pruned = false;
 
+	Assert(BufferIsExclusiveLocked(state->buf));
+
 	/*
 	 * The second attempt has the keys that were pending in the first.  While
 	 * the clock is at zero, no change has left an entry to remove.
@@ -480,6 +486,8 @@ _bt_entry_exists(BTInexactInsert *insert, BTInsertState state, OffsetNumber offs
 	Page		page = BufferGetPage(state->buf);
 	BlockNumber block = ItemPointerGetBlockNumber(&state->itup->t_tid);
 
+	Assert(BufferIsExclusiveLocked(state->buf));
+	Assert(!insert->pending);
 	checker->routine->placed(checker, &state->itup->t_tid);
 	if (position_in_entry(checker->index, state->itup_key, page, offset, state->postingoff) < 0)
 		return false;
@@ -503,6 +511,7 @@ _bt_reuse_entry(Relation index, BTInsertState state, OffsetNumber offset)
 	Page		page = BufferGetPage(state->buf);
 	IndexTuple	old = _bt_entry_at(page, offset);
 
+	Assert(BufferIsExclusiveLocked(state->buf));
 	if (!can_reuse(state, old))
 		return false;
 	if (must_overwrite(state, old))

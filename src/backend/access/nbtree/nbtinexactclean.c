@@ -20,6 +20,7 @@
 
 #include "access/nbtinexact.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
 
@@ -64,6 +65,7 @@ clean_entry(BTEntryCleanup *cleanup, BTDoomed *doomed, OffsetNumber offset, int 
 	ItemPointer tid = _bt_entry_tid(entry, position);
 	EntryVerdict verdict = checker->routine->judge(checker, entry, tid);
 
+	Assert(BufferIsExclusiveLocked(doomed->buffer));
 	if (verdict == ENTRY_DEAD)
 		_bt_doom(doomed, offset, position);
 	else if (verdict == ENTRY_OUTDATED)
@@ -218,6 +220,8 @@ _bt_clean_entries(BTEntryCleanup *cleanup, IndexTuple *entries, int count)
 	Relation	index = cleanup->checker->index;
 	BTScanInsert key;
 
+	Assert(CheckRelationLockedByMe(cleanup->checker->table, ShareUpdateExclusiveLock, true));
+	Assert(cleanup->checker->thorough && cleanup->replacements == NIL && cleanup->empty_pages == NIL);
 	count = _bt_sort_entries(index, entries, count);
 	if (count == 0)
 		return;
@@ -416,6 +420,9 @@ _bt_clean_all_entries(BTEntryCleanup *cleanup, BufferAccessStrategy strategy)
 	PGAlignedBlock copy;
 	BlockNumber last;
 	BlockNumber block;
+
+	Assert(CheckRelationLockedByMe(cleanup->checker->table, ShareUpdateExclusiveLock, true));
+	Assert(cleanup->checker->thorough && cleanup->replacements == NIL && cleanup->empty_pages == NIL);
 
 	/* Race: an insertion may split the last leaf before we have cleaned it. */
 	do

@@ -302,6 +302,7 @@ _bt_register_order(uint8 block_id, Buffer metabuf)
 {
 	const BTMetaPageData *meta = BTPageGetMeta(BufferGetPage(metabuf));
 
+	Assert(CritSectionCount > 0 && BufferIsExclusiveLocked(metabuf));
 	if (meta->btm_order != ORDER_BUILT_IN)
 		XLogRegisterBufData(block_id, &meta->btm_order, sizeof(meta->btm_order));
 }

@@ -22,6 +22,7 @@
 #include "access/nbtinexact.h"
 #include "access/xact.h"
 #include "access/zheap_index.h"
+#include "storage/lmgr.h"
 #include "storage/predicate.h"
 #include "storage/procarray.h"
 #include "utils/datum.h"
@@ -110,6 +111,7 @@ zheap_checker_for_cleanup(Relation rel, Relation index, FullTransactionId cutoff
 {
 	EntryChecker *checker = checker_begin(rel, index);
 
+	Assert(CheckRelationLockedByMe(rel, ShareUpdateExclusiveLock, true) && FullTransactionIdIsValid(cutoff));
 	if (checker != NULL)
 	{
 		checker->thorough = true;
@@ -220,6 +222,7 @@ compare_span(ZEntryChecker *checker, IndexTuple entry, const ZSpans *spans, int 
 {
 	const ZVersion *version = &spans->spans[i].version;
 
+	Assert(i >= 0 && i < spans->count);
 	if (version->state != ZROW_LIVE)
 		return ENTRY_DEAD;
 	return spans->keys == NULL ? ENTRY_NEEDED : compare_row(checker, entry, version->row, version->length, mode);
@@ -229,6 +232,7 @@ compare_span(ZEntryChecker *checker, IndexTuple entry, const ZSpans *spans, int 
 static inline bool
 is_suspect(const ZEntryChecker *checker, const ZPage *zp)
 {
+	Assert(zp->locked);
 	return zp->opaque != NULL && (zp->opaque->trailer.flags & checker->flags) != 0;
 }
 
@@ -530,6 +534,7 @@ fetch_suspect(ZEntryChecker *checker, IndexScanDesc scan, ZPage *zp, TupleTableS
 	Snapshot	snapshot = scan->xs_snapshot;
 	ZKeys	   *keys = keys_of(checker);
 
+	Assert(!zp->locked);
 	if (snapshot->snapshot_type == SNAPSHOT_DIRTY)
 	{
 		/*
@@ -632,6 +637,7 @@ checker_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 	else
 		found = zheap_fetch_row(zp, offset, scan->xs_snapshot, slot, NULL);
 
+	Assert(!zp->locked);
 	if (found)
 		zheap_note_fetched(scan->xs_heapfetch, scan->xs_snapshot, slot);
 	*dead = !found && entry_is_dead(scan, zp);

@@ -104,6 +104,7 @@ zkeys_create(Relation rel, Relation index, MemoryContext parent)
 	MemoryContext caller_context = MemoryContextSwitchTo(context);
 	ZKeys	   *keys = palloc0_object(ZKeys);
 
+	Assert(zheap_may_lock_page());
 	Assert(facts->inexact);
 	keys->rel = rel;
 	keys->index = index;
@@ -204,6 +205,7 @@ prepare_expressions(ZKeys *keys)
 	Oid			user;
 	int			security;
 
+	Assert(!HoldsPageLock(NULL));
 	GetUserIdAndSecContext(&user, &security);
 	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, security | SECURITY_LOCAL_USERID_CHANGE);
 	keys->expressions = ExecInitExprList(RelationGetIndexExpressions(keys->index), NULL);
@@ -279,6 +281,7 @@ form_entry(ZKeys *keys, const ZValues *row, IndexTuple *entry)
 	{
 		TupleTableSlot *slot = ExecClearTuple(keys->econtext->ecxt_scantuple);
 
+		Assert(!HoldsPageLock(NULL));
 		memcpy(slot->tts_values, row->values, slot->tts_tupleDescriptor->natts * sizeof(Datum));
 		memcpy(slot->tts_isnull, row->isnull, slot->tts_tupleDescriptor->natts * sizeof(bool));
 		ExecStoreVirtualTuple(slot);
@@ -335,6 +338,7 @@ form_entry_guarded(ZKeys *keys, const ZValues *row, IndexTuple *entry)
 	uint32		holdoff = InterruptHoldoffCount;
 	volatile ZKeyResult result = ZKEY_UNFIT;
 
+	Assert(CritSectionCount == 0);
 	CurrentResourceOwner = owner;
 	PG_TRY();
 	{
@@ -372,6 +376,7 @@ form_entry_guarded(ZKeys *keys, const ZValues *row, IndexTuple *entry)
 static bool
 fetch_external(const ZKeys *keys, ZValues *row)
 {
+	Assert(!HoldsPageLock(NULL));
 	for (int i = 0; i < keys->last_column; i++)
 	{
 		const struct varlena *value = (const struct varlena *) DatumGetPointer(row->values[i]);
@@ -434,6 +439,7 @@ zkeys_entry(ZKeys *keys, const char *row, Size length, ZKeyMode mode, IndexTuple
 	ZValues		values;
 	bool		external;
 
+	Assert(zheap_may_lock_page());
 	MemoryContextReset(keys->scratch);
 	external = get_columns(keys, row, length, &values);
 	if (keys->computed && keys->econtext == NULL && mode != ZKEYS_LOCKED)
@@ -487,6 +493,7 @@ zkeys_resolve(ZKeys *keys)
 
 		CHECK_FOR_INTERRUPTS();
 		remembered->result = zkeys_entry(keys, key->row, key->length, ZKEYS_GUARDED, &entry);
+		Assert(remembered->result != ZKEY_PENDING);
 		if (remembered->result == ZKEY_FOUND)
 			remembered->entry = memcpy(MemoryContextAlloc(keys->memory_context, IndexTupleSize(entry)),
 									   entry, IndexTupleSize(entry));

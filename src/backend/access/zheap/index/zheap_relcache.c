@@ -187,6 +187,7 @@ read_indexes(Relation rel)
 		cache->indexes[i] = indexes[i];
 		cache->indexes[i].columns = copy_set(indexes[i].columns, &to);
 	}
+	Assert(to == (char *) cache + size + sets_size + set_size(moving) + set_size(non_btree));
 	return true;
 }
 
@@ -196,6 +197,7 @@ fill_cache(Relation rel)
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "zheap index facts", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller_context = MemoryContextSwitchTo(context);
 
+	Assert(zheap_may_lock_page());
 	while (!read_indexes(rel))
 		CHECK_FOR_INTERRUPTS();
 	MemoryContextSwitchTo(caller_context);

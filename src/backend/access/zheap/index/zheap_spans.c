@@ -96,6 +96,7 @@ zheap_find_spans(ZSpans *spans, const ZKeys *keys, ZPage *zp, OffsetNumber offse
 	ZWalk		walk;
 	bool		complete;
 
+	Assert(zp->locked && budget >= 0);
 	spans->keys = keys;
 	spans->successor.known = false;
 	spans->count = 0;

@@ -112,6 +112,7 @@ is_ripe(const ZVisit *visit, FullTransactionId xid)
 static bool
 changed_since(const ZPage *zp, FullTransactionId xid)
 {
+	Assert(zp->locked);
 	for (int i = 0; i < ZHEAP_PAGE_TRANS_SLOTS; i++)
 	{
 		if (ZTransSlotHasChanges(&zp->opaque->trans_slots[i]) && FullTransactionIdFollowsOrEquals(zp->opaque->trans_slots[i].xid, xid))
@@ -238,6 +239,7 @@ clean_table(ZVisit *visit)
 	int64		pages = index_pages(visit);
 	bool		read_indexes = is_ripe(visit, agenda->unlisted_ripe) && agenda->unlisted > 0 && agenda->unlisted >= pages;
 
+	Assert(CheckRelationLockedByMe(visit->rel, ShareUpdateExclusiveLock, true));
 	zheap_release_index_pages(visit->rel, visit->indexes, visit->nindexes, visit->cutoff);
 	zheap_clear_leftovers(visit->rel, visit->indexes, visit->nindexes, visit->cutoff);
 
@@ -340,6 +342,7 @@ attend_to(const ZAgenda *agenda)
 	bool		wanted = true;
 	Oid			relid;
 
+	Assert(!in_visit && agenda->locator.dbOid == MyDatabaseId);
 	visiting = *agenda;
 	in_visit = true;
 	SetCurrentStatementStartTimestamp();

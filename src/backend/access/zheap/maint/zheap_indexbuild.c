@@ -95,6 +95,7 @@ end_build(ZBuild *build)
 static bool
 form_entry(ZBuild *build)
 {
+	Assert(zheap_may_lock_page());
 	ResetPerTupleExprContext(build->estate);
 	if (!ExecQual(build->predicate, GetPerTupleExprContext(build->estate)))
 		return false;
@@ -158,6 +159,7 @@ index_older_keys(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZV
 	IndexTuple	entry;
 	int			count = 0;
 
+	Assert(build->keys != NULL && !build->info->ii_Concurrent);
 	if (zkeys_entry(build->keys, last->row, last->length, ZKEYS_GUARDED, &entry) == ZKEY_FOUND)
 		newest = CopyIndexTuple(entry);
 

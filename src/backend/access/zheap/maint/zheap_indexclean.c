@@ -26,6 +26,7 @@
 #include "pgstat.h"
 #include "storage/freespace.h"
 #include "storage/indexfsm.h"
+#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/injection_point.h"
 #include "utils/lsyscache.h"
@@ -210,6 +211,7 @@ zheap_clean_whole_index(Relation rel, Relation index, FullTransactionId cutoff,
 	bool		stale = false;
 	bool		dead = false;
 
+	Assert(!HoldsPageLock(NULL));
 	if (cleanup.base.checker == NULL)
 		return false;
 	for (Size i = 0; i < count && !stale; i++)
@@ -313,6 +315,7 @@ is_needed(EntryChecker *checker, IndexTuple entry)
 {
 	EntryVerdict verdict = checker->routine->judge(checker, entry, &entry->t_tid);
 
+	Assert(!HoldsPageLock(NULL));
 	if (verdict == ENTRY_PENDING)
 	{
 		checker->routine->resolve(checker);
@@ -432,6 +435,7 @@ clean_index(const ZLeftoverBatch *batch, Relation index)
 
 		CHECK_FOR_INTERRUPTS();
 		page += batch->pages[page].block != leftover->block;
+		Assert(page < batch->npages && batch->pages[page].block == leftover->block);
 		if (!is_update(leftover) || (batch->pages[page].stale_columns & flags) != 0)
 			needed = add_entries(&lookups, leftover);
 		if (needed < 0)
@@ -448,6 +452,7 @@ clean_index(const ZLeftoverBatch *batch, Relation index)
 	{
 		if (receipts[page] > 0)
 			receipts[page] -= zheap_take_receipts(batch->rel, index, batch->pages[page].block, receipts[page]);
+		Assert(receipts[page] >= 0);
 		batch->unproven[page] = Max(batch->unproven[page], receipts[page]);
 	}
 }
@@ -565,6 +570,7 @@ zheap_clear_leftovers(Relation rel, Relation *indexes, int nindexes, FullTransac
 	bool		deletes = true;
 	Size		size;
 
+	Assert(CheckRelationLockedByMe(rel, ShareUpdateExclusiveLock, true) && !HoldsPageLock(NULL));
 	for (int i = 0; i < nindexes; i++)
 	{
 		any_inexact |= zheap_index_facts(rel, indexes[i])->inexact;
@@ -619,6 +625,7 @@ zheap_release_index_pages(Relation rel, Relation *indexes, int nindexes, FullTra
 	FullTransactionId newest;
 	Size		size;
 
+	Assert(CheckRelationLockedByMe(rel, ShareUpdateExclusiveLock, true));
 	while ((size = zheap_take_leftovers(rel->rd_locator, ZLEFTOVER_INDEX_PAGE, cutoff, buffer.data, BLCKSZ, &newest)) > 0)
 	{
 		for (int i = 0; i < nindexes; i++)

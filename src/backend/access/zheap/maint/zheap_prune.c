@@ -42,6 +42,7 @@ zheap_cleanup_pause(Relation rel)
 {
 	static uint32 calls;
 
+	Assert(!HoldsPageLock(NULL));
 	vacuum_delay_point(false);
 	if (zheap_am_cleaner && ++calls % 64 == 0 && LockHasWaitersRelation(rel, ShareUpdateExclusiveLock))
 		proc_exit(0);
@@ -55,6 +56,7 @@ zheap_cleanup_pause(Relation rel)
 void
 zheap_lock_for_vacuum(ZPage *zp)
 {
+	Assert(!zp->locked && !HoldsPageLock(NULL));
 	visibilitymap_pin(zp->rel, zp->target.block, &zp->vm_buffer);
 	zpage_lock(zp, BUFFER_LOCK_EXCLUSIVE);
 }
@@ -73,6 +75,7 @@ zheap_get_liveness(const ZPage *zp, FullTransactionId removable, ZLiveness *live
 	bool		any_dead = false;
 	ZItem		item;
 
+	Assert(zp->locked && zp->opaque != NULL);
 	memset(liveness, 0, offsetof(ZLiveness, dead));
 	liveness->all_visible = true;
 
@@ -131,6 +134,9 @@ write_vacuum(ZPage *zp, const xl_zheap_vacuum *xlrec, const OffsetNumber *offset
 		.data = (const char *) offsets,.data_length = (xlrec->ndead + xlrec->nunused) * sizeof(OffsetNumber),
 	};
 
+	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
+	Assert(xlrec->leftovers > 0 || xlrec->stale_columns == 0);
+	Assert(xlrec->leftovers == 0 || !(flags & XLZ_SET_VISIBLE));
 	zheap_write(zp, &record);
 }
 
@@ -145,6 +151,7 @@ zheap_mark_dead(ZPage *zp, const ZLiveness *liveness)
 {
 	xl_zheap_vacuum xlrec = {liveness->newest, liveness->nremovable, 0, ZPageLeftovers(zp->page), ZPageStaleColumns(zp->page)};
 
+	Assert(ZPageIsExclusive(zp) && ZPageLeftovers(zp->page) > 0);
 	if (liveness->nremovable > 0)
 		write_vacuum(zp, &xlrec, liveness->dead, 0);
 }
@@ -165,6 +172,14 @@ zheap_tidy_page(ZPage *zp, const ZLiveness *liveness, const OffsetNumber *unused
 	bool		set_visible = BufferIsValid(zp->vm_buffer) && leftovers == 0 && liveness->all_visible &&
 		liveness->ndead == count &&
 		!(PageIsAllVisible(zp->page) && VM_ALL_VISIBLE(zp->rel, zp->target.block, &zp->vm_buffer));
+
+	Assert(ZPageIsExclusive(zp) && CheckRelationLockedByMe(zp->rel, ShareUpdateExclusiveLock, true));
+	Assert(leftovers >= 0 && leftovers <= ZPageLeftovers(zp->page));
+#ifdef USE_ASSERT_CHECKING
+	for (int i = 0; i < count; i++)
+		Assert(ItemIdIsDead(PageGetItemId(zp->page, unused[i])) ||
+			   (unused == liveness->dead && i < liveness->nremovable));
+#endif
 
 	/*
 	 * Race: a scan may have read an entry before it was removed, and come to
@@ -187,6 +202,7 @@ zheap_add_leftover(ZPage *zp, uint16 stale_columns)
 {
 	xl_zheap_vacuum xlrec = {0};
 
+	Assert((stale_columns & ~ZPAGE_STALE_COLUMNS) == 0);
 	zpage_lock_for_change(zp);
 	xlrec.leftovers = Min(ZPageLeftovers(zp->page) + 1, ZLEFTOVERS_COUNTLESS);
 	xlrec.stale_columns = ZPageStaleColumns(zp->page) | stale_columns;
@@ -201,6 +217,8 @@ zheap_add_leftover(ZPage *zp, uint16 stale_columns)
 void
 zheap_finish_vacuuming(ZPage *zp)
 {
+	Assert(ZPageIsExclusive(zp));
+
 	/* Without line pointers, spare bytes are of no use. */
 	if (zp->opaque != NULL && !OffsetNumberIsValid(zheap_free_offset(zp->page)))
 		zheap_set_space(zp, zheap_may_get_room(zp) ? zheap_space_for_fsm(zp->page) : 0);
@@ -223,6 +241,7 @@ zheap_vacuum_tpd(ZPage *tpd, BufferAccessStrategy strategy)
 	BlockNumber owner = ZTpdGetOpaque(tpd->page)->owner;
 	ZPage		zp;
 
+	Assert(tpd->locked && tpd->opaque == NULL && !PageIsNew(tpd->page));
 	if (owner == tpd->target.block || owner >= RelationGetNumberOfBlocks(tpd->rel))
 		zpage_report_damage(tpd, _("Its owner is invalid."));
 	zpage_unlock(tpd);

@@ -29,6 +29,7 @@
 #include "commands/progress.h"
 #include "miscadmin.h"
 #include "pgstat.h"
+#include "storage/lmgr.h"
 #include "utils/hsearch.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
@@ -87,6 +88,7 @@ reform(const ZRewrite *rewrite, const ZValues *values, TransactionId xmin, bool 
 	TupleDesc	desc = RelationGetDescr(rewrite->new_rel);
 	ZNewRow		row = {0};
 
+	Assert(!HoldsPageLock(NULL));
 	for (int i = 0; i < desc->natts; i++)
 		values->isnull[i] |= TupleDescCompactAttr(desc, i)->attisdropped;
 	row.row = zrow_form_with_xmin(desc, values->values, values->isnull, xmin, &row.length);
@@ -135,6 +137,7 @@ flush_batch(ZRewrite *rewrite)
 static void
 write_frozen(ZRewrite *rewrite, ZNewRow row)
 {
+	Assert(rewrite->nbatch < BATCH_ROWS);
 	row.row = memcpy(MemoryContextAlloc(rewrite->batch_context, row.length), row.row, row.length);
 	rewrite->batch[rewrite->nbatch++] = row;
 	if (rewrite->nbatch == BATCH_ROWS)
@@ -219,6 +222,7 @@ repeat_step(ZRewrite *rewrite, const ZPlacement *placement, const ZStep *step, Z
 static void
 repeat_moves(ZRewrite *rewrite)
 {
+	Assert(rewrite->nbatch == 0);
 	foreach_ptr(ZPendingMove, move, rewrite->moves)
 	{
 		ZArrival   *arrival = hash_search(rewrite->arrivals, &move->old_target, HASH_FIND, NULL);
@@ -473,6 +477,7 @@ zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index, bool 
 	ZRewrite	rewrite = {old_rel, new_rel, oldest_xmin, GetAccessStrategy(BAS_BULKWRITE)};
 	HASHCTL		info = {.keysize = sizeof(ItemPointerData),.entrysize = sizeof(ZArrival)};
 
+	Assert(CheckRelationLockedByMe(old_rel, AccessExclusiveLock, false));
 	UndoBeginWriting();
 	rewrite.row_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite rows",
 												ALLOCSET_DEFAULT_SIZES);

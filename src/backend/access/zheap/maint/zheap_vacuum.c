@@ -98,6 +98,8 @@ compare_offsets(const void *a, const void *b)
 static void
 add_leftover_page(ZVacuum *vacuum, const ZPage *zp, const ZLiveness *liveness)
 {
+	Assert(zp->locked && ZPageLeftovers(zp->page) > 0);
+	Assert(vacuum->npages == 0 || vacuum->pages[vacuum->npages - 1].block < zp->target.block);
 	if (vacuum->npages == vacuum->max_pages)
 	{
 		vacuum->max_pages *= 2;
@@ -230,6 +232,7 @@ begin_index_work(ZVacuum *vacuum)
 static void
 clean_indexes(ZVacuum *vacuum)
 {
+	Assert(!HoldsPageLock(NULL));
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_VACUUM_INDEX);
 	pgstat_progress_update_param(PROGRESS_VACUUM_INDEXES_TOTAL, vacuum->nindexes);
 	UndoLogRemoval(vacuum->rel, InvalidFullTransactionId);
@@ -456,6 +459,7 @@ end_index_work(ZVacuum *vacuum, double rows)
 static bool
 try_to_lock(Relation rel)
 {
+	Assert(!HoldsPageLock(NULL));
 	for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++)
 	{
 		if (ConditionalLockRelation(rel, AccessExclusiveLock))
@@ -564,6 +568,7 @@ begin_vacuum(ZVacuum *vacuum, Relation rel, VacuumParams *params, BufferAccessSt
 {
 	bool		automatic = AmAutoVacuumWorkerProcess() || IsZheapCleaner();
 
+	Assert(CheckRelationLockedByMe(rel, ShareUpdateExclusiveLock, true));
 	*vacuum = (ZVacuum)
 	{
 		.rel = rel,.params = params,.strategy = strategy,.background = IsZheapCleaner(),
