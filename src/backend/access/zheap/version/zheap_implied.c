@@ -290,14 +290,6 @@ keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCha
 	return true;
 }
 
-/* Likewise for the newest, at which it ends the walk. */
-static bool
-keep_newest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
-{
-	(void) keep_oldest(walk, offset, before, change);
-	return change->status == ZXACT_ABORTED;
-}
-
 /*
  * The last version of a row on a locked page that has been deleted or moved, or
  * ROW_VERSION_UNNAMED.  With "ours", only if this transaction has done that.
@@ -311,7 +303,7 @@ version_removed(const ZPage *zp, OffsetNumber offset, bool ours)
 
 	if (!zpage_item(zp, offset, &item) || !item.deleted)
 		return ROW_VERSION_UNNAMED;
-	zheap_find_version(zp, offset, ZVisAsOf(0), false, keep_newest, &removal, &row);
+	zheap_find_version(zp, offset, ZVisAsOf(0), false, zwalk_keep_newest, &removal, &row);
 	if ((removal.undo.header.type != ZUNDO_DELETE && removal.undo.header.type != ZUNDO_MOVE) ||
 		(ours && removal.status != ZXACT_OWN))
 		return ROW_VERSION_UNNAMED;
