@@ -130,7 +130,7 @@ check_tpd_page(ZCheck *check, Buffer buffer)
 
 /* Add the slots of the locked page's TPD pages to its own. */
 static bool
-copy_tpd_slots(ZCheck *check)
+copy_tpd_trans_slots(ZCheck *check)
 {
 	const BlockNumber *tpd = ZPageGetOpaque(check->page.data)->tpd;
 
@@ -218,7 +218,7 @@ check_transaction_slot(ZCheck *check, int number)
 }
 
 static void
-check_slots(ZCheck *check)
+check_trans_slots(ZCheck *check)
 {
 	for (int i = 0; i < check->ntrans_slots; i++)
 	{
@@ -276,17 +276,17 @@ copy_data_page(ZCheck *check, Page page)
 	check->next_xid = ReadNextFullTransactionId();
 
 	check_special_space(check);
-	if (!copy_tpd_slots(check))
+	if (!copy_tpd_trans_slots(check))
 		return;
-	check_slots(check);
+	check_trans_slots(check);
 	check->have_page = true;
 }
 
 /* The map's bits change under the page's lock, and in the same WAL record. */
 static void
-check_vm(ZCheck *check, Page page, Buffer *map)
+check_vm(ZCheck *check, Page page, Buffer *vm_buffer)
 {
-	uint8		bits = visibilitymap_get_status(check->rel, check->block, map);
+	uint8		bits = visibilitymap_get_status(check->rel, check->block, vm_buffer);
 
 	if (bits != 0 && !PageIsAllVisible(page))
 		zcheck_report(check, "visibility map marks the page all-visible, but the page does not");
@@ -316,15 +316,15 @@ check_frame(ZCheck *check, Page page)
 static void
 visit_page(ZCheck *check, void *arg)
 {
-	Buffer		map = InvalidBuffer;
+	Buffer		vm_buffer = InvalidBuffer;
 
-	if (!(visibilitymap_get_status(check->rel, check->block, &map) & check->skip))
+	if (!(visibilitymap_get_status(check->rel, check->block, &vm_buffer) & check->skip))
 	{
 		Buffer		buffer = read_and_lock(check, check->block);
 		Page		page = BufferGetPage(buffer);
 		int			kind = check_frame(check, page);
 
-		check_vm(check, page, &map);
+		check_vm(check, page, &vm_buffer);
 		if (kind == ZPAGE_DATA)
 			copy_data_page(check, page);
 		if (kind == ZPAGE_TPD)
@@ -333,8 +333,8 @@ visit_page(ZCheck *check, void *arg)
 			LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
 		ReleaseBuffer(buffer);
 	}
-	if (BufferIsValid(map))
-		ReleaseBuffer(map);
+	if (BufferIsValid(vm_buffer))
+		ReleaseBuffer(vm_buffer);
 }
 
 /* Sets check->have_page if the block is a data page whose rows can be checked. */

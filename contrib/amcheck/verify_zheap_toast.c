@@ -81,12 +81,12 @@ void
 zcheck_decompression(ZCheck *check, void *value)
 {
 	Size		expected = VARDATA_COMPRESSED_GET_EXTSIZE(value);
-	struct varlena *plain = detoast_attr(value);
+	struct varlena *decompressed = detoast_attr(value);
 
-	if (VARSIZE(plain) - VARHDRSZ != expected)
+	if (VARSIZE(decompressed) - VARHDRSZ != expected)
 		zcheck_report(check, "compressed value gives %zu bytes instead of %zu",
-					  (Size) VARSIZE(plain) - VARHDRSZ, expected);
-	pfree(plain);
+					  (Size) VARSIZE(decompressed) - VARHDRSZ, expected);
+	pfree(decompressed);
 }
 
 /* A compressed value begins by repeating what its pointer says. */

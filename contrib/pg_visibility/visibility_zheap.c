@@ -91,25 +91,25 @@ zheap_find_hidden_rows(Relation rel, uint8 bits, VisibilityCutoff get_cutoff, Bl
 	VisibilityCheck check = {get_cutoff,.tids = palloc_object(ItemPointerData),.room = 1};
 	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
 	BlockNumber nblocks = RelationGetNumberOfBlocks(rel);
-	Buffer		map = InvalidBuffer;
+	Buffer		vm_buffer = InvalidBuffer;
 
 	for (BlockNumber block = 0; block < nblocks; block++)
 	{
 		ZPage		zp;
 
 		CHECK_FOR_INTERRUPTS();
-		if (!(visibilitymap_get_status(rel, block, &map) & bits))
+		if (!(visibilitymap_get_status(rel, block, &vm_buffer) & bits))
 			continue;
 
 		/* Only under the page's lock do the bits stay as they are. */
 		zpage_open(&zp, rel, block, strategy);
 		zpage_lock(&zp, BUFFER_LOCK_SHARE);
-		if (visibilitymap_get_status(rel, block, &map) & bits)
+		if (visibilitymap_get_status(rel, block, &vm_buffer) & bits)
 			check_page(&check, &zp);
 		zpage_close(&zp);
 	}
-	if (BufferIsValid(map))
-		ReleaseBuffer(map);
+	if (BufferIsValid(vm_buffer))
+		ReleaseBuffer(vm_buffer);
 	FreeAccessStrategy(strategy);
 
 	*count = check.count;

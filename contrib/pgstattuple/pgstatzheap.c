@@ -85,7 +85,7 @@ pgstat_zheap(Relation rel, bool approximate)
 	ZheapSpace	space = {.pages = RelationGetNumberOfBlocks(rel)};
 	ZheapSpace	sample = {0};
 	BlockNumber all_visible = 0;
-	Buffer		map = InvalidBuffer;
+	Buffer		vm_buffer = InvalidBuffer;
 	BlockNumber stride;
 
 	UndoBeginReading(NULL);
@@ -96,13 +96,13 @@ pgstat_zheap(Relation rel, bool approximate)
 	for (BlockNumber block = 0; block < space.pages; block++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (stride == 1 || !VM_ALL_VISIBLE(rel, block, &map))
+		if (stride == 1 || !VM_ALL_VISIBLE(rel, block, &vm_buffer))
 			count_page(rel, block, strategy, &space);
 		else if (sample.pages++ % stride == 0)
 			count_page(rel, block, strategy, &sample);
 	}
-	if (BufferIsValid(map))
-		ReleaseBuffer(map);
+	if (BufferIsValid(vm_buffer))
+		ReleaseBuffer(vm_buffer);
 	FreeAccessStrategy(strategy);
 
 	space.pages_read += sample.pages_read;

@@ -233,7 +233,7 @@ zheap_page_items(PG_FUNCTION_ARGS)
 
 /* The block in which a slot is stored. */
 static BlockNumber
-slot_block(const PageCopy *copy, int number)
+trans_slot_block(const PageCopy *copy, int number)
 {
 	const ZPageOpaque *opaque = ZPageGetOpaque(copy->page.data);
 
@@ -243,7 +243,7 @@ slot_block(const PageCopy *copy, int number)
 }
 
 static const char *
-slot_kind(const ZTransSlot *trans_slot)
+trans_slot_kind(const ZTransSlot *trans_slot)
 {
 	if (ZTransSlotIsEmpty(trans_slot))
 		return "empty";
@@ -254,7 +254,7 @@ slot_kind(const ZTransSlot *trans_slot)
 
 /* "number" is ZHEAP_NO_TRANS_SLOT for the page's history. */
 static void
-emit_slot(ReturnSetInfo *result, const PageCopy *copy, int number, const char *kind, ZTransSlot trans_slot)
+emit_trans_slot(ReturnSetInfo *result, const PageCopy *copy, int number, const char *kind, ZTransSlot trans_slot)
 {
 	InspectRow	row;
 
@@ -270,7 +270,7 @@ emit_slot(ReturnSetInfo *result, const PageCopy *copy, int number, const char *k
 		row_set(&row, SLOT_MULTIXACT, TransactionIdGetDatum(ZTransSlotLockId(&trans_slot)));
 	row_set(&row, SLOT_DATA_BLOCK, Int64GetDatum(copy->block));
 	if (number >= ZHEAP_PAGE_TRANS_SLOTS)
-		row_set(&row, SLOT_TPD_BLOCK, Int64GetDatum(slot_block(copy, number)));
+		row_set(&row, SLOT_TPD_BLOCK, Int64GetDatum(trans_slot_block(copy, number)));
 	row_emit(&row, result);
 }
 
@@ -298,18 +298,18 @@ zheap_page_slots(PG_FUNCTION_ARGS)
 
 	for (int i = 0; i < copy->ntrans_slots; i++)
 	{
-		if (block == copy->block || block == slot_block(copy, i))
-			emit_slot(result, copy, i, slot_kind(&copy->trans_slots[i]), copy->trans_slots[i]);
+		if (block == copy->block || block == trans_slot_block(copy, i))
+			emit_trans_slot(result, copy, i, trans_slot_kind(&copy->trans_slots[i]), copy->trans_slots[i]);
 	}
 
 	opaque = ZPageGetOpaque(copy->page.data);
 	if (block == copy->block && !ZTransSlotIsEmpty(&opaque->retire_chain))
-		emit_slot(result, copy, ZHEAP_NO_TRANS_SLOT, "history", opaque->retire_chain);
+		emit_trans_slot(result, copy, ZHEAP_NO_TRANS_SLOT, "history", opaque->retire_chain);
 	if (block == copy->block && FullTransactionIdIsValid(opaque->old_retirer))
 	{
 		ZTransSlot	generation = {opaque->old_retirer, InvalidUndoPtr};
 
-		emit_slot(result, copy, ZHEAP_NO_TRANS_SLOT, "old generation", generation);
+		emit_trans_slot(result, copy, ZHEAP_NO_TRANS_SLOT, "old generation", generation);
 	}
 	return (Datum) 0;
 }

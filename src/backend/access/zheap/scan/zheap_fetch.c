@@ -371,7 +371,7 @@ typedef struct ZPending
 } ZPending;
 
 static void
-set_version(ZPending *pending, const ZVersion *version)
+set_pending(ZPending *pending, const ZVersion *version)
 {
 	pending->version = *version;
 	pending->version.owned = false;
@@ -381,7 +381,7 @@ set_version(ZPending *pending, const ZVersion *version)
 
 /* The list at walk->arg ends in the version that the change has made. */
 static bool
-note_version(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+note_pending(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
 	List	  **versions = walk->arg;
 	ZPending   *last = llast(*versions);
@@ -393,13 +393,13 @@ note_version(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCh
 		last = palloc0_object(ZPending);
 		*versions = lappend(*versions, last);
 	}
-	set_version(last, before);
+	set_pending(last, before);
 	return list_length(*versions) <= MAX_PENDING_VERSIONS;
 }
 
 /* The versions from the newest back to the settled one. */
 static List *
-list_versions(Relation rel, ItemPointer tid)
+list_pending(Relation rel, ItemPointer tid)
 {
 	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
 	List	   *versions = list_make1(palloc0_object(ZPending));
@@ -410,10 +410,10 @@ list_versions(Relation rel, ItemPointer tid)
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
 	zwalk_begin(&walk, &zp, ZVisSelf(InvalidCommandId), &version, offset, offset);
-	walk.visitor = note_version;
+	walk.visitor = note_pending;
 	walk.arg = &versions;
 	zwalk_add_rows(&walk);
-	set_version(linitial(versions), &version);
+	set_pending(linitial(versions), &version);
 	(void) zwalk_run(&walk);
 	zpage_close(&zp);
 	return versions;
@@ -434,7 +434,7 @@ zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty, RowVersionTe
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller_context = MemoryContextSwitchTo(context);
 	TupleTableSlot *slot = table_slot_create(rel, NULL);
-	List	   *versions = list_versions(rel, tid);
+	List	   *versions = list_pending(rel, tid);
 	bool		found = list_length(versions) > MAX_PENDING_VERSIONS;
 
 	for (int i = list_length(versions) - 1; i >= 0 && !found; i--)

@@ -69,7 +69,7 @@ point_at(ZheapTupleTableSlot *slot, char *row, Size length)
 
 /* Get the buffer ready for a row.  Nothing may point into it. */
 static char *
-claim_buffer(ZheapTupleTableSlot *slot, Size length)
+reserve_buffer(ZheapTupleTableSlot *slot, Size length)
 {
 	if (slot->buffer_size < length)
 	{
@@ -86,7 +86,7 @@ claim_buffer(ZheapTupleTableSlot *slot, Size length)
 static void
 copy_row(ZheapTupleTableSlot *slot, const char *row, Size length)
 {
-	point_at(slot, memcpy(claim_buffer(slot, length), row, length), length);
+	point_at(slot, memcpy(reserve_buffer(slot, length), row, length), length);
 }
 
 /* Its xmin is invalid until tts_zheap_get_row(), which then needs no copy. */
@@ -96,7 +96,7 @@ form_row(ZheapTupleTableSlot *slot, const Datum *values, const bool *isnull)
 	TupleDesc	desc = slot->base.tts_tupleDescriptor;
 	Size		length = zrow_compute_size(desc, values, isnull);
 
-	zrow_fill(claim_buffer(slot, length + sizeof(TransactionId)), desc, values, isnull);
+	zrow_fill(reserve_buffer(slot, length + sizeof(TransactionId)), desc, values, isnull);
 	zrow_append_xmin(slot->buffer, length, InvalidTransactionId);
 	point_at(slot, slot->buffer, length + sizeof(TransactionId));
 }

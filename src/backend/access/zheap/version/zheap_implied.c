@@ -283,7 +283,7 @@ zheap_imply_version(Relation rel, ItemPointer tid, RowVersion version)
 
 /* Leaves the oldest change that has not aborted in the ZChange at walk->arg. */
 static bool
-keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+keep_oldest_unaborted(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
 	if (change->status != ZXACT_ABORTED)
 		*(ZChange *) walk->arg = *change;
@@ -345,7 +345,7 @@ check_guess(const ZPage *zp, OffsetNumber offset, RowVersion guess, CommandId ci
 	ZVersion	current;
 	ZVersion	row;
 
-	zheap_find_version(zp, offset, ZVisSelf(cid), false, keep_oldest, &pending, &current);
+	zheap_find_version(zp, offset, ZVisSelf(cid), false, keep_oldest_unaborted, &pending, &current);
 
 	/* A command may not write what it has made itself. */
 	if (pending.undo.header.type != 0 && pending.status == ZXACT_OWN && guess >= pending.undo.header.change)
@@ -353,7 +353,7 @@ check_guess(const ZPage *zp, OffsetNumber offset, RowVersion guess, CommandId ci
 
 	if (guess != ROW_VERSION_UNNAMED)
 	{
-		zheap_find_version(zp, offset, ZVisAsOf(guess), false, keep_oldest, &successor, &row);
+		zheap_find_version(zp, offset, ZVisAsOf(guess), false, keep_oldest_unaborted, &successor, &row);
 
 		/*
 		 * To write a version that an earlier command of ours has replaced is

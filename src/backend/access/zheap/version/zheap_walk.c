@@ -68,7 +68,7 @@ zwalk_begin(ZWalk *walk, const ZPage *zp, ZVisibility visibility, ZVersion *rows
 }
 
 static inline bool
-in_snapshot(const ZWalk *walk, FullTransactionId xid)
+snapshot_misses(const ZWalk *walk, FullTransactionId xid)
 {
 	return !FullTransactionIdPrecedes(xid, walk->horizon) &&
 		XidInMVCCSnapshot(XidFromFullTransactionId(xid), walk->visibility.snapshot);
@@ -92,7 +92,7 @@ sees_transaction(const ZWalk *walk, FullTransactionId xid, ZXactStatus status)
 			if (status == ZXACT_OWN)
 				return visibility->curcid == InvalidCommandId || zheap_sees_own_changes(visibility->curcid);
 			return status == ZXACT_COMMITTED &&
-				(visibility->kind == ZVIS_SELF || !in_snapshot(walk, xid));
+				(visibility->kind == ZVIS_SELF || !snapshot_misses(walk, xid));
 		case ZVIS_NEWEST:
 			return true;
 		case ZVIS_AS_OF:
@@ -120,7 +120,7 @@ sees_retired(const ZWalk *walk, FullTransactionId retirer)
 	if (FullTransactionIdPrecedes(retirer, walk->horizon))
 		return true;
 	if (visibility->kind == ZVIS_SNAPSHOT)
-		return !FullTransactionIdEquals(retirer, walk->self) && !in_snapshot(walk, retirer);
+		return !FullTransactionIdEquals(retirer, walk->self) && !snapshot_misses(walk, retirer);
 	if (visibility->kind == ZVIS_OLDEST)
 		return FullTransactionIdPrecedes(retirer, visibility->cutoff);
 	return visibility->kind != ZVIS_AS_OF;
@@ -145,7 +145,7 @@ sees_change(const ZWalk *walk, const ZChange *change)
 			if (change->status == ZXACT_OWN)
 				return undo->header.cid < visibility->curcid;
 			return change->status == ZXACT_COMMITTED &&
-				(visibility->kind == ZVIS_SELF || !in_snapshot(walk, undo->author));
+				(visibility->kind == ZVIS_SELF || !snapshot_misses(walk, undo->author));
 		case ZVIS_NEWEST:
 			return true;
 		case ZVIS_AS_OF:
@@ -163,7 +163,7 @@ trans_slot_status(const ZWalk *walk, FullTransactionId xid)
 	if (walk->visibility.kind != ZVIS_SNAPSHOT || FullTransactionIdEquals(xid, walk->self) ||
 		FullTransactionIdPrecedes(xid, walk->horizon))
 		return zheap_xact_status(xid);
-	if (in_snapshot(walk, xid))
+	if (snapshot_misses(walk, xid))
 		return ZXACT_RUNNING;
 	return UndoFinishedXidCommitted(xid) ? ZXACT_COMMITTED : ZXACT_ABORTED;
 }
@@ -461,7 +461,7 @@ open_retired(ZWalk *walk, const ZUndo *undo)
 		ZTransSlot	trans_slot;
 
 		memcpy(&trans_slot, trans_slots + i * sizeof(ZTransSlot), sizeof(ZTransSlot));
-		if (walk->visibility.kind != ZVIS_SNAPSHOT || in_snapshot(walk, trans_slot.xid))
+		if (walk->visibility.kind != ZVIS_SNAPSHOT || snapshot_misses(walk, trans_slot.xid))
 			open_chain(walk, trans_slot, ZXACT_COMMITTED);
 	}
 	if (!sees_retired(walk, earlier.xid))
