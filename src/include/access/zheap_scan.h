@@ -47,6 +47,7 @@ typedef struct ZheapTupleTableSlot
 	bool		have_columns;
 	ZSystemColumns columns;
 } ZheapTupleTableSlot;
+
 extern PGDLLIMPORT const TupleTableSlotOps TTSOpsZheapTuple;
 
 extern void tts_zheap_store(TupleTableSlot *base, Relation rel, BlockNumber block,

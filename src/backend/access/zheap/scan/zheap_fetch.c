@@ -20,6 +20,17 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+/* A row with more is taken to match, which at worst costs a wait. */
+#define MAX_PENDING_VERSIONS	1024
+
+/* A version, and the running transaction that made it, if one did. */
+typedef struct ZPending
+{
+	ZVersion	version;
+	TransactionId subxid;
+	SubTransactionId savepoint;
+} ZPending;
+
 /* Could no crash revive a row that is dead? */
 static bool
 death_is_durable(const ZPage *zp, OffsetNumber offset)
@@ -358,17 +369,6 @@ zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid)
 		arrival = newest.undo.new_version;
 	}
 }
-
-/* A row with more is taken to match, which at worst costs a wait. */
-#define MAX_PENDING_VERSIONS	1024
-
-/* A version, and the running transaction that made it, if one did. */
-typedef struct ZPending
-{
-	ZVersion	version;
-	TransactionId subxid;
-	SubTransactionId savepoint;
-} ZPending;
 
 static void
 set_pending(ZPending *pending, const ZVersion *version)

@@ -19,6 +19,14 @@
 /* Bottom-up deletion is a guess, so limit the table pages that it costs. */
 #define BOTTOM_UP_PAGES		6
 
+/* The candidates that point to one table page. */
+typedef struct ZDeleteGroup
+{
+	int			first;
+	int			count;
+	int			promising;
+} ZDeleteGroup;
+
 IndexFetchTableData *
 zheap_index_fetch_begin(Relation rel)
 {
@@ -52,14 +60,6 @@ zheap_index_fetch_tuple(IndexFetchTableData *base, ItemPointer tid, Snapshot sna
 	zheap_note_fetched(base, snapshot, slot);
 	return true;
 }
-
-/* The candidates that point to one table page. */
-typedef struct ZDeleteGroup
-{
-	int			first;
-	int			count;
-	int			promising;
-} ZDeleteGroup;
 
 static int
 compare_candidates(const void *a, const void *b)

@@ -117,7 +117,6 @@ zheap_beginscan(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys,
 {
 	ZScanDesc	scan = palloc0_object(ZScanDescData);
 
-
 	/* The table may have been cut short, or rewritten, to no page at all. */
 	if (!(flags & SO_TYPE_ANALYZE) && snapshot->snapshot_type == SNAPSHOT_MVCC)
 		(void) UndoCheckRelation(rel);

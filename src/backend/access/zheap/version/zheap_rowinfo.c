@@ -10,7 +10,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "access/zheap_version.h"
 #include "storage/procarray.h"
 #include "utils/snapmgr.h"

@@ -22,7 +22,6 @@
 #include "storage/predicate.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #define CACHED_PAGES	64
 
