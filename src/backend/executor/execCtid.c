@@ -40,6 +40,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+/* A table whose rows the current transaction must move when it updates them. */
 typedef struct NewTidTable
 {
 	Oid			relid;			/* hash key */
@@ -55,7 +56,10 @@ forget_tables(void *arg)
 	new_tid_tables = NULL;
 }
 
-/* The note lasts for the transaction, as a client's ctid outlasts a savepoint. */
+/*
+ * List a table, for the updates of this command and later ones.  The note
+ * lasts for the transaction, as a client's ctid outlasts a savepoint.
+ */
 static void
 require_new_tids(Oid relid, CommandId since)
 {
@@ -87,7 +91,10 @@ find_table(Relation rel)
 	return hash_search(new_tid_tables, &RelationGetRelid(rel), HASH_FIND, NULL);
 }
 
-/* For table AMs: must an update by this command give the row a new TID? */
+/*
+ * For table AMs: must an update by this command give the row a new TID?  This
+ * looks only at local memory, so a page may be locked.
+ */
 bool
 ExecUpdateNeedsNewTid(Relation rel, CommandId cid)
 {
@@ -111,7 +118,8 @@ selects_ctid(const RTEPermissionInfo *info)
 
 /*
  * Return the range table indexes of the tables whose ctid the query's own text
- * refers to, with their children.  The ctids that the planner adds do not count.
+ * refers to, with their children.  The ctids that the planner adds do not
+ * count.
  */
 static Bitmapset *
 ctid_relations(EState *estate)
@@ -141,6 +149,7 @@ ctid_relations(EState *estate)
 	return result;
 }
 
+/* Has the expression a Var or Param of type tid? */
 static bool
 has_tid_variable(Node *node, void *context)
 {
@@ -185,8 +194,8 @@ has_tid_condition(PlanState *state, void *context)
  * List the tables whose ctids a query reads.  Its plan must have been
  * initialized, so that they are open.
  *
- * A statement that only stores or returns ctids names no row by them, so its own
- * updates may stay in place.
+ * A statement that only stores or returns ctids names no row by them, so its
+ * own updates may stay in place.
  */
 void
 ExecNoteCtidReads(EState *estate, PlanState *planstate)
@@ -209,7 +218,11 @@ ExecNoteCtidReads(EState *estate, PlanState *planstate)
 	bms_free(relations);
 }
 
-/* A partition that gets rows by routing is in no range table, so it follows its root. */
+/*
+ * List a partition that has just been opened for routing, if its root is
+ * listed.  It may be in no range table, where ExecNoteCtidReads() would find
+ * it.
+ */
 void
 ExecNoteRoutedPartition(Relation root, Relation partition)
 {
@@ -276,7 +289,10 @@ is_superseded(const TupleTableSlot *slot)
 	return slot != NULL && (slot->tts_flags & TTS_FLAG_SUPERSEDED) != 0;
 }
 
-/* If a TID is the stand-in of a row that is being rechecked, replace it. */
+/*
+ * If a TID is the stand-in of a row that this recheck or an enclosing one is
+ * testing, replace it with a palloc'd real one, and return true.
+ */
 static bool
 make_real(EPQState *epqstate, Datum *value)
 {
@@ -331,8 +347,9 @@ make_row_real(EPQState *epqstate, TupleTableSlot *slot)
 }
 
 /*
- * Run a recheck's plan once, with stand-ins for the test rows that were updated
- * in place.  Neither the result nor those rows have one afterwards.
+ * Run a recheck's plan once, with stand-ins for the test rows that were
+ * updated in place, and return what ExecProcNode() does.  Neither the result
+ * nor those rows have one afterwards.
  */
 TupleTableSlot *
 ExecRecheckWithStandIns(EPQState *epqstate)
@@ -370,6 +387,7 @@ contains_node(Node *node, void *sought)
 	return node != NULL && (node == sought || expression_tree_walker(node, contains_node, sought));
 }
 
+/* Only a built-in function that is not volatile is trusted with a stand-in. */
 static bool
 may_keep_arguments(Oid function, void *context)
 {
@@ -427,7 +445,10 @@ keeps_stand_in(ExprState *state, Expr *node)
 	return !reaches_function(root, node);
 }
 
-/* Is this a recheck whose query reads the ctid of a table that is updated in place? */
+/*
+ * Is this a recheck whose query reads the ctid of a table that is updated in
+ * place?
+ */
 static bool
 may_have_stand_ins(EState *estate)
 {
@@ -441,6 +462,7 @@ may_have_stand_ins(EState *estate)
 	return result;
 }
 
+/* The function that ExecInitRealTid() adds.  fn_extra is the EPQState. */
 static Datum
 real_tid(PG_FUNCTION_ARGS)
 {
@@ -451,9 +473,10 @@ real_tid(PG_FUNCTION_ARGS)
 }
 
 /*
- * The last step of an expression fetches a Var or Param of type tid to *resv and
- * *resnull.  If that may be a stand-in, and must not be, make the steps yield the
- * real TID.  A recheck is never JIT-compiled, so the function needs no OID.
+ * The last step of an expression fetches a Var or Param of type tid to *resv
+ * and *resnull.  If that may be a stand-in, and must not be, make the steps
+ * yield the real TID.  A recheck is never JIT-compiled, so the function needs
+ * no OID.
  */
 void
 ExecInitRealTid(Expr *node, ExprState *state, Datum *resv, bool *resnull)

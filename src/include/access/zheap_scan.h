@@ -18,10 +18,11 @@
 
 /* zheap_detoast.c */
 
+/* A scan of one TOAST value's chunks, in the order of their positions. */
 typedef struct ZChunkScan
 {
 	struct SysScanDescData *scan;
-	Relation   *indexes;
+	Relation   *indexes;		/* all of the TOAST table's, open */
 	int			nindexes;
 } ZChunkScan;
 
@@ -33,18 +34,19 @@ extern struct varlena *zheap_try_fetch_external(const struct varlena *pointer);
 
 /* zheap_tupleslot.c */
 
+/* A slot of type TTSOpsZheapTuple. */
 typedef struct ZheapTupleTableSlot
 {
 	TupleTableSlot base;
-	char	   *row;			/* NULL if the slot is virtual */
+	char	   *row;			/* NULL if the slot is virtual or empty */
 	Size		length;
 	ZDeformState deform;
-	char	   *buffer;			/* reused from row to row */
+	char	   *buffer;			/* for its own copy; reused from row to row */
 	Size		buffer_size;
 
 	FullTransactionId writer;	/* as in ZVersion; invalid if unknown */
 	bool		want_header;	/* do heap tuples need system columns? */
-	bool		have_columns;
+	bool		have_columns;	/* is "columns" valid? */
 	ZSystemColumns columns;
 } ZheapTupleTableSlot;
 
@@ -59,7 +61,10 @@ extern char *tts_zheap_get_row(TupleTableSlot *base, Relation rel, Size *length,
 extern uint64 zheap_save_version(Relation rel, ItemPointer tid, RowVersion version);
 extern void zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *base);
 
-/* The heart of tts_zheap_store(), for a slot that is known to be zheap's. */
+/*
+ * The heart of tts_zheap_store(), for a slot that is known to be zheap's.  It
+ * does not copy the row, which must stay where it is while the slot holds it.
+ */
 static inline void
 tts_zheap_point_at(TupleTableSlot *base, Oid table, BlockNumber block, OffsetNumber offset,
 				   const ZVersion *version)
@@ -91,33 +96,35 @@ extern bool zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty,
 
 /* zheap_scan.c */
 
+/* A scan of any kind but an index scan. */
 typedef struct ZScanDescData
 {
 	TableScanDescData base;
 	BufferAccessStrategy strategy;
-	ReadStream *stream;
+	ReadStream *stream;			/* NULL until it is needed */
 	ParallelBlockTableScanWorkerData parallel;
 
 	/* The scan covers "count" blocks from "start" on, wrapping at "nblocks". */
 	BlockNumber nblocks;
 	BlockNumber start;
 	BlockNumber count;
-	bool		started;		/* is "requested" valid? */
+	bool		started;		/* has a block been asked for? */
 	ScanDirection direction;
-	BlockNumber requested;		/* the last block given to the stream */
+	BlockNumber requested;		/* the last one that advance() returned */
 
-	ZPage		page;			/* the current page */
+	ZPage		page;			/* the current page; pinned, not locked */
 	ZView	   *view;			/* its rows, unless they are fetched singly */
-	bool		noting;			/* is the snapshot private? */
+	bool		noting;			/* do rows go to zheap_note_read()? */
 	bool		simple;			/* a view, and no keys or noting? */
-	OffsetNumber max_offset;
-	int			position;		/* the last offset, or index of one, tried */
+	OffsetNumber max_offset;	/* the page's, when the scan entered it */
+	int			position;		/* the last offset tried, or in a bitmap scan
+								 * the next index in "offsets" */
 	const char *ahead;			/* what is left to prefetch of the next page */
 	const char *ahead_end;
 
 	/* a bitmap scan's rows on this page */
-	bool		recheck;
-	uint16		stale_columns;	/* its flags when the last one was read */
+	bool		recheck;		/* as the bitmap says */
+	uint16		stale_columns;	/* the page's, when the last row was read */
 	int			noffsets;
 	OffsetNumber offsets[TBM_MAX_TUPLES_PER_WIDE_PAGE];
 } ZScanDescData;
@@ -150,11 +157,14 @@ extern bool zheap_analyze_next_tuple(TableScanDesc base, TransactionId oldest_xm
 typedef struct ZIndexFetch
 {
 	IndexFetchTableData base;
-	ZPage		page;
+	ZPage		page;			/* the last entry's; pinned, not locked */
 	Snapshot	ordinary;		/* found not to be private, or NULL */
 } ZIndexFetch;
 
-/* Pin the page that an entry points to. */
+/*
+ * Return the page that an entry points to, pinned and not locked.  The pin
+ * belongs to the fetch, and lasts until that goes to another page or is reset.
+ */
 static inline ZPage *
 zheap_index_fetch_page(IndexFetchTableData *base, ItemPointer tid)
 {
@@ -176,7 +186,10 @@ extern bool zheap_index_fetch_tuple(IndexFetchTableData *base, ItemPointer tid,
 									bool *call_again, bool *all_dead);
 extern TransactionId zheap_index_delete_tuples(Relation rel, TM_IndexDeleteOp *operation);
 
-/* An index scan has put a row in the slot. */
+/*
+ * An index scan has put a row in the slot.  If its snapshot is private,
+ * remember the version for the plain callbacks.  Needs no lock.
+ */
 static inline void
 zheap_note_fetched(IndexFetchTableData *base, Snapshot snapshot, TupleTableSlot *slot)
 {

@@ -16,7 +16,11 @@
 
 /* zheap_walk.c */
 
-/* Which changes a walk leaves in place; it undoes all others. */
+/*
+ * A visibility rule says which changes a walk leaves in place; it undoes all
+ * others.  Each rule undoes aborted changes, and leaves those below the
+ * horizon.
+ */
 typedef enum ZVisibilityKind
 {
 	ZVIS_SNAPSHOT,				/* what an MVCC snapshot sees */
@@ -29,7 +33,7 @@ typedef enum ZVisibilityKind
 typedef struct ZVisibility
 {
 	ZVisibilityKind kind;
-	CommandId	curcid;			/* SNAPSHOT, SETTLED */
+	CommandId	curcid;			/* SNAPSHOT, SELF; invalid for all commands */
 	Snapshot	snapshot;		/* SNAPSHOT */
 	uint64		as_of;			/* AS_OF */
 	FullTransactionId cutoff;	/* OLDEST */
@@ -47,62 +51,71 @@ typedef struct ZChange
 
 	/*
 	 * ZVIS_SNAPSHOT does not ask whether a transaction that the snapshot
-	 * lists has finished since, and reports it as running.
+	 * misses has finished since, and reports it as running.
 	 */
 	ZXactStatus status;
 } ZChange;
 
+/* Has a ZChange that started out zeroed been filled in? */
 #define ZChangeWasFound(change) ((change)->undo.header.type != 0)
 
 typedef struct ZWalk ZWalk;
 
-/* Called after a change to a row is undone.  Returns false to end the walk. */
+/*
+ * Called after each change to a row is undone, aborted ones too, newest first.
+ * "before" is the resulting version; it and "change" are valid only during the
+ * call.  The page is locked unless the walk is detached.  Returns false to end
+ * the walk for all rows.
+ */
 typedef bool (*ZVisitor) (ZWalk *walk, OffsetNumber offset,
 						  const ZVersion *before, const ZChange *change);
 
 typedef enum ZWalkResult
 {
-	ZWALK_DONE,
+	ZWALK_DONE,					/* or a visitor ended it */
 	ZWALK_TOO_LONG,				/* the budget ran out */
 	ZWALK_LOST,					/* undo vanished; start again from the page */
 } ZWalkResult;
 
-/* A fetch that reads more undo records than this goes to the page cache. */
+/* A fetch that would read more undo records goes to the cache of views. */
 #define ZWALK_FETCH_BUDGET	64
 
 #define ZWALK_INLINE_CHAINS		4
 
+/* The head of zheap_walk.c shows how to use this. */
 struct ZWalk
 {
 	/* Callers may set these between zwalk_begin() and zwalk_add_rows(). */
 	bool		contents;		/* rebuild the rows' bytes? */
-	int			budget;			/* of undo records; 0 for no limit */
+	int			budget;			/* undo records, counts down; 0 for no limit */
 	ZVisitor	visitor;
-	void	   *arg;
-	ZChange    *origin;			/* gets the change that made the one row */
+	void	   *arg;			/* for the visitor */
+	ZChange    *origin;			/* gets the change that made the one row, if
+								 * its record can still be read */
 
-	/* private to zheap_walk.c */
+	/* Callers may read these.  Only those that say so may be set. */
 	ZVisibility visibility;
 	const ZPage *zp;			/* NULL once detached */
-	FullTransactionId self;
-	FullTransactionId horizon;
-	ZTransSlot	retire_chain;
-	bool		retire_chain_open;
+	FullTransactionId self;		/* our top-level xid, if any */
+	FullTransactionId horizon;	/* may be lowered, to walk past it */
+	ZTransSlot	retire_chain;	/* a copy of the page's */
+	bool		retire_chain_open;	/* has it joined the merge? */
 	int			nretires;		/* opened since retire_change was reached */
 	uint64		retire_change;	/* the lowest of their change numbers */
-	ZVersion   *rows;			/* from offset "first" to "last" */
+	ZVersion   *rows;			/* from offset "first" to "last"; may be set
+								 * until zwalk_add_rows() */
 	OffsetNumber first;
 	OffsetNumber last;
-	int			nopen;
-	int			ntrans_slots;
+	int			nopen;			/* how many of the rows are open */
+	int			ntrans_slots;	/* 0 unless it is a data page */
 	ZTransSlot *trans_slots;	/* a copy, once detached */
 	UndoReader	reader;
-	bool		lost;
-	ZChange    *chains;			/* the next record of each */
+	bool		lost;			/* see note_vanished() */
+	ZChange    *chains;			/* the merge: the next record of each chain */
 	int			nchains;
 	int			max_chains;
 	ZChange		inline_chains[ZWALK_INLINE_CHAINS];
-	uint8		writers[ZWRITER_CODES];
+	uint8		writers[ZWRITER_CODES]; /* WRITER_* bits, by writer field */
 };
 
 extern void zwalk_begin(ZWalk *walk, const ZPage *zp, ZVisibility visibility, ZVersion *rows,
@@ -119,7 +132,12 @@ extern void zheap_find_version(const ZPage *zp, OffsetNumber offset, ZVisibility
 extern bool zwalk_keep_newest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change);
 extern bool zwalk_keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change);
 
-/* Every visibility has a frozen row as it is stored.  False if it is not one. */
+/*
+ * If a row of a locked page is frozen, describe it and return true.  Every
+ * visibility rule wants such a row as it is stored, so the version points into
+ * the page.  A caller with an MVCC snapshot must call zpage_check_snapshot()
+ * too.
+ */
 static inline bool
 zheap_find_frozen(const ZPage *zp, OffsetNumber offset, ZVersion *version)
 {
@@ -136,16 +154,22 @@ zheap_find_frozen(const ZPage *zp, OffsetNumber offset, ZVersion *version)
 /* A private copy of a page, with each row as one reader sees it. */
 typedef struct ZView
 {
-	MemoryContext context;		/* for rebuilt rows */
+	MemoryContext context;		/* for rebuilt rows; NULL until needed */
 	BlockNumber block;
 	OffsetNumber max_offset;
 	bool		as_stored;		/* is the copy all that is needed? */
 	ZVersion   *rows;			/* if not */
-	int			max_rows;
-	PGAlignedBlock copy;
+	int			max_rows;		/* allocated length of "rows" */
+	PGAlignedBlock copy;		/* has line pointers only if as_stored */
 } ZView;
 
-/* Describe a row of a view.  Returns false if the reader sees none there. */
+/*
+ * Describe a row of a view, at an offset from 1 to max_offset.  Returns false
+ * if the reader sees none there.  Needs no lock or pin.
+ *
+ * The row belongs to the view, whatever version->owned says, and lasts until
+ * that is loaded again or destroyed.
+ */
 static pg_attribute_always_inline bool
 zview_row(ZView *view, OffsetNumber offset, ZVersion *version)
 {
@@ -197,7 +221,7 @@ typedef struct ZSystemColumns
 {
 	TransactionId xmin;
 	TransactionId xmax;
-	CommandId	cid;
+	CommandId	cid;			/* both cmin and cmax */
 } ZSystemColumns;
 
 extern FullTransactionId zheap_removable_before(Relation rel);
@@ -226,7 +250,10 @@ typedef struct ZVersionList
 	List	   *steps;			/* of ZStep, newest first */
 } ZVersionList;
 
-/* Is a step worth keeping, after those that the history has? */
+/*
+ * Is the step back to "before" worth keeping, after those that the list has so
+ * far?  Called with the page locked.
+ */
 typedef bool (*ZStepFilter) (const ZVersionList *versions, const ZVersion *before, void *arg);
 
 extern void zheap_list_versions(const ZPage *zp, OffsetNumber first, OffsetNumber last,

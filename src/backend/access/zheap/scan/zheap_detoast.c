@@ -3,6 +3,10 @@
  * zheap_detoast.c
  *	  Reading a value from a TOAST table.
  *
+ * Chunks are found through the TOAST table's index, and fetched like other
+ * rows; see find_chunk() in zheap_fetch.c.  So no caller may hold a zheap
+ * page's lock.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/scan/zheap_detoast.c
  *
@@ -19,6 +23,7 @@
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
 
+/* A TOAST table's chunk_id, chunk_seq and chunk_data. */
 enum
 {
 	COLUMN_VALUE = 1,
@@ -26,7 +31,12 @@ enum
 	COLUMN_DATA,
 };
 
-/* Scan the chunks of a value that may overlap the bytes from "from" to "to". */
+/*
+ * Begin a scan of the chunks of a value that may overlap the bytes from "from"
+ * to just before "to", which is PG_INT32_MAX for no limit.  The caller has the
+ * TOAST table open, reads scan->scan->iscan into scan->scan->slot, and calls
+ * zchunks_end().
+ */
 void
 zchunks_begin(ZChunkScan *scan, Relation rel, Oid value, int32 from, int32 to)
 {
@@ -44,6 +54,7 @@ zchunks_begin(ZChunkScan *scan, Relation rel, Oid value, int32 from, int32 to)
 	scan->scan = systable_beginscan_ordered(rel, scan->indexes[valid], get_toast_snapshot(), nkeys, keys);
 }
 
+/* End the scan, and close and unlock the indexes. */
 void
 zchunks_end(ZChunkScan *scan)
 {
@@ -51,7 +62,10 @@ zchunks_end(ZChunkScan *scan)
 	toast_close_indexes(scan->indexes, scan->nindexes, AccessShareLock);
 }
 
-/* Call this before taking a value for damaged: replay may have removed it. */
+/*
+ * Call this before taking a value for damaged.  Race: on a standby, replay may
+ * have removed its chunks since the pointer was read.
+ */
 static void
 check_for_conflict(Relation rel)
 {
@@ -59,7 +73,11 @@ check_for_conflict(Relation rel)
 		UndoReportConflict();
 }
 
-/* Copy bytes of a value to "out".  Returns how far that got. */
+/*
+ * Copy the bytes from "from" to "to" of a value of "size" bytes to "out".
+ * Returns the position reached, which is less than "to" if a chunk is missing.
+ * One that is malformed is an error.
+ */
 static int32
 read_bytes(Relation rel, Oid value, int32 size, int32 from, int32 to, char *out)
 {
@@ -102,6 +120,10 @@ read_bytes(Relation rel, Oid value, int32 size, int32 from, int32 to, char *out)
 	return done;
 }
 
+/*
+ * See table_relation_fetch_toast_slice().  Chunks vary in size here, so they
+ * are found by position and not by number.
+ */
 void
 zheap_fetch_toast_slice(Relation rel, Oid value, int32 size, int32 from, int32 length,
 						struct varlena *result)
@@ -118,7 +140,12 @@ zheap_fetch_toast_slice(Relation rel, Oid value, int32 size, int32 from, int32 l
 	}
 }
 
-/* Return a value as it is stored out of line, or NULL if any of it is gone. */
+/*
+ * Return a palloc'd copy of the value that an on-disk pointer names, still
+ * compressed if it is stored so, or NULL if any of it is gone.  This is for
+ * versions that may be dead, or be rolled back at any moment.  It opens and
+ * locks the TOAST table, which must be a zheap table.
+ */
 struct varlena *
 zheap_try_fetch_external(const struct varlena *pointer)
 {

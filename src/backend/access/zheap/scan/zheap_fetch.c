@@ -3,6 +3,11 @@
  * zheap_fetch.c
  *	  Reading one row, under each kind of snapshot or by version.
  *
+ * The find_* functions get a locked page, and leave it locked unless they say
+ * otherwise.  The version that they give may point into it, and goes to
+ * store_and_unlock().  Functions that take a TID pin and lock its page
+ * themselves, so no zheap page may be locked on entry, and none is on return.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/scan/zheap_fetch.c
  *
@@ -20,18 +25,21 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-/* A row with more is taken to match, which at worst costs a wait. */
+/*
+ * zheap_search_pending() takes a row with more versions to match, which at
+ * worst costs a wait.
+ */
 #define MAX_PENDING_VERSIONS	1024
 
 /* A version, and the running transaction that made it, if one did. */
 typedef struct ZPending
 {
 	ZVersion	version;
-	TransactionId subxid;
+	TransactionId subxid;		/* invalid if none did */
 	SubTransactionId savepoint;
 } ZPending;
 
-/* Could no crash revive a row that is dead? */
+/* Could no crash revive a row that is dead?  The page is locked. */
 static bool
 death_is_durable(const ZPage *zp, OffsetNumber offset)
 {
@@ -48,8 +56,11 @@ death_is_durable(const ZPage *zp, OffsetNumber offset)
 }
 
 /*
- * An index marks entries dead without WAL, and may drop them without asking us
- * again, as hash does in a split.
+ * May an index mark the entries of a row on a locked page as dead?
+ *
+ * It does so without WAL, and may drop them without asking us again, as hash
+ * does in a split.  So the deletion must be durable, and standbys are told
+ * now.
  */
 static bool
 may_kill_entries(const ZPage *zp, OffsetNumber offset)
@@ -64,6 +75,10 @@ may_kill_entries(const ZPage *zp, OffsetNumber offset)
 	return true;
 }
 
+/*
+ * A ZVisitor that adds the authors that may conflict to the List at walk->arg,
+ * newest first.
+ */
 static bool
 collect_skipped(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
@@ -75,9 +90,13 @@ collect_skipped(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const 
 }
 
 /*
- * The page stays locked until the predicate lock is in place, so that a writer
- * either finds that lock or has been seen by us.  As on heap, a reader depends
- * only on whoever replaced the version that it got.
+ * Find a serializable reader's version, take its predicate lock and report its
+ * conflicts.  As on heap, a reader depends only on whoever replaced the
+ * version that it got.
+ *
+ * Race: a writer could come between the walk and the predicate lock.  So the
+ * page stays locked, and a writer either finds that lock or has been seen by
+ * us.
  */
 static void
 find_serializable(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
@@ -107,7 +126,11 @@ find_serializable(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *v
 	list_free(writers);
 }
 
-/* This may unlock the page. */
+/*
+ * Find the version that an MVCC snapshot sees.  If the walk is too long, this
+ * unlocks the page and puts it in the cache of views, where the version then
+ * points.
+ */
 static void
 find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 {
@@ -128,6 +151,7 @@ find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *ve
 	if (!version->open)
 		return;
 
+	/* The cache cannot serve a row that we have changed. */
 	if (!FullTransactionIdEquals(version->writer, walk.self))
 	{
 		cached = zview_cached_row(zp, offset, snapshot);
@@ -144,7 +168,11 @@ find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *ve
 	version->owned = false;
 }
 
-/* See what a unique check must see, and tell it whom to wait for. */
+/*
+ * See what a unique check must see: the newest version that has committed or
+ * is our own, or a row that a running transaction has inserted.  Whom to wait
+ * for is left in the snapshot.
+ */
 static void
 find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 {
@@ -178,7 +206,7 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 		snapshot->speculativeToken = oldest.undo.token;
 }
 
-/* Find a version, or if the row is deleted by then, the last one that it had. */
+/* Find a version, or if the row is deleted by then, its last live one. */
 static void
 find_last(ZPage *zp, OffsetNumber offset, ZVisibility visibility, ZVersion *version)
 {
@@ -208,6 +236,7 @@ find_chunk(ZPage *zp, OffsetNumber offset, ZVersion *version)
 		return;
 	}
 
+	/* The bytes are in a retire record, unless that has been discarded. */
 	zwalk_begin(&walk, zp, ZVisAsOf(0), version, offset, offset);
 	walk.horizon = InvalidFullTransactionId;
 	walk.visitor = zwalk_keep_newest;
@@ -215,6 +244,10 @@ find_chunk(ZPage *zp, OffsetNumber offset, ZVersion *version)
 	(void) zwalk_run(&walk);
 }
 
+/*
+ * Copy a version to the slot if it is live, and return whether it is.  Release
+ * it, and unlock the page if that is still locked.
+ */
 static bool
 store_and_unlock(ZPage *zp, OffsetNumber offset, ZVersion *version, TupleTableSlot *slot)
 {
@@ -225,6 +258,7 @@ store_and_unlock(ZPage *zp, OffsetNumber offset, ZVersion *version, TupleTableSl
 	return version->state == ZROW_LIVE;
 }
 
+/* One attempt of zheap_fetch_row(). */
 static inline bool
 fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slot, bool *all_dead)
 {
@@ -272,7 +306,17 @@ fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slo
 	return store_and_unlock(zp, offset, &version, slot);
 }
 
-/* Copy a row of a pinned page to a slot, if the snapshot sees it.  Unlocks the page. */
+/*
+ * Copy a row to a zheap slot, and return true, if the snapshot sees a version
+ * of it.  The snapshot may be of any kind but historic.  The offset need not
+ * exist.
+ *
+ * The page is pinned on entry, and may be locked.  On return it is pinned and
+ * not locked.  The caller may hold an index page's lock.
+ *
+ * If "all_dead" is not NULL, it says whether the row's index entries may be
+ * marked dead.
+ */
 bool
 zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slot,
 				bool *all_dead)
@@ -280,8 +324,11 @@ zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlo
 	while (fetch_row(zp, offset, snapshot, slot, all_dead))
 	{
 		/*
-		 * If a running inserter aborts, its TOAST values go at once.  A
-		 * unique check holds an index page's lock, and so cannot want them;
+		 * Race: a running inserter may abort before the caller reads the
+		 * row's TOAST values, which then go at once.  So fetch them now, and
+		 * if it is too late, look at the row again.
+		 *
+		 * A unique check holds an index page's lock, and so cannot want them;
 		 * waiting for the TOAST table with that lock could deadlock.
 		 */
 		if (likely(snapshot->snapshot_type != SNAPSHOT_DIRTY) ||
@@ -294,6 +341,7 @@ zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlo
 	return false;
 }
 
+/* zheap_fetch_row() for a TID, whose block must exist. */
 bool
 zheap_fetch_by_snapshot(Relation rel, ItemPointer tid, Snapshot snapshot, TupleTableSlot *slot)
 {
@@ -306,6 +354,11 @@ zheap_fetch_by_snapshot(Relation rel, ItemPointer tid, Snapshot snapshot, TupleT
 	return found;
 }
 
+/*
+ * See table_version_fetch().  If the version named is a deletion, the result
+ * is the one before it, unless an MVCC snapshot names it.  This takes no
+ * predicate lock and reports no conflict.
+ */
 bool
 zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion version, Snapshot snapshot,
 					TupleTableSlot *slot)
@@ -329,7 +382,11 @@ zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion version, Snapshot 
 	return found;
 }
 
-/* Follow moves to the last place where the scan's snapshot sees the row. */
+/*
+ * See table_tuple_get_latest_tid().  An update in place keeps the TID, so this
+ * follows only moves, to the last place where the scan's snapshot sees the
+ * row.
+ */
 void
 zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid)
 {
@@ -346,7 +403,10 @@ zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid)
 		zpage_open(&zp, scan->rs_rd, ItemPointerGetBlockNumber(&next), NULL);
 		zpage_lock(&zp, BUFFER_LOCK_SHARE);
 
-		/* The move may have been rolled back, and its line pointer reused. */
+		/*
+		 * Race: since we left the last page, the move may have been rolled
+		 * back, and its line pointer reused.
+		 */
 		if (arrival != 0)
 			zheap_find_version(&zp, offset, ZVisAsOf(arrival), false, NULL, NULL, &version);
 		if (version.state == ZROW_LIVE)
@@ -370,6 +430,7 @@ zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid)
 	}
 }
 
+/* Give a ZPending its version, with a copy of the row if it is live. */
 static void
 set_pending(ZPending *pending, const ZVersion *version)
 {
@@ -379,7 +440,9 @@ set_pending(ZPending *pending, const ZVersion *version)
 		zversion_own_row(&pending->version);
 }
 
-/* The list at walk->arg ends in the version that the change has made. */
+/*
+ * A ZVisitor.  The list at walk->arg ends in the version that the change made.
+ */
 static bool
 note_pending(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
@@ -397,7 +460,11 @@ note_pending(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCh
 	return list_length(*versions) <= MAX_PENDING_VERSIONS;
 }
 
-/* The versions from the newest back to the settled one. */
+/*
+ * A List of ZPending, from a row's newest version that has not aborted back to
+ * the newest that has committed or is our own.  It is cut off just beyond
+ * MAX_PENDING_VERSIONS.
+ */
 static List *
 list_pending(Relation rel, ItemPointer tid)
 {
@@ -420,12 +487,16 @@ list_pending(Relation rel, ItemPointer tid)
 }
 
 /*
- * A dirty snapshot sees each version that a running transaction has made on heap,
- * and here only one.  That matters to a subscriber, which looks for a row by all
- * its columns, so this searches them all.
+ * The version_search_pending callback; see TableAmRoutine.  "test" is called
+ * with no page locked, for the oldest version first.
  *
- * The settled version is tested too, since the transaction may have committed.
- * Waiting for it then returns at once, and the caller searches again.
+ * On heap a dirty snapshot sees each version that a running transaction has
+ * made, and here only one.  That matters to a subscriber, which looks for a
+ * row by all its columns, so this searches them all.
+ *
+ * Race: the transaction may have committed since the caller's scan.  So the
+ * newest version that has committed or is our own is tested too.  Waiting for
+ * the transaction then returns at once, and the caller searches again.
  */
 bool
 zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty, RowVersionTest test, void *arg)
@@ -446,7 +517,10 @@ zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty, RowVersionTe
 		tts_zheap_store(slot, rel, ItemPointerGetBlockNumber(tid), ItemPointerGetOffsetNumber(tid),
 						&pending->version, false);
 
-		/* A version whose TOAST values are gone has been rolled back. */
+		/*
+		 * Race: a rollback since we listed the version takes its TOAST
+		 * values.
+		 */
 		found = tts_zheap_flatten(slot, NULL) && test(slot, arg);
 		if (found && TransactionIdIsValid(pending->subxid))
 		{

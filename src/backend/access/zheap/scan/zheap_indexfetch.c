@@ -3,8 +3,11 @@
  * zheap_indexfetch.c
  *	  Answering indexes: fetching an entry's row, and saying which are dead.
  *
- * Here an entry is right for every version of the row at its TID.  For the
- * B-trees whose entries are hints, see zheap_entrycheck.c.
+ * Here an entry is right for every version of the row at its TID.  For B-trees
+ * with inexact entries, see index/zheap_entrycheck.c.
+ *
+ * Callers may hold an index page's lock.  No zheap page is locked on entry or
+ * on return.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/scan/zheap_indexfetch.c
@@ -22,11 +25,12 @@
 /* The candidates that point to one table page. */
 typedef struct ZDeleteGroup
 {
-	int			first;
+	int			first;			/* index in the sorted deltids */
 	int			count;
-	int			promising;
+	int			promising;		/* how many the index calls so */
 } ZDeleteGroup;
 
+/* See table_index_fetch_begin(). */
 IndexFetchTableData *
 zheap_index_fetch_begin(Relation rel)
 {
@@ -36,12 +40,14 @@ zheap_index_fetch_begin(Relation rel)
 	return &fetch->base;
 }
 
+/* See table_index_fetch_reset().  This drops the pin on the last page. */
 void
 zheap_index_fetch_reset(IndexFetchTableData *base)
 {
 	zpage_close(&((ZIndexFetch *) base)->page);
 }
 
+/* See table_index_fetch_end().  A version noted by this scan stops counting. */
 void
 zheap_index_fetch_end(IndexFetchTableData *base)
 {
@@ -50,6 +56,11 @@ zheap_index_fetch_end(IndexFetchTableData *base)
 	pfree(base);
 }
 
+/*
+ * See table_index_fetch_tuple().  A TID yields at most one version, under any
+ * snapshot, so *call_again is never true.  The slot gets a copy of the row,
+ * and the page stays pinned for the next call.
+ */
 bool
 zheap_index_fetch_tuple(IndexFetchTableData *base, ItemPointer tid, Snapshot snapshot,
 						TupleTableSlot *slot, bool *call_again, bool *all_dead)
@@ -67,6 +78,10 @@ compare_candidates(const void *a, const void *b)
 	return ItemPointerCompare(&((TM_IndexDelete *) a)->tid, &((TM_IndexDelete *) b)->tid);
 }
 
+/*
+ * The most promising page first, and among equals the one with most
+ * candidates.
+ */
 static int
 compare_groups(const void *left, const void *right)
 {
@@ -78,6 +93,10 @@ compare_groups(const void *left, const void *right)
 	return a->count != b->count ? b->count - a->count : a->first - b->first;
 }
 
+/*
+ * Sort the candidates by TID, and group them by page.  Returns how many groups
+ * to visit, in the order of the array.
+ */
 static int
 group_candidates(TM_IndexDeleteOp *operation, ZDeleteGroup *groups)
 {
@@ -103,7 +122,9 @@ group_candidates(TM_IndexDeleteOp *operation, ZDeleteGroup *groups)
 	return Min(ngroups, BOTTOM_UP_PAGES);
 }
 
-/* Raise "newest" to the writers in an array for zheap_name_retired_writers(). */
+/*
+ * Raise "newest" to the writers in an array for zheap_name_retired_writers().
+ */
 static void
 include_writers(const ZPage *zp, FullTransactionId *writers, FullTransactionId *newest)
 {
@@ -113,8 +134,10 @@ include_writers(const ZPage *zp, FullTransactionId *writers, FullTransactionId *
 }
 
 /*
- * Mark the entries that can go.  Standbys hear of that from us, since a horizon
- * in the index's record would cancel the readers of other tables too.
+ * See table_index_delete_tuples().  This marks the entries that can go.
+ *
+ * The result is always invalid.  Standbys hear of the removal from us, since a
+ * horizon in the index's record would cancel the readers of other tables too.
  */
 TransactionId
 zheap_index_delete_tuples(Relation rel, TM_IndexDeleteOp *operation)
@@ -139,7 +162,11 @@ zheap_index_delete_tuples(Relation rel, TM_IndexDeleteOp *operation)
 			OffsetNumber offset = ItemPointerGetOffsetNumber(&candidates[i].tid);
 			TM_IndexStatus *status = &operation->status[candidates[i].id];
 
-			/* Whoever found it dead may have had a newer horizon than ours. */
+			/*
+			 * Race: whoever marked an entry dead may have had a newer cutoff
+			 * than ours.  It goes anyway, so standbys must hear of the row's
+			 * writer.
+			 */
 			if (zheap_row_is_dead(&zp, offset, vistest, &newest))
 				any = status->knowndeletable = true;
 			else if (status->knowndeletable && zpage_item(&zp, offset, &item))

@@ -6,6 +6,10 @@
  * A scan under an MVCC snapshot reads a page at a time into a view.  Bitmap
  * scans, and scans under other snapshots, fetch each row when it is asked for.
  *
+ * A scan keeps its current page pinned, and never locked between calls.
+ * Callers hold no zheap page's lock.  Rows go to a zheap slot.  One from a
+ * view is not copied, and lasts until the scan leaves the page.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/scan/zheap_scan.c
  *
@@ -28,10 +32,13 @@
 /* A read stream costs more than it could save on so few pages. */
 #define MAX_UNSTREAMED_PAGES 4
 
-/* Two of the usual cache lines */
+/* The bytes that are prefetched per row: two of the usual cache lines. */
 #define PREFETCH_STEP	128
 
-/* The block after, or before, "requested"; invalid at the end of the scan. */
+/*
+ * Move "requested" to the next block in the scan's direction, and return it.
+ * It is invalid at the end of the scan.  Not for parallel scans.
+ */
 static BlockNumber
 advance(ZScanDesc scan)
 {
@@ -53,6 +60,7 @@ advance(ZScanDesc scan)
 	return scan->requested = (scan->start + index) % scan->nblocks;
 }
 
+/* The read stream's callback for a sequential or TID range scan. */
 static BlockNumber
 next_block(ReadStream *stream, void *arg, void *per_buffer_data)
 {
@@ -67,6 +75,9 @@ next_block(ReadStream *stream, void *arg, void *per_buffer_data)
 	return table_block_parallelscan_nextpage(scan->base.rs_rd, &scan->parallel, shared);
 }
 
+/*
+ * Likewise for a bitmap scan.  A page's TBMIterateResult goes with its buffer.
+ */
 static BlockNumber
 next_bitmap_block(ReadStream *stream, void *arg, void *per_buffer_data)
 {
@@ -83,6 +94,7 @@ next_bitmap_block(ReadStream *stream, void *arg, void *per_buffer_data)
 	return InvalidBlockNumber;
 }
 
+/* Measure the table, and set the scan to cover all of it from the beginning. */
 static void
 start_over(ZScanDesc scan, bool keep_start)
 {
@@ -111,13 +123,22 @@ start_over(ZScanDesc scan, bool keep_start)
 		pgstat_count_heap_scan(rel);
 }
 
+/*
+ * See table_beginscan() and its variants.  The snapshot is NULL only for
+ * ANALYZE.  It is the snapshot's kind, and not SO_ALLOW_PAGEMODE, that decides
+ * on a view.
+ */
 TableScanDesc
 zheap_beginscan(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys,
 				ParallelTableScanDesc parallel, uint32 flags)
 {
 	ZScanDesc	scan = palloc0_object(ZScanDescData);
 
-	/* The table may have been cut short, or rewritten, to no page at all. */
+	/*
+	 * Race: if we have been given up or replay has passed us, the table may
+	 * have been truncated or rewritten since the snapshot, and have no page
+	 * left to tell us so.
+	 */
 	if (!(flags & SO_TYPE_ANALYZE) && snapshot->snapshot_type == SNAPSHOT_MVCC)
 		(void) UndoCheckRelation(rel);
 
@@ -149,6 +170,7 @@ zheap_beginscan(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys,
 	return &scan->base;
 }
 
+/* Unpin the current page, if there is one, and forget our place on it. */
 static void
 leave_page(ZScanDesc scan)
 {
@@ -157,6 +179,10 @@ leave_page(ZScanDesc scan)
 	scan->position = scan->noffsets = 0;
 }
 
+/*
+ * See table_rescan() and table_rescan_set_params().  This undoes
+ * zheap_limit_scan().
+ */
 void
 zheap_rescan(TableScanDesc base, ScanKey keys, bool set_params, bool allow_strat,
 			 bool allow_sync, bool allow_pagemode)
@@ -177,6 +203,7 @@ zheap_rescan(TableScanDesc base, ScanKey keys, bool set_params, bool allow_strat
 	start_over(scan, true);
 }
 
+/* See table_endscan().  A version noted by this scan stops counting. */
 void
 zheap_endscan(TableScanDesc base)
 {
@@ -198,7 +225,10 @@ zheap_endscan(TableScanDesc base)
 	pfree(scan);
 }
 
-/* Restrict a scan that has not started to those of some blocks that exist. */
+/*
+ * Restrict a scan that has not started to "count" blocks from "start" on, or
+ * to those of them that exist.  A parallel scan ignores this.
+ */
 void
 zheap_limit_scan(ZScanDesc scan, BlockNumber start, BlockNumber count)
 {
@@ -207,6 +237,7 @@ zheap_limit_scan(ZScanDesc scan, BlockNumber start, BlockNumber count)
 	scan->count = start < scan->nblocks ? Min(count, scan->nblocks - start) : 0;
 }
 
+/* Pin the next page as scan->page, which is closed.  False at the end. */
 static bool
 pin_next_page(ZScanDesc scan)
 {
@@ -240,12 +271,20 @@ pin_next_page(ZScanDesc scan)
 	return BufferIsValid(buffer);
 }
 
-/* Pin the scan's next page as scan->page.  At the end, the scan starts anew. */
+/*
+ * Unpin the scan's page, and pin the next as scan->page, without locking or
+ * looking at it.  Returns false at the end, with no page pinned; another call
+ * then starts the scan anew.
+ */
 bool
 zheap_next_page(ZScanDesc scan, ScanDirection direction)
 {
 	CHECK_FOR_INTERRUPTS();
 
+	/*
+	 * The stream has read ahead the wrong way, so go on from the current
+	 * page.
+	 */
 	if (unlikely(direction != scan->direction))
 	{
 		if (scan->stream != NULL)
@@ -277,6 +316,7 @@ look_ahead(ZScanDesc scan)
 	scan->ahead_end = scan->ahead != NULL ? scan->ahead + BLCKSZ : NULL;
 }
 
+/* Take one step of what look_ahead() has set up. */
 static inline void
 prefetch_some(ZScanDesc scan)
 {
@@ -304,6 +344,10 @@ enter_page(ZScanDesc scan)
 	}
 }
 
+/*
+ * Put a row of the current page in the slot, if the scan's snapshot sees one.
+ * The offset is from 1 to scan->max_offset.
+ */
 static inline bool
 get_row(ZScanDesc scan, OffsetNumber offset, TupleTableSlot *slot)
 {
@@ -335,6 +379,7 @@ matches_keys(TableScanDesc base, TupleTableSlot *slot)
 	return true;
 }
 
+/* Find the next row that matches the keys.  At the end, clear the slot. */
 static pg_noinline bool
 next_row(ZScanDesc scan, ScanDirection direction, TupleTableSlot *slot)
 {
@@ -362,6 +407,7 @@ next_row(ZScanDesc scan, ScanDirection direction, TupleTableSlot *slot)
 	}
 }
 
+/* See table_scan_getnextslot(). */
 bool
 zheap_getnextslot(TableScanDesc base, ScanDirection direction, TupleTableSlot *slot)
 {
@@ -382,6 +428,10 @@ zheap_getnextslot(TableScanDesc base, ScanDirection direction, TupleTableSlot *s
 	return true;
 }
 
+/*
+ * See table_beginscan_tidrange() and table_rescan_tidrange().  This limits the
+ * blocks; offsets are tested row by row.
+ */
 void
 zheap_set_tidrange(TableScanDesc base, ItemPointer mintid, ItemPointer maxtid)
 {
@@ -393,6 +443,10 @@ zheap_set_tidrange(TableScanDesc base, ItemPointer mintid, ItemPointer maxtid)
 	zheap_limit_scan((ZScanDesc) base, first, first <= last ? last - first + 1 : 0);
 }
 
+/*
+ * See table_scan_getnextslot_tidrange().  When this returns false, the slot is
+ * empty.
+ */
 bool
 zheap_getnextslot_tidrange(TableScanDesc base, ScanDirection direction, TupleTableSlot *slot)
 {
@@ -408,12 +462,19 @@ zheap_getnextslot_tidrange(TableScanDesc base, ScanDirection direction, TupleTab
 	return false;
 }
 
+/* See table_tuple_tid_valid().  The offset may be beyond any page's last. */
 bool
 zheap_tid_valid(TableScanDesc base, ItemPointer tid)
 {
 	return ItemPointerIsValid(tid) && ItemPointerGetBlockNumber(tid) < ((ZScanDesc) base)->nblocks;
 }
 
+/*
+ * See table_scan_bitmap_next_tuple().  The bitmap may come from inexact
+ * entries.  A caller with SO_CHECKS_ENTRIES decides for itself whether a row
+ * needs a recheck for that, by scan->stale_columns and the table's clock.  Any
+ * other gets *recheck set.
+ */
 bool
 zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
 						uint64 *lossy_pages, uint64 *exact_pages)
@@ -428,7 +489,11 @@ zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
 
 		while (scan->position < scan->noffsets)
 		{
-			/* The executor looks at the clock after this. */
+			/*
+			 * Race: the page's flags may have been cleared since the bitmap
+			 * was made.  The clock moves before that, so read the flags
+			 * first; the executor looks at the clock after this.
+			 */
 			zpage_lock(&scan->page, BUFFER_LOCK_SHARE);
 			scan->stale_columns = scan->page.opaque != NULL ? ZPageStaleColumns(scan->page.page) : 0;
 			*recheck = scan->recheck;
@@ -467,6 +532,7 @@ zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
 	}
 }
 
+/* See table_scan_sample_next_block().  This uses no read stream. */
 bool
 zheap_sample_next_block(TableScanDesc base, SampleScanState *state)
 {
@@ -490,6 +556,10 @@ zheap_sample_next_block(TableScanDesc base, SampleScanState *state)
 	return true;
 }
 
+/*
+ * See table_scan_sample_next_tuple().  The method is told the number of line
+ * pointers that the page had when the scan entered it.
+ */
 bool
 zheap_sample_next_tuple(TableScanDesc base, SampleScanState *state, TupleTableSlot *slot)
 {
@@ -514,6 +584,10 @@ zheap_sample_next_tuple(TableScanDesc base, SampleScanState *state, TupleTableSl
 	}
 }
 
+/*
+ * See table_scan_analyze_next_block().  Unlike heap's, the page does not stay
+ * locked while its rows are read.
+ */
 bool
 zheap_analyze_next_block(TableScanDesc base, ReadStream *stream)
 {
@@ -530,9 +604,12 @@ zheap_analyze_next_block(TableScanDesc base, ReadStream *stream)
 }
 
 /*
- * Sample committed rows and our own.  Other transactions report their changes
- * to the statistics when they end, so a line pointer that one of them is
- * filling counts as neither live nor dead.
+ * See table_scan_analyze_next_tuple().  This samples each row's newest version
+ * that has committed or is our own.  Versions in undo do not count as dead
+ * rows.
+ *
+ * Other transactions report their changes to the statistics when they end, so
+ * a line pointer that one of them is filling counts as neither live nor dead.
  */
 bool
 zheap_analyze_next_tuple(TableScanDesc base, TransactionId oldest_xmin, double *liverows,
@@ -552,6 +629,11 @@ zheap_analyze_next_tuple(TableScanDesc base, TransactionId oldest_xmin, double *
 			return true;
 		}
 
+		/*
+		 * Race: the page has been unlocked, so the line pointer may be gone.
+		 * An insert that has committed since the fetch counts as dead, which
+		 * an estimate can bear.
+		 */
 		zpage_lock(zp, BUFFER_LOCK_SHARE);
 		if (!zpage_item(zp, offset, &item))
 			*deadrows += offset <= zp->max_offset && ItemIdIsDead(PageGetItemId(zp->page, offset));

@@ -6,6 +6,10 @@
  * A slot never points into a buffer.  It holds its own copy of a row, or
  * points into a scan's copy of a page, or is virtual.
  *
+ * The static tts_zheap_* functions are callbacks; TupleTableSlotOps has their
+ * contracts.  Whatever needs a system column that the row does not hold reads
+ * the row's page, so no zheap page may be locked then.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/scan/zheap_tupleslot.c
  *
@@ -22,12 +26,17 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+/* The init callback.  The slot starts out zeroed. */
 static void
 tts_zheap_init(TupleTableSlot *base)
 {
 	((ZheapTupleTableSlot *) base)->deform.context = base->tts_mcxt;
 }
 
+/*
+ * The release callback.  The slot stays usable, so this also serves to shrink
+ * it.
+ */
 static void
 tts_zheap_release(TupleTableSlot *base)
 {
@@ -41,6 +50,9 @@ tts_zheap_release(TupleTableSlot *base)
 	slot->buffer_size = slot->deform.scratch_size = 0;
 }
 
+/*
+ * The clear callback.  The buffer is kept, unless a large row has swollen it.
+ */
 static void
 tts_zheap_clear(TupleTableSlot *base)
 {
@@ -57,6 +69,9 @@ tts_zheap_clear(TupleTableSlot *base)
 	ItemPointerSetInvalid(&base->tts_tid);
 }
 
+/*
+ * Make these bytes the slot's row, and leave its TID and version as they are.
+ */
 static void
 point_at(ZheapTupleTableSlot *slot, char *row, Size length)
 {
@@ -83,13 +98,17 @@ reserve_buffer(ZheapTupleTableSlot *slot, Size length)
 	return slot->buffer;
 }
 
+/* Likewise with a copy.  "row" must not be in the slot's buffer. */
 static void
 copy_row(ZheapTupleTableSlot *slot, const char *row, Size length)
 {
 	point_at(slot, memcpy(reserve_buffer(slot, length), row, length), length);
 }
 
-/* Its xmin is invalid until tts_zheap_get_row(), which then needs no copy. */
+/*
+ * Form a row in the slot's buffer.  It has room for an xmin, which is invalid
+ * until tts_zheap_get_row(), so that needs no copy.
+ */
 static void
 form_row(ZheapTupleTableSlot *slot, const Datum *values, const bool *isnull)
 {
@@ -101,6 +120,7 @@ form_row(ZheapTupleTableSlot *slot, const Datum *values, const bool *isnull)
 	point_at(slot, slot->buffer, length + sizeof(TransactionId));
 }
 
+/* The getsomeattrs callback.  It goes on from where the last call stopped. */
 static void
 tts_zheap_getsomeattrs(TupleTableSlot *base, int natts)
 {
@@ -112,6 +132,7 @@ tts_zheap_getsomeattrs(TupleTableSlot *base, int natts)
 	base->tts_nvalid = (AttrNumber) slot->deform.column;
 }
 
+/* Fail unless the slot says which version of which row it holds. */
 static void
 require_location(const TupleTableSlot *base)
 {
@@ -121,6 +142,11 @@ require_location(const TupleTableSlot *base)
 				errmsg("cannot retrieve a system column in this context"));
 }
 
+/*
+ * The system columns of the slot's version, from page and undo on the first
+ * call.  The table must be locked already.  The TID may be a stand-in; see
+ * execCtid.c.
+ */
 static const ZSystemColumns *
 get_columns(ZheapTupleTableSlot *slot)
 {
@@ -139,13 +165,17 @@ get_columns(ZheapTupleTableSlot *slot)
 	return &slot->columns;
 }
 
-/* The xmin of the slot's version, or an invalid xid if only the table can tell. */
+/*
+ * The xmin of the slot's version, or an invalid xid if only the table can
+ * tell.
+ */
 static inline TransactionId
 known_xmin(const ZheapTupleTableSlot *slot)
 {
 	return slot->row != NULL ? zrow_xmin(slot->row, slot->length, InvalidTransactionId) : InvalidTransactionId;
 }
 
+/* The getsysattr callback.  cmin and cmax are the same. */
 static Datum
 tts_zheap_getsysattr(TupleTableSlot *base, int attnum, bool *isnull)
 {
@@ -164,6 +194,9 @@ tts_zheap_getsysattr(TupleTableSlot *base, int attnum, bool *isnull)
 	return CommandIdGetDatum(get_columns(slot)->cid);
 }
 
+/*
+ * The is_current_xact_tuple callback.  It goes by the writer, and not by xmin.
+ */
 static bool
 tts_zheap_is_current_xact_tuple(TupleTableSlot *base)
 {
@@ -184,6 +217,7 @@ tts_zheap_is_current_xact_tuple(TupleTableSlot *base)
 	return new_file;
 }
 
+/* The materialize callback.  Afterwards the row is in the slot's own buffer. */
 static void
 tts_zheap_materialize(TupleTableSlot *base)
 {
@@ -196,6 +230,7 @@ tts_zheap_materialize(TupleTableSlot *base)
 		copy_row(slot, slot->row, slot->length);
 }
 
+/* The copyslot callback.  Only a zheap slot passes on its TID and version. */
 static void
 tts_zheap_copyslot(TupleTableSlot *base, TupleTableSlot *source_base)
 {
@@ -227,8 +262,9 @@ tts_zheap_copyslot(TupleTableSlot *base, TupleTableSlot *source_base)
 }
 
 /*
- * Trigger functions read system columns from the tuple's header.  All but xmin
- * cost too much to work out for every row that a scan returns.
+ * The copy_heap_tuple callback.  Trigger functions read system columns from
+ * the tuple's header.  All but xmin cost too much to work out for every row
+ * that a scan returns; see tts_zheap_want_header().
  */
 static HeapTuple
 tts_zheap_copy_heap_tuple(TupleTableSlot *base)
@@ -252,6 +288,7 @@ tts_zheap_copy_heap_tuple(TupleTableSlot *base)
 	return tuple;
 }
 
+/* The copy_minimal_tuple callback. */
 static MinimalTuple
 tts_zheap_copy_minimal_tuple(TupleTableSlot *base, Size extra)
 {
@@ -274,7 +311,14 @@ const TupleTableSlotOps TTSOpsZheapTuple = {
 	.copy_minimal_tuple = tts_zheap_copy_minimal_tuple,
 };
 
-/* Without "copy", the row must stay where it is until the slot is cleared. */
+/*
+ * Put a version that has its contents in a slot.  A slot of another type is an
+ * error.
+ *
+ * With "copy", the version may point into a page that the caller has locked.
+ * Without, it must not, and the row must stay where it is until the slot is
+ * cleared or gets another.
+ */
 void
 tts_zheap_store(TupleTableSlot *base, Relation rel, BlockNumber block, OffsetNumber offset,
 				const ZVersion *version, bool copy)
@@ -292,8 +336,13 @@ tts_zheap_store(TupleTableSlot *base, Relation rel, BlockNumber block, OffsetNum
 }
 
 /*
- * Bring the out-of-line values of some columns, or of all, into a slot that
- * holds a stored row.  Returns false if one is gone.
+ * Bring out-of-line values into a zheap slot that holds a stored row.  Returns
+ * false, and leaves the slot as it was, if one is gone.  No zheap page may be
+ * locked.
+ *
+ * "columns" has attribute numbers less FirstLowInvalidHeapAttributeNumber.
+ * NULL, or a set with the whole row, means all.  Datums taken from the slot
+ * before may be invalid afterwards.
  */
 bool
 tts_zheap_flatten(TupleTableSlot *base, const Bitmapset *columns)
@@ -339,7 +388,10 @@ tts_zheap_flatten(TupleTableSlot *base, const Bitmapset *columns)
 	return complete;
 }
 
-/* The row in the slot may be passed to a trigger. */
+/*
+ * The row in the slot may be passed to a trigger, so a heap tuple that is made
+ * of it must have all system columns.  A slot of another type is left alone.
+ */
 void
 tts_zheap_want_header(TupleTableSlot *base)
 {
@@ -347,7 +399,7 @@ tts_zheap_want_header(TupleTableSlot *base)
 		((ZheapTupleTableSlot *) base)->want_header = true;
 }
 
-/* Tell a slot of any type where its row has been stored. */
+/* Tell a slot of any type where the current transaction has stored its row. */
 void
 tts_zheap_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row)
 {
@@ -363,7 +415,10 @@ tts_zheap_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row)
 	}
 }
 
-/* The xmin of a row that we write now.  It is a savepoint's only with exact_xmin. */
+/*
+ * The xmin of a row that we write now.  It is a savepoint's only with
+ * exact_xmin.
+ */
 static inline TransactionId
 writing_xmin(Relation rel)
 {
@@ -374,8 +429,12 @@ writing_xmin(Relation rel)
 
 /*
  * Return the contents of a slot of any type as a row that the current
- * transaction is to store in a table.  One of our slots shows its xmin from now
- * on.  This takes an xid, so call UndoBeginWriting() first.
+ * transaction is to store in a table.  It is palloc'd if *should_free is set,
+ * and otherwise the slot's own.  A zheap slot shows the row's xmin from now
+ * on.
+ *
+ * This takes an xid, so call UndoBeginWriting() first, and hold no zheap
+ * page's lock.
  */
 char *
 tts_zheap_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free)
@@ -388,6 +447,8 @@ tts_zheap_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should
 	if (base->tts_ops == &TTSOpsZheapTuple)
 	{
 		tts_zheap_materialize(base);
+
+		/* A row that has all columns and room for an xmin needs only that. */
 		if ((zrow_info(slot->row) & (ZROW_COLUMNS_MASK | ZROW_SPECULATIVE | ZROW_HAS_XMIN)) ==
 			(desc->natts | ZROW_HAS_XMIN))
 		{
@@ -408,8 +469,12 @@ tts_zheap_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should
 
 /*
  * Keep a copy of a version for a trigger event, so that it can be had in
- * constant time however often the row changes.  The copy goes to unlogged
- * undo, where it stays until the transaction is over; its address is the token.
+ * constant time however often the row changes; see table_version_save().  The
+ * copy goes to unlogged undo, where it stays until the transaction is over;
+ * its address is the token.
+ *
+ * It is an error if the version is not a live one.  No zheap page is locked on
+ * entry or on return.
  */
 uint64
 zheap_save_version(Relation rel, ItemPointer tid, RowVersion version)
@@ -449,6 +514,11 @@ zheap_save_version(Relation rel, ItemPointer tid, RowVersion version)
 	return append.address;
 }
 
+/*
+ * See table_version_restore().  The token must be from this transaction.  The
+ * slot gets the row, with the system columns that it had when it was saved.
+ * This reads only undo.
+ */
 void
 zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *base)
 {

@@ -3,15 +3,19 @@
  * zheap_implied.c
  *	  Working out which version of a row a caller means by a bare TID.
  *
- * It means the version with which it got that TID.  Usually that is the one that
- * its snapshot sees.  So a backend remembers only the exceptions:
+ * It means the version with which it got that TID.  Usually that is the one
+ * that its snapshot sees.  So a backend remembers only the exceptions:
  *
- *	- the last row that it read otherwise, as a dirty scan does.  That is a guess
- *	  at what the caller is about to do, and is dropped early.
+ *	- the last row that it read otherwise, as a dirty scan does.  That is a
+ *	  guess at what the caller is about to do, and is dropped early.
  *
- *	- the versions that it has locked and its snapshot does not see.  These last
- *	  until they are written or rejected, or the transaction ends.  One that
- *	  lingers counts only against a snapshot that sees an older version.
+ *	- the versions that it has locked and its snapshot does not see.  These
+ *	  last until they are written or rejected, or the transaction ends.  One
+ *	  that lingers counts only against a snapshot that sees an older version.
+ *
+ * This serves the plain callbacks in modify/zheap_plain.c; "Naming a version"
+ * in the README has the rule.  Functions here touch no page unless they say
+ * so.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/version/zheap_implied.c
@@ -48,16 +52,18 @@ typedef struct ZSnapshotKey
 	CommandId	curcid;
 } ZSnapshotKey;
 
+/* A version that this transaction has locked through a plain callback. */
 typedef struct ZLockedRow
 {
 	ZRowKey		key;
 	RowVersion	version;
 } ZLockedRow;
 
+/* The last row that was read with a private snapshot, or otherwise noted. */
 static struct
 {
 	LocalTransactionId lxid;	/* invalid if there is no such row */
-	SubTransactionId subid;
+	SubTransactionId subid;		/* it ends with this subtransaction */
 	ZRowKey		key;
 	RowVersion	version;		/* or ROW_VERSION_NEWEST; see
 								 * zheap_note_outdated() */
@@ -113,7 +119,11 @@ is_active(ZSnapshotKey key)
 	return memcmp(&key, &active, sizeof(key)) == 0;
 }
 
-/* Must the rows that are read with this snapshot go to zheap_note_read()? */
+/*
+ * Must the rows that are read with this snapshot go to zheap_note_read()?  Yes
+ * for a dirty or self snapshot, and for an MVCC snapshot that may not see what
+ * the active one does.
+ */
 bool
 zheap_snapshot_is_private(Snapshot snapshot)
 {
@@ -123,8 +133,9 @@ zheap_snapshot_is_private(Snapshot snapshot)
 }
 
 /*
- * A caller has been given this version.  If it came from a scan, that must call
- * zheap_forget_scan() when it ends; otherwise "scan" is NULL.
+ * A caller has been given this version, which replaces the last that was
+ * noted.  If it came from a scan, that must call zheap_forget_scan() when it
+ * ends; otherwise "scan" is NULL.
  */
 void
 zheap_note_read(Relation rel, ItemPointer tid, RowVersion version, const void *scan)
@@ -141,6 +152,7 @@ zheap_note_read(Relation rel, ItemPointer tid, RowVersion version, const void *s
 	}
 }
 
+/* A scan is ending, so a version that it has noted no longer counts. */
 void
 zheap_forget_scan(const void *scan)
 {
@@ -148,7 +160,10 @@ zheap_forget_scan(const void *scan)
 		last_read.lxid = InvalidLocalTransactionId;
 }
 
-/* Returns ROW_VERSION_UNNAMED unless this is the last row that was read. */
+/*
+ * Returns ROW_VERSION_UNNAMED unless this is the last row read, and that still
+ * counts.
+ */
 static RowVersion
 version_read(Relation rel, ItemPointer tid)
 {
@@ -177,6 +192,7 @@ zheap_note_outdated(Relation rel, ItemPointer tid)
 	zheap_note_read(rel, tid, ROW_VERSION_NEWEST, NULL);
 }
 
+/* Is zheap_note_outdated() the last that was noted, and for this TID? */
 bool
 zheap_was_outdated(Relation rel, ItemPointer tid)
 {
@@ -194,7 +210,10 @@ check_locked_rows(void)
 	locked_rows = NULL;
 }
 
-/* The version that an MVCC snapshot sees on a locked page, or ROW_VERSION_UNNAMED. */
+/*
+ * The version that an MVCC snapshot sees on a locked page, or
+ * ROW_VERSION_UNNAMED.
+ */
 static RowVersion
 version_seen(const ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 {
@@ -204,6 +223,9 @@ version_seen(const ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 	return row.state == ZROW_LIVE ? row.version : ROW_VERSION_UNNAMED;
 }
 
+/*
+ * Is this an MVCC snapshot that sees an earlier version?  The page is locked.
+ */
 static bool
 sees_older_version(const ZPage *zp, OffsetNumber offset, Snapshot snapshot, RowVersion version)
 {
@@ -215,7 +237,10 @@ sees_older_version(const ZPage *zp, OffsetNumber offset, Snapshot snapshot, RowV
 	return seen != ROW_VERSION_UNNAMED && seen < version;
 }
 
-/* A caller with this snapshot has locked this version.  No page may be locked. */
+/*
+ * A caller with this snapshot, which may be NULL, has locked this version.
+ * This reads the row's page, so no zheap page may be locked.
+ */
 void
 zheap_note_locked(Relation rel, ItemPointer tid, RowVersion version, Snapshot snapshot)
 {
@@ -261,7 +286,10 @@ version_locked(Relation rel, ItemPointer tid)
 	return row != NULL ? row->version : ROW_VERSION_UNNAMED;
 }
 
-/* See table_version_imply(). */
+/*
+ * See table_version_imply().  An exact version counts as just read.  Any other
+ * makes us forget what was read or locked at this TID.
+ */
 void
 zheap_imply_version(Relation rel, ItemPointer tid, RowVersion version)
 {
@@ -281,7 +309,7 @@ zheap_imply_version(Relation rel, ItemPointer tid, RowVersion version)
 		(void) hash_search(locked_rows, &key, HASH_REMOVE, NULL);
 }
 
-/* Leaves the oldest change that has not aborted in the ZChange at walk->arg. */
+/* Like zwalk_keep_oldest(), but it passes over aborted changes. */
 static bool
 keep_oldest_unaborted(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
@@ -310,7 +338,10 @@ version_removed(const ZPage *zp, OffsetNumber offset, bool ours)
 	return row.version;
 }
 
-/* What the caller's snapshot and our memory suggest, or ROW_VERSION_UNNAMED. */
+/*
+ * What the caller's snapshot and our memory suggest for a row of a locked
+ * page, or ROW_VERSION_UNNAMED.
+ */
 static RowVersion
 guess_version(const ZPage *zp, ItemPointer tid, Snapshot snapshot)
 {
@@ -333,9 +364,9 @@ guess_version(const ZPage *zp, ItemPointer tid, Snapshot snapshot)
 }
 
 /*
- * Check a guess, which may be ROW_VERSION_UNNAMED, against what has happened to a
- * row on a locked page.  The result is that of zheap_version_to_write(), except
- * that "cid" is InvalidCommandId for a fetch.
+ * Check a guess, which may be ROW_VERSION_UNNAMED, against what has happened
+ * to a row on a locked page.  The result is that of zheap_version_to_write(),
+ * except that "cid" is InvalidCommandId for a fetch.
  */
 static RowVersion
 check_guess(const ZPage *zp, OffsetNumber offset, RowVersion guess, CommandId cid)
@@ -376,11 +407,14 @@ lock_page(ZPage *zp, Relation rel, ItemPointer tid)
 }
 
 /*
- * Return the version that a caller means who wants to change or lock a row in this
- * command.  "snapshot" is whatever the caller passed, even NULL.
+ * Return the version that a caller means who wants to change or lock a row in
+ * this command.  "snapshot" is whatever the caller passed, even NULL.  No
+ * zheap page is locked on entry or on return, so the version may have a
+ * successor by then.
  *
- * The result is ROW_VERSION_UNNAMED if the row has no version that has committed
- * or is ours, and ROW_VERSION_NEWEST if the one meant is too new for the command.
+ * The result is ROW_VERSION_UNNAMED if the row has no version that has
+ * committed or is ours, and ROW_VERSION_NEWEST if the one meant is too new for
+ * the command.
  */
 RowVersion
 zheap_version_to_write(Relation rel, ItemPointer tid, Snapshot snapshot, CommandId cid)
@@ -395,8 +429,8 @@ zheap_version_to_write(Relation rel, ItemPointer tid, Snapshot snapshot, Command
 }
 
 /*
- * Likewise for a fetch with SnapshotAny.  The version is noted as read, since an
- * update that builds on it must not replace a later one.
+ * Likewise for a fetch with SnapshotAny.  The version is noted as read, since
+ * an update that builds on it must not replace a later one.
  */
 RowVersion
 zheap_version_to_fetch(Relation rel, ItemPointer tid)

@@ -1,7 +1,10 @@
 /*-------------------------------------------------------------------------
  *
  * zheap_rowinfo.c
- *	  Questions about one row that take a look at its writer, or a walk.
+ *	  Questions about one row: is it dead, who made it, has it changed?
+ *
+ * A function that takes a ZPage needs it locked, in either mode, and leaves it
+ * so.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/version/zheap_rowinfo.c
@@ -14,7 +17,10 @@
 #include "storage/procarray.h"
 #include "utils/snapmgr.h"
 
-/* Every snapshot that matters to the table sees what has committed below this. */
+/*
+ * Every snapshot that matters to the table sees what has committed below the
+ * result, which may be ahead of the horizon.  This scans the procarray.
+ */
 FullTransactionId
 zheap_removable_before(Relation rel)
 {
@@ -24,8 +30,9 @@ zheap_removable_before(Relation rel)
 }
 
 /*
- * Can the row's index entries go?  If so, and "deleter" is not NULL, raise it
- * to a transaction that standbys must see as finished.
+ * Can the row's index entries go?  They can if there is no row, or if everyone
+ * sees its deletion.  If that is known only from "vistest", and "deleter" is
+ * not NULL, raise it to a transaction that standbys must see as finished.
  */
 bool
 zheap_row_is_dead(const ZPage *zp, OffsetNumber offset, GlobalVisState *vistest,
@@ -50,7 +57,11 @@ zheap_row_is_dead(const ZPage *zp, OffsetNumber offset, GlobalVisState *vistest,
 	return true;
 }
 
-/* The visibility that yields a named version.  "cid" is the command that asks. */
+/*
+ * The visibility rule that yields a named version.  "cid" is the command that
+ * asks.  Without an MVCC snapshot, ROW_VERSION_SCANNED is the same as
+ * ROW_VERSION_NEWEST: the newest version that has committed or is our own.
+ */
 ZVisibility
 zheap_visibility_of_version(RowVersion version, Snapshot snapshot, CommandId cid)
 {
@@ -61,7 +72,10 @@ zheap_visibility_of_version(RowVersion version, Snapshot snapshot, CommandId cid
 	return ZVisAsOf(version);
 }
 
-/* Ends a walk at a change up to the number at walk->arg, and zeroes that. */
+/*
+ * A ZVisitor that ends the walk at a change up to the number at walk->arg,
+ * unless it has aborted, and then zeroes that number.
+ */
 static bool
 stop_below(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
@@ -73,7 +87,10 @@ stop_below(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChan
 	return false;
 }
 
-/* A version has many names.  Do these two name different ones? */
+/*
+ * A version has many names.  Do these two, in either order, name different
+ * ones?  Changes that have aborted or are below the horizon do not count.
+ */
 bool
 zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b)
 {
@@ -87,8 +104,9 @@ zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b)
 }
 
 /*
- * The top-level transaction that wrote a stored row, or an invalid xid if it is
- * below the horizon or too far back in undo.
+ * The top-level transaction that made a row's newest version that has not
+ * aborted, or an invalid xid if it is below the horizon or too far back in
+ * undo.  The page must be a data page.
  */
 TransactionId
 zheap_recent_creator(const ZPage *zp, OffsetNumber offset)
@@ -109,7 +127,10 @@ zheap_recent_creator(const ZPage *zp, OffsetNumber offset)
 		InvalidTransactionId : XidFromFullTransactionId(origin.undo.author);
 }
 
-/* Work out a version's xmin, xmax and command id.  The README has the rules. */
+/*
+ * Work out the xmin, xmax and command id of an exact version; see "System
+ * columns" in the README.  No zheap page is locked on entry or on return.
+ */
 void
 zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemColumns *columns)
 {

@@ -14,6 +14,7 @@
 
 #include "access/zheap_version.h"
 
+/* The arguments of zheap_list_versions(), for its visitor. */
 typedef struct ZVersionListState
 {
 	ZVersionList *lists;
@@ -21,6 +22,7 @@ typedef struct ZVersionListState
 	void	   *arg;
 } ZVersionListState;
 
+/* Copy a version, with a palloc'd row of its own. */
 static void
 copy_version(ZVersion *to, const ZVersion *from)
 {
@@ -29,6 +31,7 @@ copy_version(ZVersion *to, const ZVersion *from)
 	zversion_own_row(to);
 }
 
+/* A ZVisitor that adds a change to its row's version list. */
 static bool
 add_step(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
@@ -53,8 +56,13 @@ add_step(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange
 }
 
 /*
- * Fill histories[0] and on, for the given rows of a locked page.  All memory
- * comes from the current context, and does not depend on the lock.
+ * Fill lists[0] and on with the version lists of the rows from "first" to
+ * "last".  Each goes back to the version that the changes committed below
+ * oldest_xmin have left.  "filter" may be NULL, to keep every step.
+ *
+ * The page is locked, and stays so.  The lists do not depend on the lock.
+ * They are in the current context, with some garbage, so the caller should
+ * reset that.
  */
 void
 zheap_list_versions(const ZPage *zp, OffsetNumber first, OffsetNumber last,
@@ -79,7 +87,10 @@ zheap_list_versions(const ZPage *zp, OffsetNumber first, OffsetNumber last,
 	(void) zwalk_run(&walk);
 }
 
-/* What the row holds, or held when it was deleted; NULL if nobody needs it. */
+/*
+ * What the row holds, or held when it was deleted; NULL if nobody needs it.
+ * The result is part of the list.  Needs no lock.
+ */
 const ZVersion *
 zheap_last_contents(const ZVersionList *versions)
 {
@@ -97,6 +108,9 @@ zheap_last_contents(const ZVersionList *versions)
 	return last;
 }
 
+/*
+ * A ZVisitor that notes the author of a row's last change, and drops the row.
+ */
 static bool
 note_writer(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
@@ -107,9 +121,9 @@ note_writer(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCha
 
 /*
  * For a retired row, zpage_visible_after() is only a bound, which can rise at
- * any time, even on an all-visible page.  "writers" has one of its results, or an
- * invalid xid, for each row of a locked page.  Replace the bounds with the rows'
- * writers; one below the cutoff gives an invalid xid.
+ * any time, even on an all-visible page.  "writers" has one of its results, or
+ * an invalid xid, for each row of a locked page.  Replace the bounds with the
+ * rows' writers; one below the cutoff gives an invalid xid.
  */
 void
 zheap_name_retired_writers(const ZPage *zp, FullTransactionId cutoff, FullTransactionId *writers)

@@ -8,6 +8,9 @@
  * get the same by keeping the pages that were costly until the transaction
  * ends; what a snapshot sees of other transactions never changes.
  *
+ * A view keeps no pin, and nothing in it points into a buffer.  All snapshots
+ * here are MVCC snapshots.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/version/zheap_view.c
  *
@@ -25,6 +28,7 @@
 
 #define CACHED_PAGES	64
 
+/* An entry of the cache: one page, as one snapshot sees it. */
 typedef struct ZCachedView
 {
 	ZView	   *view;
@@ -35,8 +39,10 @@ typedef struct ZCachedView
 	bool		own[ZHEAP_MAX_ROWS];	/* rows that we had changed */
 } ZCachedView;
 
+/* One position per hash value, in TopTransactionContext; NULL until needed. */
 static ZCachedView **cache;
 
+/* Make an empty view.  All its memory will be under the current context. */
 ZView *
 zview_create(void)
 {
@@ -49,6 +55,7 @@ zview_create(void)
 	return view;
 }
 
+/* Free a view and its rows.  No slot may be read that still points to one. */
 void
 zview_destroy(ZView *view)
 {
@@ -66,6 +73,9 @@ zheap_conflicts_out(const ZChange *change)
 	return change->status != ZXACT_OWN && change->status != ZXACT_ABORTED;
 }
 
+/*
+ * A ZVisitor that adds the authors that may conflict to the List at walk->arg.
+ */
 static bool
 collect_writer(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
@@ -77,7 +87,10 @@ collect_writer(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const Z
 	return true;
 }
 
-/* One attempt of zview_load(), with the page locked on entry. */
+/*
+ * One attempt of zview_load().  The page is locked on entry, and is unlocked
+ * before any undo is read.  Returns ZWALK_DONE or ZWALK_LOST.
+ */
 static ZWalkResult
 rebuild(ZView *view, ZPage *zp, Snapshot snapshot, bool serializable)
 {
@@ -116,6 +129,7 @@ rebuild(ZView *view, ZPage *zp, Snapshot snapshot, bool serializable)
 	walk.arg = &writers;
 	zwalk_add_rows(&walk);
 
+	/* Point the rows into the copy, where the walk may overwrite them. */
 	for (int i = 0; i < view->max_offset; i++)
 	{
 		if (view->rows[i].row != NULL)
@@ -143,13 +157,24 @@ rebuild(ZView *view, ZPage *zp, Snapshot snapshot, bool serializable)
 	return result;
 }
 
-/* Fill a view from a page that is pinned and not locked. */
+/*
+ * Fill a view with a page's rows as the snapshot sees them, in place of those
+ * that it had.  The page is pinned and not locked, on entry and on return.
+ *
+ * A serializable reader conflicts with the authors of all the changes that it
+ * misses there.  Predicate locks are the caller's business.
+ */
 void
 zview_load(ZView *view, ZPage *zp, Snapshot snapshot)
 {
 	bool		serializable = CheckForSerializableConflictOutNeeded(zp->rel, snapshot);
 	XLogRecPtr	tried = InvalidXLogRecPtr;
 
+	/*
+	 * Race: a transaction may be rolled back, and its undo discarded, between
+	 * our unlocking the page and walking.  The page then has the restored
+	 * rows.
+	 */
 	do
 	{
 		CHECK_FOR_INTERRUPTS();
@@ -157,7 +182,10 @@ zview_load(ZView *view, ZPage *zp, Snapshot snapshot)
 			MemoryContextReset(view->context);
 		zpage_lock(zp, BUFFER_LOCK_SHARE);
 
-		/* If no rollback explains the loss of undo, replay has passed us. */
+		/*
+		 * Race: if the page is as it was, no rollback explains the loss of
+		 * undo, so replay has passed us.
+		 */
 		if (unlikely(snapshot->takenDuringRecovery) && !XLogRecPtrIsInvalid(tried) && tried == PageGetLSN(zp->page))
 			UndoReportConflict();
 		tried = PageGetLSN(zp->page);
@@ -179,6 +207,7 @@ same_snapshot(Snapshot a, Snapshot b)
 		same_xids(a->xip, b->xip, a->xcnt) && same_xids(a->subxip, b->subxip, a->subxcnt);
 }
 
+/* Copy xids to a palloc'd array, which is resized in its own context. */
 static TransactionId *
 copy_xids(TransactionId *old, const TransactionId *xids, Size count)
 {
@@ -200,6 +229,7 @@ cache_position(const ZPage *zp)
 	return &cache[(murmurhash32(zp->target.locator.relNumber) + zp->target.block) % CACHED_PAGES];
 }
 
+/* A row of a cached view, or NULL if it was ours when the view was made. */
 static const ZVersion *
 row_of_entry(const ZCachedView *entry, OffsetNumber offset)
 {
@@ -214,6 +244,7 @@ row_of_entry(const ZCachedView *entry, OffsetNumber offset)
 	return &version;
 }
 
+/* The entry for this page and snapshot, or NULL. */
 static ZCachedView *
 find_entry(const ZPage *zp, Snapshot snapshot)
 {
@@ -228,8 +259,12 @@ find_entry(const ZPage *zp, Snapshot snapshot)
 }
 
 /*
- * Return the cached version of a row, or NULL.  The cache knows nothing of
- * command ids and savepoints, so the caller must not have changed the row.
+ * Return the cached version of a row, which need not be live, or NULL.  The
+ * page is not read, and stays as it is, locked or not.
+ *
+ * The cache knows nothing of command ids and savepoints, so our transaction
+ * must not be the row's writer.  The result belongs to the cache, and is valid
+ * until the next call of this function or of the two below that return one.
  */
 const ZVersion *
 zview_cached_row(const ZPage *zp, OffsetNumber offset, Snapshot snapshot)
@@ -239,6 +274,9 @@ zview_cached_row(const ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 	return entry != NULL ? row_of_entry(entry, offset) : NULL;
 }
 
+/*
+ * The entry at a page's position, made if need be.  It may hold another page.
+ */
 static ZCachedView *
 get_entry(const ZPage *zp)
 {
@@ -269,8 +307,9 @@ get_entry(const ZPage *zp)
 }
 
 /*
- * Put a locked page in the cache, unlock it, and return a row's version.  That
- * is valid until the next call.
+ * Put a data page in the cache, and return a row's version as
+ * zview_cached_row() does.  That is NULL only if our transaction is the row's
+ * writer.  The page is locked on entry, and only pinned on return.
  */
 const ZVersion *
 zview_cache_page(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
@@ -280,6 +319,7 @@ zview_cache_page(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 	Snapshot	key = &entry->snapshot;
 	ZItem		item;
 
+	/* An error must not leave a half-made entry valid. */
 	memset(&entry->locator, 0, sizeof(RelFileLocator));
 	entry->reported = zp->opaque->change;
 	memset(entry->own, 0, sizeof(entry->own));
@@ -303,8 +343,9 @@ zview_cache_page(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 }
 
 /*
- * The same for a serializable reader, which keeps the page if it is cached.  As
- * a sequential scan would, it conflicts with all who have changed the page so far.
+ * The same for a serializable reader, except that a cached view is used if
+ * there is one.  As a sequential scan would, the reader conflicts with all who
+ * have changed the page so far.
  */
 const ZVersion *
 zview_serializable_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
@@ -316,6 +357,7 @@ zview_serializable_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 	if (entry == NULL || row_of_entry(entry, offset) == NULL)
 		return zview_cache_page(zp, offset, snapshot);
 
+	/* Find who has changed the page since its conflicts were last reported. */
 	if (entry->reported != newest)
 	{
 		ZVersion   *rows = palloc_array(ZVersion, zp->max_offset);

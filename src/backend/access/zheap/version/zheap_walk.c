@@ -9,6 +9,16 @@
  * descending order of change number, so each record is read once however many
  * rows need it, and each row's changes come newest first.
  *
+ * A caller takes these steps, all with the page locked, in either mode:
+ *
+ *	zwalk_begin()		and then set the ZWalk's options
+ *	zwalk_add_rows()	the rows are now as stored, and point into the page
+ *	zwalk_run()			once; it may be left out, as only it takes resources
+ *
+ * After zwalk_detach(), the last step needs no lock.  A walk never changes,
+ * locks or unlocks the page.  It locks undo pages, allocates memory and can
+ * raise errors.  zheap_find_version() does all of this for one row.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zheap/version/zheap_walk.c
  *
@@ -29,7 +39,8 @@
 
 /*
  * Start a walk for the rows from "first" to "last" of a locked page, which go
- * to rows[0] and on.
+ * to rows[0] and on.  The page need not be a data page, and the offsets need
+ * not exist.  Fails if the reader has been given up, or replay has passed it.
  */
 void
 zwalk_begin(ZWalk *walk, const ZPage *zp, ZVisibility visibility, ZVersion *rows,
@@ -67,6 +78,9 @@ zwalk_begin(ZWalk *walk, const ZPage *zp, ZVisibility visibility, ZVersion *rows
 	memset(walk->writers + ZWRITER_OLD, 0, ZWRITER_CODES - ZWRITER_OLD);
 }
 
+/*
+ * Was a transaction other than ours still to end when the snapshot was taken?
+ */
 static inline bool
 snapshot_misses(const ZWalk *walk, FullTransactionId xid)
 {
@@ -74,7 +88,11 @@ snapshot_misses(const ZWalk *walk, FullTransactionId xid)
 		XidInMVCCSnapshot(XidFromFullTransactionId(xid), walk->visibility.snapshot);
 }
 
-/* Does the walk leave alone every change of a transaction in this state? */
+/*
+ * Does the walk leave alone every change of a transaction in this state?
+ * False only means that its records must be read, as they must to find an
+ * origin.
+ */
 static bool
 sees_transaction(const ZWalk *walk, FullTransactionId xid, ZXactStatus status)
 {
@@ -156,7 +174,11 @@ sees_change(const ZWalk *walk, const ZChange *change)
 	pg_unreachable();
 }
 
-/* Needs the page lock, which keeps an aborted transaction's slot in place. */
+/*
+ * The status of a transaction that has a transaction slot on the page.  Needs
+ * the page lock, which keeps an aborted transaction from finishing its
+ * rollback and then passing for committed.
+ */
 static ZXactStatus
 trans_slot_status(const ZWalk *walk, FullTransactionId xid)
 {
@@ -168,6 +190,10 @@ trans_slot_status(const ZWalk *walk, FullTransactionId xid)
 	return UndoFinishedXidCommitted(xid) ? ZXACT_COMMITTED : ZXACT_ABORTED;
 }
 
+/*
+ * Work out the WRITER_* bits for a value of the writer field, and cache them.
+ * The page must be locked.
+ */
 static pg_noinline uint8
 classify_writer(ZWalk *walk, int writer)
 {
@@ -183,6 +209,7 @@ classify_writer(ZWalk *walk, int writer)
 	else
 		seen = sees_retired(walk, xid);
 
+	/* The page has not changed since the number that is asked for. */
 	if (walk->visibility.kind == ZVIS_AS_OF && walk->origin == NULL &&
 		walk->zp->opaque->change <= walk->visibility.as_of && status != ZXACT_ABORTED)
 		seen = true;
@@ -190,8 +217,12 @@ classify_writer(ZWalk *walk, int writer)
 }
 
 /*
- * classify_writer() for a snapshot, without the cost of starting a walk.  What
- * our own transaction wrote or retired is left to the walk.
+ * Does an MVCC snapshot see the rows with this writer field as they are
+ * stored?  The page is locked, and has passed zpage_check_snapshot().
+ *
+ * This is classify_writer() without the cost of starting a walk, and must not
+ * say yes where that says no.  What our own transaction wrote or retired is
+ * left to the walk.
  */
 bool
 zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot)
@@ -208,7 +239,11 @@ zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot)
 	return !ZWriterIsTransSlot(writer) || UndoFinishedXidCommitted(xid);
 }
 
-/* Are all rows wanted as stored?  Pages with a TPD page are not examined. */
+/*
+ * Are all rows wanted as stored?  This looks at no row, so false only means
+ * that it cannot tell, as for any page with a TPD page.  Call it after
+ * zwalk_begin(), with the page still locked.
+ */
 bool
 zwalk_sees_page(ZWalk *walk)
 {
@@ -227,7 +262,10 @@ zwalk_sees_page(ZWalk *walk)
 	return all != 0;
 }
 
-/* Take the rows from the page.  walk->nopen then says if undo is needed. */
+/*
+ * Take the rows from the locked page, as they are stored.  An offset without
+ * one gives ZROW_ABSENT.  walk->nopen then says if undo is needed.
+ */
 void
 zwalk_add_rows(ZWalk *walk)
 {
@@ -258,8 +296,12 @@ zwalk_add_rows(ZWalk *walk)
 }
 
 /*
- * Let the caller unlock the page before zwalk_run().  It must also move the
- * rows' bytes out of the page.
+ * Let the caller unlock the page between zwalk_add_rows() and zwalk_run(),
+ * which it must then call.  It must have moved the rows' bytes out of the
+ * page.
+ *
+ * Only a walk by snapshot may do this; the others could not tell undo that
+ * went with a rollback from undo that the horizon has passed.
  */
 void
 zwalk_detach(ZWalk *walk)
@@ -274,11 +316,14 @@ zwalk_detach(ZWalk *walk)
 }
 
 /*
+ * Undo that the walk needs is gone.  Race: it has been discarded since the
+ * walk read the horizon.
+ *
  * Under a snapshot, only an aborted transaction's undo can vanish, once it has
- * been rolled back.  For other visibilities the horizon may have passed a committed
- * one, and discard lags so that it has then passed all earlier writers of the
- * same rows too.  Neither holds for a reader that has been given up, or
- * that replay has passed.
+ * been rolled back, and the walk is lost.  Under other visibility rules the
+ * horizon may have passed a committed one, and discard lags so that it has
+ * then passed all earlier writers of the same rows too.  Neither holds for a
+ * reader that has been given up, or that replay has passed.
  */
 static void
 note_vanished(ZWalk *walk)
@@ -289,6 +334,7 @@ note_vanished(ZWalk *walk)
 	UndoCheckSnapshot();
 }
 
+/* Read a record, and charge it to the budget.  False if it is gone. */
 static bool
 read_change(ZWalk *walk, ZTransSlot source, ZChange *change)
 {
@@ -302,6 +348,7 @@ read_change(ZWalk *walk, ZTransSlot source, ZChange *change)
 	return true;
 }
 
+/* Add a chain to the merge, from this record on, unless that is gone. */
 static void
 open_chain(ZWalk *walk, ZTransSlot source, ZXactStatus status)
 {
@@ -327,7 +374,10 @@ close_row(ZWalk *walk, ZVersion *version)
 	walk->nopen--;
 }
 
-/* Undo no more of a row's changes.  A visitor may call this too. */
+/*
+ * Undo no more of a row's changes.  Call this after zwalk_add_rows(), or from
+ * a visitor.  The row need not be open.
+ */
 void
 zwalk_drop_row(ZWalk *walk, OffsetNumber offset)
 {
@@ -335,7 +385,11 @@ zwalk_drop_row(ZWalk *walk, OffsetNumber offset)
 		close_row(walk, &walk->rows[offset - walk->first]);
 }
 
-/* Bring into the merge the chain that has an open row's next change. */
+/*
+ * Bring into the merge the chain that has an open row's next change: its
+ * writer's, or if that has no transaction slot, the retire chain.  Close the
+ * row instead if the walk sees all that could be there.
+ */
 static void
 follow_writer(ZWalk *walk, ZVersion *version)
 {
@@ -368,7 +422,7 @@ follow_writer(ZWalk *walk, ZVersion *version)
 	}
 }
 
-/* Give deleted rows their bytes, which a retire record has taken from the page. */
+/* Give deleted rows their bytes, which a retire record took from the page. */
 static void
 restore_deleted(ZWalk *walk, const ZUndo *undo, const char *from, const char *end)
 {
@@ -400,7 +454,10 @@ restore_deleted(ZWalk *walk, const ZUndo *undo, const char *from, const char *en
 	}
 }
 
-/* Has a transaction at or above the cutoff one of these slots, which are unaligned? */
+/*
+ * Does one of these transaction slots, which are unaligned, have an xid at or
+ * above the cutoff?
+ */
 static bool
 any_trans_slot_since(const char *trans_slots, int count, FullTransactionId cutoff)
 {
@@ -419,7 +476,8 @@ any_trans_slot_since(const char *trans_slots, int count, FullTransactionId cutof
  * Open the chains in a retire record.  A retired row does not say who wrote
  * it, so it takes the newest record that the merge has for it.  A snapshot
  * that sees a writer sees the earlier ones, so it can leave chains out; for
- * the other visibilities they are needed to stop at, unless nothing is left to undo.
+ * the other visibility rules they are needed to stop at, unless nothing is
+ * left to undo.
  */
 static void
 open_retired(ZWalk *walk, const ZUndo *undo)
@@ -430,13 +488,14 @@ open_retired(ZWalk *walk, const ZUndo *undo)
 	const char *trans_slots;
 	uint16		count;
 
+	/* Race: the record has been discarded since its fields were read. */
 	if (bytes == NULL)
 	{
 		note_vanished(walk);
 		return;
 	}
 
-	/* Each retires a slot, and only a change can fill one again. */
+	/* Each retires a transaction slot, and only a change can fill one again. */
 	if (walk->nretires == 0 || undo->header.change < walk->retire_change)
 	{
 		walk->retire_change = undo->header.change;
@@ -486,6 +545,8 @@ undo_change(ZWalk *walk, OffsetNumber offset, const ZChange *change)
 		close_row(walk, version);
 		return true;
 	}
+
+	/* Race: the record may have been discarded since its fields were read. */
 	if (!zundo_revert(&walk->reader, &change->undo, version, walk->contents))
 	{
 		note_vanished(walk);
@@ -559,7 +620,16 @@ take_change(ZWalk *walk, ZChange *change)
 	return true;
 }
 
-/* Undo changes until no row is open.  Rebuilt rows are palloc'd. */
+/*
+ * Undo changes until no row is open.  The page is locked, unless the walk is
+ * detached.  Rows that are rebuilt are palloc'd in the current context, and
+ * are the caller's to release whatever the result.
+ *
+ * ZWALK_DONE		Each row is the version that the visibility rule wants, or
+ *					the one at which a visitor stopped it.
+ * ZWALK_TOO_LONG	The budget ran out, and open rows are somewhere on the way.
+ * ZWALK_LOST		The rows are useless.  Only a detached walk returns this.
+ */
 ZWalkResult
 zwalk_run(ZWalk *walk)
 {
@@ -605,15 +675,23 @@ zwalk_run(ZWalk *walk)
 	if (walk->trans_slots != NULL)
 		pfree(walk->trans_slots);
 
-	/* While the page is locked, no rollback can have finished. */
+	/*
+	 * Race: replay has discarded undo that a standby's snapshot needs.
+	 * Nothing else explains the loss, since no rollback finishes while the
+	 * page is locked.
+	 */
 	if (walk->lost && walk->zp != NULL)
 		UndoReportConflict();
 	return walk->lost ? ZWALK_LOST : result;
 }
 
 /*
- * Find one row's version on a locked page.  It may point into the page; give
- * it to zheap_release_version() in any case.
+ * Find one row's version on a locked page, which stays locked.  There is no
+ * budget.  The visitor may be NULL, and finds "arg" in walk->arg.
+ *
+ * With "contents", version->row is either palloc'd or points into the page;
+ * give it to zheap_release_version() in any case.  Without, do not use the
+ * row, and there is nothing to release.
  */
 void
 zheap_find_version(const ZPage *zp, OffsetNumber offset, ZVisibility visibility, bool contents,
@@ -636,7 +714,10 @@ zheap_find_version(const ZPage *zp, OffsetNumber offset, ZVisibility visibility,
 	(void) zwalk_run(&walk);
 }
 
-/* Ends a walk at the newest change that has not aborted, and leaves that at walk->arg, unless NULL. */
+/*
+ * A ZVisitor that ends the walk once the newest change that has not aborted is
+ * undone.  It leaves that in the ZChange at walk->arg, unless that is NULL.
+ */
 bool
 zwalk_keep_newest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
@@ -647,7 +728,10 @@ zwalk_keep_newest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, cons
 	return false;
 }
 
-/* Leaves the oldest change that was undone in the ZChange at walk->arg. */
+/*
+ * A ZVisitor that leaves the oldest change that was undone, aborted or not, in
+ * the ZChange at walk->arg.
+ */
 bool
 zwalk_keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
