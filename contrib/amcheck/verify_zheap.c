@@ -3,10 +3,10 @@
  * verify_zheap.c
  *	  Checking a zheap table, a page at a time.
  *
- * A page is copied with its slots under a share lock, and the rest is done on
- * the copy.  Undo records never change, so they fit that copy whatever writers,
- * rollbacks and VACUUM do meanwhile.  They can only be discarded, which reading
- * them tells apart from damage.
+ * A page is copied with its transaction slots under a share lock, and the rest
+ * is done on the copy.  Undo records never change, so they fit that copy
+ * whatever writers, rollbacks and VACUUM do meanwhile.  They can only be
+ * discarded, which reading them tells apart from damage.
  *
  * Rows and undo are read with the engine's own decoders, whose errors become
  * reports.

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * verify_zheap_page.c
- *	  The checks that need a page locked: its frame, TPD pages and slots.
+ *	  Checks under a page's lock: its frame, TPD pages and transaction slots.
  *
  * IDENTIFICATION
  *	  contrib/amcheck/verify_zheap_page.c
@@ -78,7 +78,10 @@ read_and_lock(const ZCheck *check, BlockNumber block)
 	return buffer;
 }
 
-/* Check a TPD page but for its slots, which go with its owner, and unlock it. */
+/*
+ * Check a TPD page but for its transaction slots, which go with its owner, and
+ * unlock it.
+ */
 static void
 check_tpd_page(ZCheck *check, Buffer buffer)
 {
@@ -128,7 +131,7 @@ check_tpd_page(ZCheck *check, Buffer buffer)
 	}
 }
 
-/* Add the slots of the locked page's TPD pages to its own. */
+/* Add the transaction slots of the locked page's TPD pages to its own. */
 static bool
 copy_tpd_trans_slots(ZCheck *check)
 {
@@ -282,7 +285,7 @@ copy_data_page(ZCheck *check, Page page)
 	check->have_page = true;
 }
 
-/* The map's bits change under the page's lock, and in the same WAL record. */
+/* The VM's bits change under the page's lock, and in the same WAL record. */
 static void
 check_vm(ZCheck *check, Page page, Buffer *vm_buffer)
 {

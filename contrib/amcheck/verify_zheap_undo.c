@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * verify_zheap_undo.c
- *	  Checking a page's undo chains and history against its rows.
+ *	  Checking a page's chains and retire chain against its rows.
  *
  * All chains that a reader or a rollback may need are merged by descending
  * change number, and every change is undone on the copy of the page.  A reader
@@ -25,7 +25,7 @@
 #include "utils/rel.h"
 #include "verify_zheap.h"
 
-/* The next record of a transaction's chain, or of the page's history. */
+/* The next record of a transaction's chain, or of the retire chain. */
 typedef struct ZChain
 {
 	ZUndo		undo;
@@ -232,7 +232,10 @@ take_retire(ZUndoCheck *walk, const ZUndo *undo)
 	if (undo->nbytes >= (int) sizeof(count))
 		memcpy(&count, bytes, sizeof(count));
 
-	/* Each retires a slot that has changes, so this many must go in a circle. */
+	/*
+	 * Each retires a transaction slot that has changes, so this many must go
+	 * in a circle.
+	 */
 	if (++walk->idle_retires > ZHEAP_MAX_TRANS_SLOTS)
 		zcheck_report(check, "retire chain goes in a circle");
 	else if (count == 0 || sizeof(count) + count * sizeof(ZTransSlot) > (Size) undo->nbytes)

@@ -83,7 +83,7 @@ check_page(VisibilityCheck *check, const ZPage *zp)
 
 /*
  * Return the line pointers that should have kept their pages from having any of
- * these bits in the map, in a palloc'd array.
+ * these bits in the VM, in a palloc'd array.
  */
 ItemPointer
 zheap_find_hidden_rows(Relation rel, uint8 bits, VisibilityCutoff get_cutoff, BlockNumber *count)

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * inspect_page.c
- *	  Showing the line pointers and slots of a zheap page.
+ *	  Showing the line pointers and transaction slots of a zheap page.
  *
  * Both functions copy what they need under the page lock, and change nothing.
  *
@@ -53,7 +53,7 @@ typedef enum SlotColumn
 	SLOT_TPD_BLOCK,
 } SlotColumn;
 
-/* A data page, and its slots wherever they are stored. */
+/* A data page, and its transaction slots wherever they are stored. */
 typedef struct PageCopy
 {
 	PGAlignedBlock page;
@@ -231,7 +231,7 @@ zheap_page_items(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-/* The block in which a slot is stored. */
+/* The block in which a transaction slot is stored. */
 static BlockNumber
 trans_slot_block(const PageCopy *copy, int number)
 {
@@ -252,7 +252,7 @@ trans_slot_kind(const ZTransSlot *trans_slot)
 	return ZTransSlotIsLock(trans_slot) ? "locker" : "transaction";
 }
 
-/* "number" is ZHEAP_NO_TRANS_SLOT for the page's history. */
+/* "number" is ZHEAP_NO_TRANS_SLOT for the page's retire chain. */
 static void
 emit_trans_slot(ReturnSetInfo *result, const PageCopy *copy, int number, const char *kind, ZTransSlot trans_slot)
 {
@@ -275,8 +275,9 @@ emit_trans_slot(ReturnSetInfo *result, const PageCopy *copy, int number, const c
 }
 
 /*
- * For a data page, all its slots and its history.  For a TPD page, the slots
- * that it holds; only its data page knows their numbers.
+ * For a data page, all its transaction slots and the head of its retire chain.
+ * For a TPD page, the transaction slots that it holds; only its data page
+ * knows their numbers.
  */
 Datum
 zheap_page_slots(PG_FUNCTION_ARGS)

@@ -10,7 +10,7 @@
  * A server in binary upgrade mode starts no rollback, but neither can it say what
  * one would change.  So we read its files, which are current after a clean
  * shutdown.  Undo names the pages that an aborted transaction has changed, and a
- * page keeps that transaction's slot until it has been rolled back.
+ * page keeps the transaction slot until that has been rolled back.
  *
  * IDENTIFICATION
  *	  src/bin/pg_upgrade/rollback.c
