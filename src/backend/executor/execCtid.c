@@ -486,6 +486,7 @@ ExecInitRealTid(Expr *node, ExprState *state, Datum *resv, bool *resnull)
 	FunctionCallInfo fcinfo;
 	FmgrInfo   *function;
 
+	Assert(state->steps_len > 0 && fetch->resvalue == resv && fetch->resnull == resnull);
 	if (state->parent == NULL || state->parent->state == NULL ||
 		!may_have_stand_ins(state->parent->state) || keeps_stand_in(state, node))
 		return;

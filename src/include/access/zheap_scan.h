@@ -71,6 +71,7 @@ tts_zheap_point_at(TupleTableSlot *base, Oid table, BlockNumber block, OffsetNum
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
+	Assert(base->tts_ops == &TTSOpsZheapTuple);
 	slot->row = version->row;
 	slot->length = version->length;
 	slot->writer = version->writer;
@@ -175,6 +176,7 @@ zheap_index_fetch_page(IndexFetchTableData *base, ItemPointer tid)
 		zpage_close(zp);
 		zpage_open(zp, base->rel, ItemPointerGetBlockNumber(tid), NULL);
 	}
+	Assert(!zp->locked);
 	return zp;
 }
 

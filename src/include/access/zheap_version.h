@@ -143,6 +143,7 @@ zheap_find_frozen(const ZPage *zp, OffsetNumber offset, ZVersion *version)
 {
 	ZItem		item;
 
+	Assert(zp->locked);
 	if (!zpage_item(zp, offset, &item) || item.writer != ZWRITER_FROZEN)
 		return false;
 	zversion_from_item(version, zp, &item);
@@ -176,6 +177,7 @@ zview_row(ZView *view, OffsetNumber offset, ZVersion *version)
 	const ZPageOpaque *opaque = ZPageGetOpaque(view->copy.data);
 	ZItem		item;
 
+	Assert(offset >= FirstOffsetNumber && offset <= view->max_offset);
 	if (!view->as_stored)
 	{
 		*version = view->rows[offset - 1];

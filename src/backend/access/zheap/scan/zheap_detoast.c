@@ -44,6 +44,7 @@ zchunks_begin(ZChunkScan *scan, Relation rel, Oid value, int32 from, int32 to)
 	ScanKeyData keys[3];
 	int			nkeys = 0;
 
+	Assert(zheap_may_lock_page());
 	ScanKeyInit(&keys[nkeys++], COLUMN_VALUE, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value));
 	if (from > 0)
 		ScanKeyInit(&keys[nkeys++], COLUMN_POSITION, BTGreaterStrategyNumber, F_INT4GT,

@@ -46,6 +46,7 @@ death_is_durable(const ZPage *zp, OffsetNumber offset)
 	FullTransactionId xid;
 	ZItem		item;
 
+	Assert(zp->locked);
 	if (!RelationIsPermanent(zp->rel) || !zpage_item(zp, offset, &item))
 		return true;
 
@@ -113,6 +114,7 @@ find_serializable(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *v
 			zheap_sees_own_changes(InvalidCommandId);
 
 		ItemPointerSet(&tid, zp->target.block, offset);
+		Assert(zp->locked);
 		PredicateLockTID(zp->rel, &tid, snapshot,
 						 own ? GetTopTransactionIdIfAny() : InvalidTransactionId);
 		if (writers != NIL)
@@ -138,6 +140,7 @@ find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *ve
 	ZWalk		walk;
 	ZItem		item;
 
+	Assert(zp->locked && IsMVCCSnapshot(snapshot));
 	zpage_check_snapshot(zp, snapshot);
 	if (zpage_item(zp, offset, &item) &&
 		(item.writer == ZWRITER_FROZEN || zheap_snapshot_sees_writer(zp, item.writer, snapshot)))
@@ -164,6 +167,7 @@ find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *ve
 		zheap_release_version(version);
 		cached = zview_cache_page(zp, offset, snapshot);
 	}
+	Assert(cached != NULL);
 	*version = *cached;
 	version->owned = false;
 }
@@ -179,6 +183,7 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 	ZChange		oldest = {0};
 	ZItem		item;
 
+	Assert(snapshot->snapshot_type == SNAPSHOT_DIRTY);
 	snapshot->xmin = snapshot->xmax = InvalidTransactionId;
 	snapshot->speculativeToken = 0;
 	snapshot->savepoint = InvalidSubTransactionId;
@@ -321,6 +326,7 @@ bool
 zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slot,
 				bool *all_dead)
 {
+	Assert(BufferIsValid(zp->buffer));
 	while (fetch_row(zp, offset, snapshot, slot, all_dead))
 	{
 		/*
@@ -334,6 +340,7 @@ zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlo
 		if (likely(snapshot->snapshot_type != SNAPSHOT_DIRTY) ||
 			!TransactionIdIsValid(snapshot->xmin) || !INTERRUPTS_CAN_BE_PROCESSED())
 			return true;
+		Assert(!HoldsPageLock(NULL));
 		INJECTION_POINT("zheap-dirty-row-fetched", NULL);
 		if (tts_zheap_flatten(slot, NULL) || TransactionIdIsInProgress(snapshot->xmin))
 			return true;
@@ -369,6 +376,7 @@ zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion version, Snapshot 
 	ZPage		zp;
 	bool		found;
 
+	Assert(version != ROW_VERSION_UNNAMED);
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
 	if (visibility.kind == ZVIS_SNAPSHOT)
@@ -508,6 +516,7 @@ zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty, RowVersionTe
 	List	   *versions = list_pending(rel, tid);
 	bool		found = list_length(versions) > MAX_PENDING_VERSIONS;
 
+	Assert(dirty->snapshot_type == SNAPSHOT_DIRTY);
 	for (int i = list_length(versions) - 1; i >= 0 && !found; i--)
 	{
 		ZPending   *pending = list_nth(versions, i);

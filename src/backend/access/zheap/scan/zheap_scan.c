@@ -232,6 +232,7 @@ zheap_endscan(TableScanDesc base)
 void
 zheap_limit_scan(ZScanDesc scan, BlockNumber start, BlockNumber count)
 {
+	Assert(!scan->started);
 	scan->base.rs_flags &= ~SO_ALLOW_SYNC;
 	scan->start = start < scan->nblocks ? start : 0;
 	scan->count = start < scan->nblocks ? Min(count, scan->nblocks - start) : 0;
@@ -245,6 +246,7 @@ pin_next_page(ZScanDesc scan)
 	BlockNumber block;
 	Buffer		buffer;
 
+	Assert(!BufferIsValid(scan->page.buffer));
 	if (scan->stream == NULL && scan->count <= MAX_UNSTREAMED_PAGES && scan->base.rs_parallel == NULL)
 	{
 		block = advance(scan);
@@ -279,6 +281,7 @@ pin_next_page(ZScanDesc scan)
 bool
 zheap_next_page(ZScanDesc scan, ScanDirection direction)
 {
+	Assert(!scan->page.locked);
 	CHECK_FOR_INTERRUPTS();
 
 	/*
@@ -353,6 +356,7 @@ get_row(ZScanDesc scan, OffsetNumber offset, TupleTableSlot *slot)
 {
 	ZVersion	version;
 
+	Assert(offset >= FirstOffsetNumber && offset <= scan->max_offset);
 	if (scan->view == NULL)
 		return zheap_fetch_row(&scan->page, offset, scan->base.rs_snapshot, slot, NULL);
 
@@ -481,6 +485,7 @@ zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
 {
 	ZScanDesc	scan = (ZScanDesc) base;
 
+	Assert(scan->stream != NULL && scan->view == NULL);
 	for (;;)
 	{
 		void	   *per_buffer_data;

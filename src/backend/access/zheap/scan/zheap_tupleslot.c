@@ -102,6 +102,7 @@ reserve_buffer(ZheapTupleTableSlot *slot, Size length)
 static void
 copy_row(ZheapTupleTableSlot *slot, const char *row, Size length)
 {
+	Assert(slot->buffer == NULL || row != slot->buffer);
 	point_at(slot, memcpy(reserve_buffer(slot, length), row, length), length);
 }
 
@@ -328,6 +329,9 @@ tts_zheap_store(TupleTableSlot *base, Relation rel, BlockNumber block, OffsetNum
 	if (unlikely(base->tts_ops != &TTSOpsZheapTuple))
 		elog(ERROR, "cannot store a zheap row in a slot of another type");
 
+	/* No pointer into a shared buffer may outlive its lock. */
+	Assert(copy || (uintptr_t) version->row - (uintptr_t) BufferBlocks >= (Size) NBuffers * BLCKSZ);
+
 	if (unlikely(slot->buffer_size > BLCKSZ))
 		tts_zheap_release(base);
 	tts_zheap_point_at(base, RelationGetRelid(rel), block, offset, version);
@@ -357,6 +361,8 @@ tts_zheap_flatten(TupleTableSlot *base, const Bitmapset *columns)
 	Size		length;
 	char	   *row;
 
+	Assert(base->tts_ops == &TTSOpsZheapTuple && slot->row != NULL);
+	Assert(zheap_may_lock_page());
 	if (!(zrow_info(slot->row) & ZROW_HAS_EXTERNAL))
 		return true;
 
@@ -444,6 +450,7 @@ tts_zheap_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should
 	TransactionId xmin = writing_xmin(rel);
 	char	   *row;
 
+	Assert(zheap_may_lock_page());
 	if (base->tts_ops == &TTSOpsZheapTuple)
 	{
 		tts_zheap_materialize(base);

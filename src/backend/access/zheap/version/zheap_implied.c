@@ -219,6 +219,7 @@ version_seen(const ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 {
 	ZVersion	row;
 
+	Assert(snapshot->snapshot_type == SNAPSHOT_MVCC);
 	zheap_find_version(zp, offset, ZVisSnapshot(snapshot), false, NULL, NULL, &row);
 	return row.state == ZROW_LIVE ? row.version : ROW_VERSION_UNNAMED;
 }
@@ -329,6 +330,7 @@ version_removed(const ZPage *zp, OffsetNumber offset, bool ours)
 	ZVersion	row;
 	ZItem		item;
 
+	Assert(zp->locked);
 	if (!zpage_item(zp, offset, &item) || !item.deleted)
 		return ROW_VERSION_UNNAMED;
 	zheap_find_version(zp, offset, ZVisAsOf(0), false, zwalk_keep_newest, &removal, &row);

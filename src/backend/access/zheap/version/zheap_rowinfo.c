@@ -41,6 +41,7 @@ zheap_row_is_dead(const ZPage *zp, OffsetNumber offset, GlobalVisState *vistest,
 	FullTransactionId xid;
 	ZItem		item;
 
+	Assert(zp->locked);
 	if (!zpage_item(zp, offset, &item))
 		return true;
 	if (!item.deleted || zheap_is_retracted_chunk(&item))
@@ -97,6 +98,7 @@ zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b)
 	uint64		limit = Max(a, b);
 	ZVersion	version;
 
+	Assert(zp->locked);
 	if (a == b)
 		return false;
 	zheap_find_version(zp, offset, ZVisAsOf(Min(a, b)), false, stop_below, &limit, &version);

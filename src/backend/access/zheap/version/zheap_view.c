@@ -170,6 +170,8 @@ zview_load(ZView *view, ZPage *zp, Snapshot snapshot)
 	bool		serializable = CheckForSerializableConflictOutNeeded(zp->rel, snapshot);
 	XLogRecPtr	tried = InvalidXLogRecPtr;
 
+	Assert(!zp->locked && IsMVCCSnapshot(snapshot));
+
 	/*
 	 * Race: a transaction may be rolled back, and its undo discarded, between
 	 * our unlocking the page and walking.  The page then has the restored
@@ -190,6 +192,7 @@ zview_load(ZView *view, ZPage *zp, Snapshot snapshot)
 			UndoReportConflict();
 		tried = PageGetLSN(zp->page);
 	} while (rebuild(view, zp, snapshot, serializable) != ZWALK_DONE);
+	Assert(!zp->locked);
 }
 
 static bool
@@ -319,6 +322,8 @@ zview_cache_page(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 	Snapshot	key = &entry->snapshot;
 	ZItem		item;
 
+	Assert(zp->locked);
+
 	/* An error must not leave a half-made entry valid. */
 	memset(&entry->locator, 0, sizeof(RelFileLocator));
 	entry->reported = zp->opaque->change;
@@ -354,6 +359,7 @@ zview_serializable_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 	uint64		newest = zp->opaque->change;
 	List	   *writers = NIL;
 
+	Assert(zp->locked);
 	if (entry == NULL || row_of_entry(entry, offset) == NULL)
 		return zview_cache_page(zp, offset, snapshot);
 

@@ -37,6 +37,31 @@
 #define WRITER_SEEN			0x08	/* its rows are wanted as stored */
 #define WRITER_OPENED		0x10	/* its chain is, or was, in the merge */
 
+#ifdef USE_ASSERT_CHECKING
+
+static int
+count_open_rows(const ZWalk *walk)
+{
+	int			count = 0;
+
+	for (int i = 0; i <= walk->last - walk->first; i++)
+		count += walk->rows[i].open;
+	return count;
+}
+
+static bool
+any_row_in_page(const ZWalk *walk)
+{
+	for (int i = 0; i <= walk->last - walk->first; i++)
+	{
+		if ((uintptr_t) walk->rows[i].row - (uintptr_t) walk->zp->page < BLCKSZ)
+			return true;
+	}
+	return false;
+}
+
+#endif
+
 /*
  * Start a walk for the rows from "first" to "last" of a locked page, which go
  * to rows[0] and on.  The page need not be a data page, and the offsets need
@@ -46,6 +71,7 @@ void
 zwalk_begin(ZWalk *walk, const ZPage *zp, ZVisibility visibility, ZVersion *rows,
 			OffsetNumber first, OffsetNumber last)
 {
+	Assert(zp->locked && CritSectionCount == 0);
 	walk->contents = true;
 	walk->budget = walk->nopen = walk->ntrans_slots = walk->nchains = walk->nretires = 0;
 	walk->visitor = NULL;
@@ -230,6 +256,7 @@ zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot)
 	FullTransactionId xid = zpage_visible_after(zp, writer);
 	FullTransactionId horizon = UndoReadingHorizon();
 
+	Assert(zp->locked && IsMVCCSnapshot(snapshot));
 	UndoCheckSnapshot();
 	if (FullTransactionIdPrecedes(xid, horizon))
 		return true;
@@ -249,6 +276,7 @@ zwalk_sees_page(ZWalk *walk)
 {
 	uint8		all = WRITER_SEEN;
 
+	Assert(walk->zp != NULL && walk->zp->locked);
 	if (walk->ntrans_slots != ZHEAP_PAGE_TRANS_SLOTS)
 		return false;
 
@@ -271,6 +299,9 @@ zwalk_add_rows(ZWalk *walk)
 {
 	const ZPage *zp = walk->zp;
 
+	Assert(zp != NULL && zp->locked);
+	Assert(walk->rows != NULL && walk->nopen == 0 && walk->nchains == 0);
+	Assert(walk->origin == NULL || walk->first == walk->last);
 	for (OffsetNumber offset = walk->first; offset <= walk->last; offset++)
 	{
 		ZVersion   *version = &walk->rows[offset - walk->first];
@@ -306,6 +337,9 @@ zwalk_add_rows(ZWalk *walk)
 void
 zwalk_detach(ZWalk *walk)
 {
+	Assert(walk->zp != NULL && walk->zp->locked);
+	Assert(walk->visibility.kind == ZVIS_SNAPSHOT);
+	Assert(!any_row_in_page(walk));
 	if (walk->nopen > 0)
 	{
 		walk->trans_slots = palloc_array(ZTransSlot, walk->ntrans_slots);
@@ -370,6 +404,7 @@ open_chain(ZWalk *walk, ZTransSlot source, ZXactStatus status)
 static void
 close_row(ZWalk *walk, ZVersion *version)
 {
+	Assert(version->open && walk->nopen > 0);
 	version->open = false;
 	walk->nopen--;
 }
@@ -381,6 +416,7 @@ close_row(ZWalk *walk, ZVersion *version)
 void
 zwalk_drop_row(ZWalk *walk, OffsetNumber offset)
 {
+	Assert(offset >= walk->first && offset <= walk->last);
 	if (walk->rows[offset - walk->first].open)
 		close_row(walk, &walk->rows[offset - walk->first]);
 }
@@ -393,6 +429,7 @@ zwalk_drop_row(ZWalk *walk, OffsetNumber offset)
 static void
 follow_writer(ZWalk *walk, ZVersion *version)
 {
+	Assert(version->open);
 	for (int i = 0; i < walk->ntrans_slots && !ZXidIsRetired(version->writer); i++)
 	{
 		const ZTransSlot *trans_slot = walk->zp != NULL ? zpage_trans_slot(walk->zp, i) : &walk->trans_slots[i];
@@ -534,6 +571,7 @@ undo_change(ZWalk *walk, OffsetNumber offset, const ZChange *change)
 	ZVersion   *version = &walk->rows[offset - walk->first];
 	FullTransactionId owner = change->undo.source.xid;
 
+	Assert(offset >= walk->first && offset <= walk->last);
 	if (!version->open ||
 		!(ZXidIsRetired(version->writer) || FullTransactionIdEquals(version->writer, owner)))
 		return true;
@@ -635,6 +673,8 @@ zwalk_run(ZWalk *walk)
 {
 	ZWalkResult result = ZWALK_DONE;
 
+	Assert(walk->zp == NULL || walk->zp->locked);
+	Assert(walk->nchains == 0 && walk->nopen == count_open_rows(walk));
 	if (walk->nopen == 0)
 		return ZWALK_DONE;
 
@@ -669,6 +709,7 @@ zwalk_run(ZWalk *walk)
 			break;
 	}
 
+	Assert(walk->nopen == count_open_rows(walk));
 	UndoReaderEnd(&walk->reader);
 	if (walk->chains != walk->inline_chains)
 		pfree(walk->chains);
@@ -735,6 +776,7 @@ zwalk_keep_newest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, cons
 bool
 zwalk_keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
 {
+	Assert(walk->arg != NULL);
 	*(ZChange *) walk->arg = *change;
 	return true;
 }
