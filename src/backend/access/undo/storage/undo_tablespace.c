@@ -128,8 +128,9 @@ number_tablespace(Oid tablespace)
  * Look up undo_tablespaces, if it or a tablespace has changed.  Unknown names
  * are skipped.
  *
- * This reads catalogs, so call it in a transaction with no page locked, before
- * a change that will need undo.  It keeps no lock on a tablespace.
+ * Call this in a transaction, before a change that will need undo.  It reads
+ * catalogs, so no table or undo page may be locked; a sequence's is while ALTER
+ * SEQUENCE makes a new file.  It keeps no lock on a tablespace.
  */
 void
 UndoChooseTablespaces(void)
@@ -140,7 +141,7 @@ UndoChooseTablespaces(void)
 	List	   *names;
 	bool		complete = true;
 
-	Assert(!HoldsPageLock(NULL));
+	Assert(!HoldsPageLock(BufferIsUndo));
 
 	if (likely(choice_valid))
 		return;
