@@ -302,7 +302,8 @@ zwalk_add_rows(ZWalk *walk)
 	Assert(zp != NULL && zp->locked);
 	Assert(walk->rows != NULL && walk->nopen == 0 && walk->nchains == 0);
 	Assert(walk->origin == NULL || walk->first == walk->last);
-	for (OffsetNumber offset = walk->first; offset <= walk->last; offset++)
+	/* A user's TID can have the highest offset, at which 16 bits would wrap. */
+	for (int offset = walk->first; offset <= walk->last; offset++)
 	{
 		ZVersion   *version = &walk->rows[offset - walk->first];
 		uint8		writer;
