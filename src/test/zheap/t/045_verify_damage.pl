@@ -222,11 +222,12 @@ note 'undo';
 # The newest matching record: its address, page, start, body and their bytes.
 sub undo
 {
-	my ($condition) = @_;
+	my ($condition, $table) = @_;
+	$table //= 'busy';
 	my ($address, $author, $file, $hex) = split /\|/, query(
 		"SELECT address, xid, split_part(path, '/', 3), encode(body, 'hex')
 		 FROM undo_records() JOIN undo_segments() USING (segment)
-		 WHERE relfilenode = pg_relation_filenode('busy') AND $condition
+		 WHERE relfilenode = pg_relation_filenode('$table') AND $condition
 		 ORDER BY address DESC LIMIT 1");
 	my $page = "9, $file, " . int($address % 2**20 / $size);
 	my $at = $address % $size;
@@ -314,6 +315,19 @@ $old->query('TABLE busy');
 like($old->{stderr}, qr/retire chain goes in a circle/, 'ends a query');
 $old->quit;
 write_page($retire->{page}, $sound);
+
+# A rollback must not take such a record for a change to a row.
+query('CREATE TABLE undone AS SELECT 1 AS n');
+query("BEGIN; DELETE FROM undone; PREPARE TRANSACTION 'undone'");
+my $only = undo("type = 'delete'", 'undone');
+$sound = my $mistyped = read_page($only->{page});
+substr($mistyped, $only->{body}, 1, chr(ord($only->{bytes}) + 2));
+write_page($only->{page}, $mistyped);
+my $logged = -s $node->logfile;
+query("ROLLBACK PREPARED 'undone'");
+ok($node->log_contains('chain leads to a retire record', $logged), 'a rollback reports a retire record in its chain');
+write_page($only->{page}, $sound);
+is(query('SELECT FROM pg_finish_rollbacks(); TABLE undone'), 1, 'and succeeds once that is mended');
 
 note 'TOAST';
 (undef, $data, $length) = row('wide', 1);

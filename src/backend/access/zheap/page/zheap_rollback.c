@@ -181,6 +181,8 @@ roll_back_step(ZPage *zp, int trans_slot, UndoPtr since)
 
 		if (!zundo_read(&reader, *chain, &undo))
 			UndoReportDamage(chain->undo, _("Records that a rollback needs are missing."));
+		if (undo.header.type == ZUNDO_RETIRE)
+			UndoReportDamage(chain->undo, _("The transaction's chain leads to a retire record."));
 		for (uint32 row = 0; row < undo.count; row++)
 			revert_row(zp, &step, &reader, &undo, undo.header.offset + row);
 		chain->undo = undo.header.previous;
