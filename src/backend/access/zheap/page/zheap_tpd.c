@@ -101,10 +101,11 @@ zheap_add_tpd(ZPage *zp)
 	/*
 	 * Race: with both unlocked, another backend may add a TPD page, perhaps
 	 * this very one, or VACUUM may drop one.  The candidate may also become a
-	 * data page in use, which we must not wait for.
+	 * data page in use, which we must not wait for.  And our own page may lose
+	 * its rows, and become a TPD page itself.
 	 */
 	zpage_lock(zp, BUFFER_LOCK_EXCLUSIVE);
-	if (buffer != zp->buffer && buffer != zp->tpd[0] &&
+	if (zp->opaque != NULL && buffer != zp->buffer && buffer != zp->tpd[0] &&
 		!BufferIsValid(zp->tpd[index]) && (index == 0 || BufferIsValid(zp->tpd[0])) &&
 		ConditionalLockBuffer(buffer))
 	{

@@ -356,10 +356,18 @@ const ZVersion *
 zview_serializable_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 {
 	ZCachedView *entry = find_entry(zp, snapshot);
-	uint64		newest = zp->opaque->change;
+	uint64		newest;
 	List	   *writers = NIL;
 
 	Assert(zp->locked);
+
+	/* Race: the page has lost its rows and become a TPD page, while unlocked. */
+	if (zp->opaque == NULL)
+	{
+		zpage_unlock(zp);
+		return NULL;
+	}
+	newest = zp->opaque->change;
 	if (entry == NULL || row_of_entry(entry, offset) == NULL)
 		return zview_cache_page(zp, offset, snapshot);
 
