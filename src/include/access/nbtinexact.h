@@ -129,6 +129,7 @@ typedef struct BTEntryCleanup
 	/*
 	 * Unless it is NULL, that function calls this once for each entry that it
 	 * leaves.  Was an earlier call for one that serves the same versions?
+	 * After a yes, it asks again with the leaf locked.
 	 */
 	bool		(*is_twin) (struct BTEntryCleanup *cleanup, ItemPointer tid);
 

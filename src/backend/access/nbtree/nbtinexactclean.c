@@ -301,12 +301,18 @@ delete_twin(BTEntryCleanup *cleanup, BlockNumber block, IndexTuple twin, ItemPoi
 	BTDoomed	doomed;
 	bool		found = false;
 
+	/*
+	 * Race: the row's key may have gone and come back since we asked, and a
+	 * scan may have deleted the other twin in between.  So ask again.
+	 */
+	bool		still = cleanup->is_twin(cleanup, tid);
+
 	_bt_doomed_begin(&doomed, cleanup->checker, buffer);
 	for (OffsetNumber offset = P_FIRSTDATAKEY(BTPageGetOpaque(page)); offset <= PageGetMaxOffsetNumber(page); offset++)
 	{
 		IndexTuple	entry = _bt_entry_at(page, offset);
 
-		for (int i = 0; i < _bt_entry_ntids(entry) && !found; i++)
+		for (int i = 0; i < _bt_entry_ntids(entry) && still && !found; i++)
 		{
 			found = ItemPointerEquals(_bt_entry_tid(entry, i), tid) && _bt_compare_keys(index, entry, twin) == 0;
 			if (found)
@@ -314,7 +320,7 @@ delete_twin(BTEntryCleanup *cleanup, BlockNumber block, IndexTuple twin, ItemPoi
 		}
 	}
 
-	/* Race: a split may have moved it since the leaf was copied. */
+	/* Race: a split may also have moved it since the leaf was copied. */
 	if (!found)
 		cleanup->failed(cleanup, tid);
 	finish_leaf(cleanup, &doomed);
