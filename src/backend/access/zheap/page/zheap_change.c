@@ -393,7 +393,7 @@ zheap_put_rows(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber of
 	{
 		record.head.trans_slot = ZHEAP_NO_TRANS_SLOT;
 		record.head.flags = author->wal_flags;
-		if (PageIsEmpty(zp->page))
+		if (PageIsEmpty(zp->page) && ZPageLeftovers(zp->page) == 0)
 			record.head.flags |= XLZ_SET_VISIBLE;
 		zheap_write(zp, &record);
 	}
