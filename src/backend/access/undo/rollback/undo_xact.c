@@ -75,6 +75,9 @@ AtSubAbort_Undo(void)
 	UndoSavepoint *savepoint = NULL;
 	bool		done;
 
+	/* An error may have interrupted a truncation. */
+	UndoCancelFileRemoval();
+
 	while (UndoXact.nsavepoints > 0 && UndoXact.savepoints[UndoXact.nsavepoints - 1].subid >= subid)
 		savepoint = &UndoXact.savepoints[--UndoXact.nsavepoints];
 	if (savepoint == NULL)
