@@ -30,6 +30,21 @@ sub session_that_replaced
 	return $session;
 }
 
+# In another cluster, a file's last writer has the last xid of an epoch.
+my $late = start_zheap_node('late');
+$late->safe_psql('postgres', 'VACUUM (FREEZE)');
+$late->stop;
+system_or_bail(
+	'pg_resetwal', '--pgdata' => $late->data_dir,
+	'--oldest-transaction-id' => 2**32 - 50,
+	'--next-transaction-id' => 2**32 - 2);
+append_to_file($late->data_dir . '/pg_xact/0FFF', "\0" x (32 * 8192));
+$late->start;
+my $last = $late->background_psql('postgres');
+$last->query_safe('CREATE TABLE t (n int)');
+is($last->query_safe('INSERT INTO t VALUES (1) RETURNING xmin'), 2**32 - 1, 'the last xid of an epoch writes undo');
+my @last_files = grep { !m{/1$} } glob($late->data_dir . '/base/9/*');
+
 my $idle = session_that_replaced('idle', '');
 my $busy = session_that_replaced('busy', '');
 my $holder = session_that_replaced('holder', '');
@@ -64,6 +79,8 @@ my @needed = map { files_with("$_ value") } 'needed', 'busy';
 $reader->quit;
 ok(wait_for_removal(@needed), 'the other files go when the snapshot has ended');
 
-$_->quit for $idle, $busy, $holder;
+ok(@last_files && wait_for_removal(@last_files), 'so does the file of the last xid of an epoch');
+
+$_->quit for $idle, $busy, $holder, $last;
 
 done_testing();

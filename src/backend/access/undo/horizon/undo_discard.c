@@ -231,8 +231,10 @@ watch_open_segments(TimestampTz now)
 		UndoOpenSegment *open = PoolEntry(i);
 		WatchedSegment *watch = &watched[i];
 		UndoSegment segment = open->revoked ? InvalidUndoSegment : open->segment;
-		FullTransactionId bound = {pg_atomic_read_u64(&open->newest) + 1};
+		FullTransactionId bound = {pg_atomic_read_u64(&open->newest)};
 
+		/* Adding one would give an invalid xid at the end of an epoch. */
+		FullTransactionIdAdvance(&bound);
 		if (watch->state.segment != segment)
 		{
 			watch->state.segment = segment;
@@ -276,7 +278,7 @@ close_old_segments(TimestampTz now, FullTransactionId horizon)
 		 */
 		newest = UndoRevokeSegment(PoolEntry(i), watch->state.segment);
 		total += FullTransactionIdIsValid(newest);
-		watch->exact = newest.value + 1 == watch->state.bound.value;
+		watch->exact = FullTransactionIdIsValid(newest) && FullTransactionIdPrecedes(newest, watch->state.bound);
 	}
 	if (total == nclosed)
 		return;

@@ -101,7 +101,7 @@ UndoEndFileRemoval(void)
 	pg_atomic_fetch_sub_u32(&UndoShared->file_removers, 1);
 }
 
-/* End all our removals, as a transaction or process ends.  Takes no lock. */
+/* End all our removals, as a (sub)transaction or process ends. */
 void
 UndoCancelFileRemoval(void)
 {
