@@ -141,8 +141,8 @@ typedef struct EntryCheckRoutine
 	void		(*inserting) (EntryChecker *checker);
 
 	/*
-	 * The entry for a row that we have just stored has passed its checks.
-	 * Its leaf is locked exclusively, and stays so until the entry is there.
+	 * The entry for a row that we have just stored has passed its checks. Its
+	 * leaf is locked exclusively, and stays so until the entry is there.
 	 */
 	void		(*placed) (EntryChecker *checker, ItemPointer tid);
 

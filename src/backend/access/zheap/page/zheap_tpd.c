@@ -101,8 +101,8 @@ zheap_add_tpd(ZPage *zp)
 	/*
 	 * Race: with both unlocked, another backend may add a TPD page, perhaps
 	 * this very one, or VACUUM may drop one.  The candidate may also become a
-	 * data page in use, which we must not wait for.  And our own page may lose
-	 * its rows, and become a TPD page itself.
+	 * data page in use, which we must not wait for.  And our own page may
+	 * lose its rows, and become a TPD page itself.
 	 */
 	zpage_lock(zp, BUFFER_LOCK_EXCLUSIVE);
 	if (zp->opaque != NULL && buffer != zp->buffer && buffer != zp->tpd[0] &&
