@@ -89,7 +89,7 @@ extern void zheap_list_leftover(Relation rel, RelFileLocator locator, FullTransa
 								const char *row, const char *successor);
 extern void zheap_note_index_page(Relation rel, Relation index, BlockNumber block, FullTransactionId safexid);
 extern Size zheap_take_leftovers(RelFileLocator locator, ZLeftoverKind kind, FullTransactionId cutoff,
-								 char *buffer, Size size, FullTransactionId *newest);
+								 char *out, Size size, FullTransactionId *newest);
 extern void zheap_cancel_leftovers(RelFileLocator locator, ZLeftoverTest test, void *arg);
 extern void zheap_forget_leftovers(Relation rel);
 extern void zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int count);
