@@ -123,6 +123,7 @@ tests += {
       't/062_extension_tables.pl',
       't/063_rewrite_aborted_update.pl',
       't/064_bitmaps.pl',
+      't/069_twins.pl',
       't/070_cases.pl',
       't/065_changed_order.pl',
       't/066_cleaner_gives_way.pl',

@@ -342,8 +342,10 @@ delete_twins(BTEntryCleanup *cleanup, BlockNumber block, Page copy)
 
 		for (int i = 0; i < _bt_entry_ntids(entry); i++)
 		{
-			if (cleanup->is_twin(cleanup, _bt_entry_tid(entry, i)))
-				delete_twin(cleanup, block, entry, _bt_entry_tid(entry, i));
+			if (!cleanup->is_twin(cleanup, _bt_entry_tid(entry, i)))
+				continue;
+			INJECTION_POINT("nbtree-before-twin-deletion", NULL);
+			delete_twin(cleanup, block, entry, _bt_entry_tid(entry, i));
 		}
 	}
 }

@@ -1,6 +1,6 @@
 
 # Errors and races at injection points: no undo file, a rollback that keeps
-# failing, and a row that goes away while it is being locked.
+# failing, and a row or its page that goes away while it is being locked.
 
 use strict;
 use warnings FATAL => 'all';
@@ -8,12 +8,12 @@ use warnings FATAL => 'all';
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use ZheapTest qw(digest start_zheap_node wait_for_discard);
+use ZheapTest qw(digest release start_query start_zheap_node wait_at wait_for_discard);
 
 plan skip_all => 'needs injection points'
   if $ENV{enable_injection_points} ne 'yes';
 
-my $node = start_zheap_node('main', '');
+my $node = start_zheap_node('main', 'max_prepared_transactions = 10');
 $node->safe_psql(
 	'postgres', q{
 	CREATE EXTENSION injection_points;
@@ -74,7 +74,7 @@ ok(wait_for_discard($node, 3), 'and undo is discarded again');
 $node->safe_psql(
 	'postgres', q{
 	CREATE TABLE moving (id int PRIMARY KEY, n int UNIQUE, indexed int);
-	CREATE INDEX ON moving (indexed);
+	CREATE INDEX ON moving USING hash (indexed);
 	INSERT INTO moving SELECT g, g, 0 FROM generate_series(1, 9) g});
 my @writers = map { $node->background_psql('postgres') } 1 .. 4;
 $writers[ $_ - 1 ]->query_safe("BEGIN; UPDATE moving SET indexed = 1 WHERE id = $_") for 1 .. 4;
@@ -91,6 +91,28 @@ $node->safe_psql(
 like($locker->query_safe("SELECT 'done'"), qr/1\ndone/, 'the lock succeeds');
 is($node->safe_psql('postgres', 'SELECT id FROM moving WHERE id = 1 FOR UPDATE SKIP LOCKED'),
 	'', "and holds at the row's new place");
-$_->quit for $locker, @writers;
+$_->quit for @writers;
+
+# A locker follows a move to a page without a free transaction slot.  While it
+# looks for a TPD page, that page is emptied and becomes one.
+my $hold = sub { "BEGIN; $_[1]; PREPARE TRANSACTION '$_[0]';" };
+$node->safe_psql(
+	'postgres',
+	"CREATE EXTENSION zheap_inspect;
+	 CREATE TABLE emptied (id int, body text STORAGE PLAIN) WITH (vacuum_truncate = off);
+	 INSERT INTO emptied SELECT g, repeat('a', 1000) FROM generate_series(1, 7) g;"
+	  . $hold->('new1', "UPDATE emptied SET body = repeat('b', 2500) WHERE id = 1")
+	  . join '',
+	map { $hold->("new$_", "INSERT INTO emptied VALUES (10 + $_, repeat('c', 1500))") } 2 .. 4);
+$locker->query_safe("COMMIT; SELECT injection_points_set_local(), injection_points_attach('zheap-before-new-tpd', 'wait')");
+start_query($locker, 'SELECT id FROM emptied WHERE id = 1 FOR KEY SHARE');
+wait_at($node, 'zheap-before-new-tpd');
+$node->safe_psql('postgres', join '', (map { "ROLLBACK PREPARED 'new$_';" } 1 .. 4),
+	'VACUUM emptied;', map { $hold->("old$_", "UPDATE emptied SET id = id WHERE id = $_") } 2 .. 6);
+is($node->safe_psql('postgres', "SELECT max(tpd_block) FROM zheap_page_slots('emptied', 0)"),
+	1, "the move's page has become a TPD page");
+release($node, 'zheap-before-new-tpd');
+like($locker->query_safe("SELECT 'done'"), qr/1\ndone/, 'and the row is locked where it was');
+$locker->quit;
 
 done_testing();

@@ -16,6 +16,7 @@
 #include "access/zheap_page.h"
 #include "miscadmin.h"
 #include "storage/freespace.h"
+#include "utils/injection_point.h"
 #include "utils/rel.h"
 
 /*
@@ -95,6 +96,7 @@ zheap_add_tpd(ZPage *zp)
 		elog(ERROR, "zheap block %u has no slot left", zp->target.block);
 
 	zpage_unlock(zp);
+	INJECTION_POINT("zheap-before-new-tpd", NULL);
 	find_bare_page(zp->rel, &candidate);
 	buffer = candidate.buffer;
 
