@@ -11,14 +11,14 @@ from random import Random
 
 from zheaptest.cluster import Cluster, SetupError, find_bindir, running_cluster
 from zheaptest.differential.generate import Round
-from zheaptest.differential.lockstep import Mismatch, Target, lockstep, replay
+from zheaptest.differential.lockstep import Lockstep, Mismatch, Target, lockstep, replay
 from zheaptest.differential.schedule import Schedule
 from zheaptest.differential.shrink import shrink
 from zheaptest.differential.tables import Tables
 from zheaptest.tap import Report
 
 SETTINGS = {
-    "max_prepared_transactions": "10",
+    "max_prepared_transactions": "15",
     # The tester resolves deadlocks, so that no timer picks the victim.
     "deadlock_timeout": "1h",
     "autovacuum": "off",
@@ -49,13 +49,15 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def create_twins(cluster: Cluster, engine: str) -> Target:
-    """Create the two databases."""
-    cluster.tool("createdb", "reference")
-    cluster.tool("createdb", "subject")
-    return Target(cluster.dsn("reference"), cluster.dsn("subject"), engine)
+    """Create the databases."""
+    names = ("reference", "subject", "witness")
+    for name in names:
+        cluster.tool("createdb", name)
+    reference, subject, witness = map(cluster.dsn, names)
+    return Target(reference, subject, witness, engine)
 
 
-def play_round(target: Target, seed: int, schedule: Schedule) -> Counter[str]:
+def play_round(target: Target, seed: int, schedule: Schedule) -> Lockstep:
     """Fill the schedule by playing the round that the seed determines."""
     rng = Random(seed)
     tables = Tables(rng)
@@ -69,20 +71,26 @@ def play_round(target: Target, seed: int, schedule: Schedule) -> Counter[str]:
         " current_database(), size); END LOOP; END $$",
     ]
     with lockstep(target, schedule) as twins:
-        Round(rng, tables, twins).play(rng.choice([200, 400, 400, 1200]))
-        return twins.tally
+        game = Round(rng, tables, twins)
+        if seed % 3 == 0:
+            game.crowd()
+            game.play(400)
+        else:
+            game.play(rng.choice([200, 400, 400, 1200]))
+    return twins
 
 
 def explore(target: Target, args: argparse.Namespace, report: Report) -> None:
     """Play rounds until time is up or one fails."""
     started = time.monotonic()
     tally: Counter[str] = Counter()
+    allowed: Counter[str] = Counter()
     for seed in itertools.islice(itertools.count(args.seed), args.rounds):
         if args.seconds and time.monotonic() - started > args.seconds:
             break
         schedule = Schedule()
         try:
-            tally += play_round(target, seed, schedule)
+            twins = play_round(target, seed, schedule)
         except Mismatch as mismatch:
             report.result(False, f"round with seed {seed}", str(mismatch))
             (args.outdir / f"seed-{seed}.full").write_text(str(schedule))
@@ -91,13 +99,20 @@ def explore(target: Target, args: argparse.Namespace, report: Report) -> None:
             path.write_text(str(schedule))
             report.note(f"\n{schedule}\n{found}\n\nrun it again with --replay {path}")
             return
+        tally += twins.tally
+        allowed += twins.allowed
         tally["rounds"] += 1
         if tally["rounds"] % 100 == 0:
             report.note(f"{tally['rounds']} rounds, {tally['steps']} steps")
 
     summary = ", ".join(f"{tally.pop(k, 0)} {k}" for k in ("rounds", "steps", "waits"))
-    errors = ", ".join(f"{code}: {count}" for code, count in sorted(tally.items()))
-    report.result(True, f"{target.engine} answers as heap does", f"{summary}\n{errors}")
+    lines = [
+        summary,
+        f"{allowed.total()} allowed differences, {tally.pop('cut short', 0)} cut a round short",
+        *(f"  {count} {excuse}" for excuse, count in allowed.most_common()),
+        ", ".join(f"{code}: {count}" for code, count in sorted(tally.items())),
+    ]
+    report.result(True, f"{target.engine} answers as heap does", "\n".join(lines))
 
 
 def main() -> int:

@@ -53,6 +53,14 @@ class Round:
         self.mix = self.make.reads() | self.make.private_writes()
         self.mix |= {m: w * contention for m, w in self.make.shared_writes().items()}
 
+    def crowd(self) -> None:
+        """Make this a round in which long transactions do little but fight over two rows."""
+        self.make.hot_rows = 2
+        self.mix = self.make.fights()
+        self.sessions = range(self.rng.choice([5, 7]))
+        self.end_chance = self.rng.choice([0.1, 0.2])
+        self.ddl_chance = 0
+
     def run(self, session: int, sql: str, *flags: str) -> bool:
         """Run a step, and tell whether it ended at once and without an error."""
         outcome = self.twins.run(Step(session, sql, flags))
@@ -124,7 +132,7 @@ class Round:
             self.tables.key
             and self.transactions[session].one_snapshot
             and self.twins.in_transaction(session)
-            and maker in self.make.shared_writes()
+            and maker not in self.make.private_writes()
             and step.sql.startswith(("INSERT INTO item", "UPDATE item SET id"))
         ):
             return

@@ -20,6 +20,9 @@ ORDERED = "ordered"
 # Skip the step if some session may hold a buffer pin.  Waiting for one is physical.
 UNPINNED = "unpinned"
 
+# In place of SQL: cancel the session's step if it is waiting.
+CANCEL = "CANCEL"
+
 
 @dataclass(frozen=True)
 class Step:

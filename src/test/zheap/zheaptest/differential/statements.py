@@ -189,6 +189,17 @@ class Statements:
         sql = f"UPDATE item SET id = id # 1, {self.assignments()} WHERE id = {key} AND {oldest}"
         return Step(session, f"{sql} {CHANGE}", self.any_scan())
 
+    def borrow_key(self, session: int) -> Step:
+        """Change a shared row's key and change it back, so that others still find the row."""
+        key = self.shared_id()
+        away = key + FIRST_PRIVATE // 2
+        oldest = f"stamp = (SELECT min(stamp) FROM item WHERE id = {key})"
+        sql = (
+            f"UPDATE item SET id = {away} WHERE id = {key} AND {oldest};"
+            f" UPDATE item SET id = {key}, {self.assignments()} WHERE id = {away} {CHANGE}"
+        )
+        return Step(session, sql, self.any_scan())
+
     def claim_code(self, session: int) -> Step:
         """Give a shared row a code that another may have, or take its code away."""
         key, code = self.shared_id(), self.rng.randrange(CODES)
@@ -248,6 +259,12 @@ class Statements:
         sql = f"SELECT {ROW} FROM item WHERE {where} {order} {self.lock_clause()}"
         return Step(session, sql, (*self.any_scan(), ORDERED))
 
+    def lock_weakly(self, session: int) -> Step:
+        """Lock one shared row in a mode that leaves room for others."""
+        mode = self.rng.choice(["KEY SHARE", "KEY SHARE", "SHARE"])
+        sql = f"SELECT {ROW} FROM item WHERE id = {self.shared_id()} ORDER BY stamp FOR {mode}"
+        return Step(session, sql, self.any_scan())
+
     def change_part(self, session: int) -> Step:
         """Change a referencing row."""
         key = self.shared_id()
@@ -290,6 +307,17 @@ class Statements:
     def private_writes(self) -> dict[Maker, float]:
         """Return the statements that conflict with no other session's."""
         return {self.update_own: 14, self.lock_own: 3, self.delete_own: 2, self.upsert_own: 5}
+
+    def fights(self) -> dict[Maker, float]:
+        """Return a mix that gives rows many holders and versions at once."""
+        often: dict[Maker, float] = {
+            self.update: 16,
+            self.lock_weakly: 14,
+            self.lock: 14,
+            self.borrow_key: 5,
+            self.read_some: 4,
+        }
+        return {maker: weight / 2 for maker, weight in self.shared_writes().items()} | often
 
     def shared_writes(self) -> dict[Maker, float]:
         """Return the statements that may have to wait."""

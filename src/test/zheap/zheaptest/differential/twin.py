@@ -18,7 +18,10 @@ POLL_SECONDS = 0.002
 METHODS = sorted(set().union(*SCANS.values()))
 
 # A prepared transaction blocks under pid 0.
-BLOCKERS_QUERY = "SELECT p FROM unnest(pg_blocking_pids(%s)) p WHERE p = ANY (%s) OR p = 0"
+BLOCKERS_QUERY = (
+    "SELECT p, EXISTS (SELECT FROM pg_locks WHERE pid = %(pid)s AND locktype = 'tuple'"
+    " AND NOT granted) FROM unnest(pg_blocking_pids(%(pid)s)) p WHERE p = ANY (%(all)s) OR p = 0"
+)
 
 
 class TwinBroke(Exception):
@@ -35,6 +38,8 @@ class Outcome:
     message: str = field(default="", compare=False)
     # Of several holders, the engines may wait for different ones first.
     blockers: tuple[int, ...] = field(default=(), compare=False)
+    # Does it wait for its turn among a row's waiters?
+    queued: bool = field(default=False, compare=False)
 
     @property
     def blocked(self) -> bool:
@@ -101,12 +106,22 @@ class Twin:
         connection.autocommit = True
         self.monitor = connection.cursor()
 
+    def prepared(self) -> list[str]:
+        """Return the names of the prepared transactions."""
+        self.monitor.execute(
+            "SELECT gid FROM pg_prepared_xacts WHERE database = current_database() ORDER BY gid"
+        )
+        return [gid for (gid,) in self.monitor.fetchall()]
+
+    def roll_back_prepared(self) -> None:
+        """End the transactions that would outlast the sessions."""
+        for gid in self.prepared():
+            self.monitor.execute("ROLLBACK PREPARED %s", [gid])
+
     def create_tables(self, setup: list[str]) -> None:
         """Replace whatever an earlier schedule left, and verify the engine."""
         run = self.monitor.execute
-        run("SELECT gid FROM pg_prepared_xacts WHERE database = current_database()")
-        for (gid,) in self.monitor.fetchall():
-            run("ROLLBACK PREPARED %s", [gid])
+        self.roll_back_prepared()
         run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         run("CREATE SCHEMA IF NOT EXISTS amcheck")
         run("CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA amcheck")
@@ -133,10 +148,10 @@ class Twin:
         numbers = {other.pid: n for n, other in self.sessions.items()}
         deadline = time.monotonic() + HANG_SECONDS
         while (outcome := session.outcome(POLL_SECONDS)) is None:
-            self.monitor.execute(BLOCKERS_QUERY, [session.pid, list(numbers)])
-            if pids := self.monitor.fetchall():
-                blockers = sorted(numbers[pid] for (pid,) in pids if pid)
-                return Outcome("blocked", blockers=tuple(blockers))
+            self.monitor.execute(BLOCKERS_QUERY, {"pid": session.pid, "all": list(numbers)})
+            if found := self.monitor.fetchall():
+                blockers = sorted({numbers[pid] for pid, _ in found if pid})
+                return Outcome("blocked", blockers=tuple(blockers), queued=found[0][1])
             if time.monotonic() > deadline:
                 raise TwinBroke(f"s{number} hangs on the {self.name}")
         return outcome
