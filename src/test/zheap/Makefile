@@ -3,10 +3,9 @@
 REGRESS = ddl deferred_inserts dense_pages inexact_entries new_files own_changes physical plain_callers \
 	row_format savepoints shifting_space space stale_ctid storage_engine system_columns toast \
 	transition_tids triggers
-ISOLATION = changed_keys ctid_recheck index_upkeep lock_then_update old_locks old_snapshot \
-	plain_probes plain_writers recheck retire_order \
-	row_locks savepoint_order savepoint_waits serializable share_order skip_locked superseded \
-	superseded_twice update_after_abort wait_order
+ISOLATION = changed_keys ctid_recheck index_upkeep lock_rule lock_then_update old_snapshot \
+	plain_probes plain_writers recheck retire_order row_locks savepoint_waits serializable \
+	skip_locked superseded update_after_abort
 TAP_TESTS = 1
 
 REGRESS_OPTS = --temp-config $(top_srcdir)/src/test/zheap/zheap.conf

@@ -3,7 +3,7 @@
 setup
 {
 	CREATE TABLE parent (id int PRIMARY KEY, n int, indexed int);
-	CREATE INDEX ON parent (indexed);
+	CREATE INDEX ON parent USING hash (indexed);
 	CREATE TABLE child (id int REFERENCES parent);
 	CREATE TABLE other (id int PRIMARY KEY, n int);
 	CREATE SEQUENCE counter;
@@ -19,9 +19,7 @@ teardown
 
 session old
 step old_begin	{ BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1 AS started; }
-step old_delete	{ DELETE FROM parent WHERE id = 1; }
 step old_child	{ INSERT INTO child VALUES (1); }
-step old_share	{ SELECT id FROM parent WHERE id = 1 FOR SHARE; }
 step old_end	{ COMMIT; }
 
 session locker
@@ -33,19 +31,22 @@ session writer
 step write_begin	{ BEGIN; }
 step write_one	{ UPDATE parent SET n = n + 1 WHERE id = 1; }
 step move_one	{ UPDATE parent SET indexed = indexed + 1 WHERE id = 1; }
-step lock_one	{ SELECT id FROM parent WHERE id = 1 FOR NO KEY UPDATE; }
+step remove_one	{ DELETE FROM parent WHERE id = 1; }
+step insert_new	{ INSERT INTO parent VALUES (3, 0, 0); }
 step write_end	{ COMMIT; }
+step write_abort	{ ROLLBACK; }
+step vacuum	{ VACUUM (INDEX_CLEANUP on) parent; }
 step rewrite	{ VACUUM FULL parent; }
 
 session deleter
 step delete_one	{ DELETE FROM parent WHERE id = 1; }
 step try_one	{ SELECT id FROM parent WHERE id = 1 FOR UPDATE SKIP LOCKED; }
+step try_new	{ SELECT id FROM parent WHERE id = 3 FOR UPDATE SKIP LOCKED; }
 step count_one	{ UPDATE parent SET n = nextval('counter') WHERE id = 1 RETURNING n, ctid IS NULL; }
 
 session third
 step third_two	{ BEGIN; UPDATE parent SET n = 2 WHERE id = 2; }
 step third_one	{ UPDATE parent SET n = 2 WHERE id = 1; }
-step third_share	{ SELECT id FROM parent WHERE id = 1 FOR SHARE NOWAIT; }
 step third_end	{ COMMIT; }
 
 session clusterer
@@ -65,26 +66,15 @@ step skew_read	{ BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT n FROM other WHERE i
 step skew_write	{ UPDATE parent SET n = 9 WHERE id = 1; }
 step skew_end	{ COMMIT; }
 
-# A delete waits for the lockers of its own version, and for no later ones.
-permutation old_begin key_share write_one old_delete locker_end old_end
-permutation old_begin write_begin move_one key_share write_end old_delete locker_end old_end
-permutation old_begin write_one key_share old_delete locker_end old_end
-
-# Meanwhile it does not hold up the writers of the newest version.
+# A delete that has followed an update holds up no writer of the newest version.
 permutation key_share write_begin write_one delete_one write_end
 	write_begin write_one third_two third_one write_end locker_two third_end locker_end
 
-# It does hold up others who want its own version.
-permutation old_begin key_share write_begin write_one delete_one write_end old_share locker_end old_end
+# A key share lock that finds the row gone holds up nobody.
+permutation write_begin move_one remove_one delete_one key_share(delete_one) write_end locker_end
 
-# A lock on a version that is still held waits for the next version's writer.
-permutation old_begin key_share write_one write_begin write_one old_share write_end old_end locker_end
-permutation old_begin write_one write_begin write_one old_child old_share write_end old_end
-permutation old_begin write_one old_child write_begin write_one old_share write_end old_end
-permutation old_begin write_one write_begin write_one old_share write_end old_end
-
-# A finished exclusive locker still keeps a share lock behind the queue.
-permutation key_share lock_one delete_one third_share locker_end
+# A new row has no lockers, though a locked row was to move to its place.
+permutation write_begin move_one key_share write_abort vacuum insert_new try_new locker_end
 
 # A recheck evaluates the new row once, even if the statement mentions ctid.
 permutation write_begin write_one count_one write_end
