@@ -11,24 +11,15 @@ use ZheapTest qw(start_zheap_node);
 
 my $node = start_zheap_node('main', 'synchronous_commit = off');
 my $locker = $node->background_psql('postgres');
+my $visits = q{SELECT pg_stat_get_xact_blocks_fetched('item'::regclass)};
 
-$node->safe_psql(
-	'postgres', q{
-	CREATE TABLE item AS SELECT 0 AS n;
-	CREATE FUNCTION visits_until_failure() RETURNS bigint LANGUAGE plpgsql AS $$
-	DECLARE before bigint := pg_stat_get_xact_blocks_fetched('item'::regclass);
-	BEGIN
-		PERFORM FROM item FOR NO KEY UPDATE;
-		RETURN NULL;
-	EXCEPTION WHEN serialization_failure THEN
-		RETURN pg_stat_get_xact_blocks_fetched('item'::regclass) - before;
-	END $$});
-
-$locker->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM item FOR KEY SHARE');
+$node->safe_psql('postgres', 'CREATE TABLE item AS SELECT 0 AS n');
+$locker->query_safe('BEGIN; DECLARE c CURSOR FOR SELECT n FROM item FOR UPDATE');
 $node->safe_psql('postgres',
 	'DO $$ BEGIN FOR i IN 1 .. 500 LOOP UPDATE item SET n = i; COMMIT; END LOOP; END $$');
-cmp_ok($locker->query_safe('SELECT visits_until_failure()'),
-	'<', 10, 'it passes the versions that it holds in one step');
+
+is($locker->query_safe('FETCH c'), 500, 'the lock gets the newest version');
+cmp_ok($locker->query_safe($visits), '<', 10, 'it passes the others in one step');
 $locker->quit;
 
 done_testing();
