@@ -49,17 +49,21 @@ class Round:
         self.sessions = range(rng.choice([4, 7, SESSIONS, SESSIONS]))
         self.end_chance = rng.choice([0.05, 0.15, 0.3])
         self.ddl_chance = rng.choice([0, 0.005, 0.02])
+        self.crowded = False
         contention = rng.choice([0.2, 1, 3])
         self.mix = self.make.reads() | self.make.private_writes()
         self.mix |= {m: w * contention for m, w in self.make.shared_writes().items()}
 
     def crowd(self) -> None:
         """Make this a round in which long transactions do little but fight over two rows."""
+        self.crowded = True
         self.make.hot_rows = 2
         self.mix = self.make.fights()
         self.sessions = range(self.rng.choice([5, 7]))
         self.end_chance = self.rng.choice([0.1, 0.2])
         self.ddl_chance = 0
+        # About half of the updates then move their row.
+        self.run(JANITOR, "CREATE INDEX ON item USING hash (amount)")
 
     def run(self, session: int, sql: str, *flags: str) -> bool:
         """Run a step, and tell whether it ended at once and without an error."""
@@ -74,6 +78,8 @@ class Round:
                 self.release(rng.choice(self.twins.blockers))
             elif self.prepared and rng.random() < 0.1:
                 self.finish_prepared()
+            elif self.crowded and rng.random() < 0.12:
+                self.survey_locks()
             elif rng.random() < 0.02:
                 self.vacuum()
             elif rng.random() < self.ddl_chance:
@@ -232,6 +238,11 @@ class Round:
                 [[], [update], [update, update], [update, "DELETE FROM item"]]
             ):
                 self.run(session, f"{change} WHERE CURRENT OF c {CHANGE}", "tid")
+
+    def survey_locks(self) -> None:
+        """Ask which rows nobody holds, so that a lost lock shows before its holder ends."""
+        where = f"id < {self.make.hot_rows}"
+        self.run(JANITOR, f"SELECT id FROM item WHERE {where} FOR UPDATE SKIP LOCKED", "index")
 
     def vacuum(self) -> None:
         """Run maintenance that does not wait for transactions."""
