@@ -96,6 +96,13 @@ class Judge:
             return False
         if not self.skips:
             return actual.sqlstate == LOCK_NOT_AVAILABLE
+        # It may leave rows out, but no more than that.
+        unlocked = replace(
+            self.step, sql=re.sub(r" LIMIT \d+| FOR KEY.* LOCKED", "", self.step.sql)
+        )
+        visible = self.heap([*self.history(), unlocked], self.step.session)
+        if actual.sqlstate or not set(actual.rows) <= set(visible.rows):
+            return False
         return actual != self.after(self.heap, self.rollbacks_of(expected))
 
     def passes_holder(self) -> bool:
@@ -110,8 +117,12 @@ class Judge:
         case = self.case
         if not is_held_up(case.actual) or is_held_up(case.expected):
             return False
+        if case.actual.blocked and re.search("NOWAIT|SKIP LOCKED", self.step.sql):
+            return False
         if case.actual.queued and case.waiter is not None:
+            # Only a conflict with some holder puts a step in the queue.
             justified = case.actual.blockers == (case.steps[case.waiter.index].session,)
+            justified = justified and is_held_up(self.probe(case.rollbacks))
         else:
             justified = is_held_up(self.probe(self.rollbacks_of(case.actual)))
         return justified and case.expected in self.unhindered(self.subject)

@@ -8,6 +8,7 @@ from .twin import Outcome
 
 ROW = Outcome("SELECT 1", ("(1, 0)",))
 OTHER_ROW = Outcome("SELECT 1", ("(2, 0)",))
+BOTH_ROWS = Outcome("SELECT 2", ROW.rows + OTHER_ROW.rows)
 STALE = Outcome("ERROR", sqlstate="40001")
 REFUSED = Outcome("ERROR", sqlstate="55P03")
 DUPLICATE = Outcome("ERROR", sqlstate="23505")
@@ -77,8 +78,10 @@ class RuleTest(unittest.TestCase):
         self.assertIsNone(excuse("s3: lock; s2: COMMIT", (WAITS, OTHER_ROW), heap))
 
     def test_declining_to_wait(self) -> None:
-        heap = until_rollback(ROW)
-        nowait, skip = "s3: FOR KEY SHARE NOWAIT", "s3: FOR KEY SHARE SKIP LOCKED"
+        heap = engine(WAITS, {"s1: ROLLBACK": ROW, "s3: get": BOTH_ROWS})
+        nowait, skip = "s3: FOR KEY SHARE NOWAIT", "s3: get LIMIT 1 FOR KEY SHARE SKIP LOCKED"
+        self.assertIsNone(excuse(skip, (WAITS, DUPLICATE), heap))
+        self.assertIsNone(excuse(skip, (WAITS, Outcome("SELECT 1", ("(3, 0)",))), heap))
         self.assertTrue(excuse(nowait, (WAITS, REFUSED), heap))
         self.assertTrue(excuse(skip, (WAITS, OTHER_ROW), heap))
         self.assertIsNone(excuse(nowait, (WAITS, ROW), heap))
@@ -97,10 +100,13 @@ class RuleTest(unittest.TestCase):
         self.assertIsNone(excuse("s3: lock", outcomes, with_s2, subject))
         self.assertIsNone(excuse("s3: lock", outcomes, with_s1, until_rollback(ROW)))
 
-    def test_queueing_needs_an_earlier_waiter(self) -> None:
-        heap, subject = engine(ROW), until_rollback(ROW)
+    def test_queueing_needs_a_conflict_and_leave_to_wait(self) -> None:
+        heap, subject = engine(ROW, {f"s{OUTSIDER}: lock": WAITS}), until_rollback(ROW)
         self.assertTrue(excuse("s2: wait; s3: lock", (ROW, QUEUED), heap, subject))
-        self.assertIsNone(excuse("s3: lock", (ROW, QUEUED), heap, subject))
+        self.assertIsNone(excuse("s2: wait; s3: lock", (ROW, QUEUED), engine(ROW), subject))
+
+        heap = engine(ROW, {f"s{OUTSIDER}: NOWAIT": REFUSED})
+        self.assertIsNone(excuse("s2: wait; s3: NOWAIT", (ROW, QUEUED), heap, subject))
 
     def test_late_wakening_needs_a_released_savepoint(self) -> None:
         subject = engine(WAITS, {"s3: ROLLBACK TO attempt": ROW, "s1: ROLLBACK": ROW})
