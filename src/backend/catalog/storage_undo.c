@@ -27,8 +27,8 @@
 
 /*
  * Write and flush the undo record for a new file, before that is created.  The
- * current subtransaction gets an xid.  This may read catalogs, so no page may
- * be locked.
+ * current subtransaction gets an xid.  This may read catalogs, so none of
+ * their pages may be locked.
  */
 void
 StorageUndoCreate(RelFileLocator locator)

@@ -365,7 +365,8 @@ typedef enum ZUndoType
 #define ZUNDO_CHUNK				0x20	/* an insert into a TOAST table */
 #define ZUNDO_INDEXED			0x40	/* the index cleaner looks after the
 										 * table */
-#define ZUNDO_BESIDE_LOCK		0x80	/* see exclusion_flags() */
+#define ZUNDO_BESIDE_LOCK		0x80	/* once committed, ZUNDO_EXCLUSIVE
+										 * holds only for the version replaced */
 
 /* The fields that all types have, decoded. */
 typedef struct ZUndoHeader

@@ -350,7 +350,7 @@ typedef enum ZXactStatus
 /* Why a page is swept, which decides only whether zheap_sweep() retires. */
 typedef enum ZSweepPurpose
 {
-	ZSWEEP_FOR_VACUUM,			/* never: the caller has no xid */
+	ZSWEEP_FOR_CLEANUP,			/* never: the caller has no xid */
 	ZSWEEP_FOR_TRANS_SLOT,		/* unless one comes free anyway */
 	ZSWEEP_FOR_SPACE,			/* if committed deletes hold bytes */
 } ZSweepPurpose;

@@ -66,6 +66,7 @@ step h_all
 step h_key		{ SELECT FROM item WHERE id = 1 FOR KEY SHARE; }
 step h_share	{ SELECT FROM item WHERE id = 1 FOR SHARE; }
 step h_lock		{ SELECT FROM item WHERE id = 1 FOR UPDATE; }
+step h_no_key	{ SELECT FROM item WHERE id = 1 FOR NO KEY UPDATE; }
 step h_write	{ UPDATE item SET n = n + 1 WHERE id = 1; }
 step h_move		{ UPDATE item SET hashed = hashed + 1 WHERE id = 1; }
 step h_delete	{ DELETE FROM item WHERE id = 1; }
@@ -96,6 +97,7 @@ session c
 step c_begin	{ BEGIN; }
 step c_snapshot	{ BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT; }
 step c_lock		{ SELECT n FROM item WHERE id = 1 FOR UPDATE; }
+step c_no_key	{ SELECT n FROM item WHERE id = 1 FOR NO KEY UPDATE; }
 step c_write	{ UPDATE item SET n = n + 1 WHERE id = 1 RETURNING n; }
 step c_move		{ UPDATE item SET hashed = hashed + 1 WHERE id = 1 RETURNING n; }
 step c_poll		{ SELECT n FROM item WHERE id = 1 FOR UPDATE SKIP LOCKED; }
@@ -138,6 +140,10 @@ permutation h_key a_delete b_share b_commit c_write c_move h_commit a_commit
 permutation h_share a_write b_key b_share b_commit h_commit a_commit
 # not even one who has to wait for somebody else first.
 permutation h_key a_delete b_write c_write b_commit h_commit a_commit
+
+# But it keeps the turn that it has, unless the row was updated.
+permutation h_no_key a_delete c_begin c_no_key b_key h_commit b_commit a_commit c_commit
+permutation h_write a_lock c_begin c_no_key b_key h_commit c_commit b_commit a_commit
 
 # NOWAIT and SKIP LOCKED do not wait on a later version than their snapshot's.
 permutation c_snapshot write h_lock c_try_key h_abort c_try_key c_commit a_abort b_abort

@@ -39,7 +39,7 @@ typedef struct ZBlocker
 {
 	TransactionId xid;
 	SubTransactionId savepoint; /* see AnnounceSavepoint() */
-	LockTupleMode mode;
+	LockTupleMode mode;			/* of its lock; chooses the queue */
 } ZBlocker;
 
 #define Exists(successor)	((successor).type != 0)
@@ -186,15 +186,22 @@ leave_queue(ZClaim *claim)
  * Whoever meets no conflict passes the waiters, so shared locks may never run
  * out.  Those who wait for FOR SHARE, and for FOR KEY SHARE, therefore have a
  * queue each, where they hold up nobody who could get along with such a lock.
+ *
+ * But we keep a turn in a stronger queue for as long as the row has not been
+ * updated.  Otherwise those behind us could take the row in turns with the
+ * sharers, and we would starve.
  */
 static void
 join_queue(ZClaim *claim, const ZBlocker *blocker)
 {
 	ItemPointerData queue = claim->tid;
+	bool		advanced = claim->advanced;
 
+	claim->advanced = false;
 	if (blocker->mode < LockTupleNoKeyExclusive)
 		queue.ip_posid += QUEUE_STRIDE * (LockTupleNoKeyExclusive - blocker->mode);
-	if (ItemPointerIsValid(&claim->queue) && ItemPointerEquals(&claim->queue, &queue))
+	if (ItemPointerIsValid(&claim->queue) &&
+		(advanced ? ItemPointerEquals(&claim->queue, &queue) : claim->queue.ip_posid <= queue.ip_posid))
 		return;
 	leave_queue(claim);
 	LockTuple(claim->rel, &queue, queue_modes[claim->mode]);
@@ -340,6 +347,7 @@ zheap_advance_claim(ZClaim *claim, TM_FailureData *tmfd)
 	ZSuccessor	creator = {0};
 
 	Assert(RowVersionIsExact(claim->version));
+	claim->advanced = true;
 	for (;;)
 	{
 		examine(claim);

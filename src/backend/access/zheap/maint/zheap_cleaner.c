@@ -151,7 +151,7 @@ survey_page(ZVisit *visit, BlockNumber block, BufferAccessStrategy strategy)
 		return;
 	}
 
-	zheap_sweep(&zp, ZSWEEP_FOR_VACUUM);
+	zheap_sweep(&zp, ZSWEEP_FOR_CLEANUP);
 	zheap_get_liveness(&zp, visit->cutoff, &liveness);
 	survey->left_some |= !liveness.all_visible;
 	survey->leftovers += ZPageLeftovers(zp.page);

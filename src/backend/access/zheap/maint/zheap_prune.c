@@ -249,7 +249,7 @@ zheap_vacuum_tpd(ZPage *tpd, BufferAccessStrategy strategy)
 	zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
 	if (zp.opaque != NULL)
 	{
-		zheap_sweep(&zp, ZSWEEP_FOR_VACUUM);
+		zheap_sweep(&zp, ZSWEEP_FOR_CLEANUP);
 		zheap_drop_idle_tpds(&zp);
 	}
 	zheap_finish_vacuuming(&zp);

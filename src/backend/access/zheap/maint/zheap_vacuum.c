@@ -139,7 +139,7 @@ scan_page(ZVacuum *vacuum, Buffer buffer)
 		return;
 	}
 
-	zheap_sweep(&zp, ZSWEEP_FOR_VACUUM);
+	zheap_sweep(&zp, ZSWEEP_FOR_CLEANUP);
 	zheap_get_liveness(&zp, vacuum->removable, &liveness);
 	vacuum->live_rows += liveness.live;
 	vacuum->kept_rows += liveness.recently_dead;

@@ -9,7 +9,8 @@
  * A new type of record must be made known in these places:
  *
  * 1. zheap_format.h: ZUndoType and the layout above it.  ZFORM_TYPE_MASK has
- *    one value left.  The fields must fit ZUNDO_MAX_FIELDS.
+ *    one value left, 7.  That follows ZUNDO_IMAGE, which the tests of the type
+ *    must still refuse.  The fields must fit ZUNDO_MAX_FIELDS.
  * 2. Here: zundo_encode(), zundo_decode() with its test of the type, and
  *    zundo_revert(), which serves walks, rollbacks and amcheck.  It treats a
  *    type that it does not know as a delete.  New fields go into ZUndo.
