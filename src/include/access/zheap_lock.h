@@ -87,7 +87,6 @@ typedef struct ZClaim
 
 	/* The heavyweight tuple lock that gives us our turn; invalid if none. */
 	ItemPointerData queue;
-	bool		advanced;		/* to a later version, since the last wait? */
 } ZClaim;
 
 extern TM_Result zheap_claim(ZClaim *claim);

@@ -141,9 +141,10 @@ permutation h_share a_write b_key b_share b_commit h_commit a_commit
 # not even one who has to wait for somebody else first.
 permutation h_key a_delete b_write c_write b_commit h_commit a_commit
 
-# But it keeps the turn that it has, unless the row was updated.
+# But it keeps its turn among the waiters, until the row is updated.
 permutation h_no_key a_delete c_begin c_no_key b_key h_commit b_commit a_commit c_commit
-permutation h_write a_lock c_begin c_no_key b_key h_commit c_commit b_commit a_commit
+permutation h_write a_lock c_begin c_no_key b_key h_commit b_commit a_commit c_commit
+permutation h_no_key a_delete b_key h_commit write c_begin c_write write c_commit b_commit a_commit
 
 # NOWAIT and SKIP LOCKED do not wait on a later version than their snapshot's.
 permutation c_snapshot write h_lock c_try_key h_abort c_try_key c_commit a_abort b_abort

@@ -18,6 +18,7 @@
 
 #include "access/xact.h"
 #include "access/zheap_lock.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/rel.h"
 
@@ -29,17 +30,17 @@ static const LOCKMODE queue_modes[] = {
 	[LockTupleExclusive] = AccessExclusiveLock,
 };
 
-/* A row's other queues are named by adding multiples of this to its offset. */
-#define QUEUE_STRIDE	1024
+/* Added to a row's offset, this tells the queue of a version from that of any row. */
+#define VERSION_QUEUE_OFFSET	1024
 
-StaticAssertDecl(QUEUE_STRIDE > ZHEAP_MAX_ROWS, "the queues of two rows must differ");
+StaticAssertDecl(VERSION_QUEUE_OFFSET > ZHEAP_MAX_ROWS, "the queues of a row and a version must differ");
 
 /* A running transaction or subtransaction that a claim must wait for. */
 typedef struct ZBlocker
 {
 	TransactionId xid;
 	SubTransactionId savepoint; /* see AnnounceSavepoint() */
-	LockTupleMode mode;			/* of its lock; chooses the queue */
+	LockTupleMode mode;			/* of its lock; any change is exclusive */
 } ZBlocker;
 
 #define Exists(successor)	((successor).type != 0)
@@ -180,32 +181,86 @@ leave_queue(ZClaim *claim)
 	ItemPointerSetInvalid(&claim->queue);
 }
 
-/*
- * Wait for our turn among the row's waiters, unless it is ours already.
- *
- * Whoever meets no conflict passes the waiters, so shared locks may never run
- * out.  Those who wait for FOR SHARE, and for FOR KEY SHARE, therefore have a
- * queue each, where they hold up nobody who could get along with such a lock.
- *
- * But we keep a turn in a stronger queue for as long as the row has not been
- * updated.  Otherwise those behind us could take the row in turns with the
- * sharers, and we would starve.
- */
-static void
-join_queue(ZClaim *claim, const ZBlocker *blocker)
+/* If we hold the row, the head of a queue may be waiting for us, so we join none. */
+static bool
+holds_row(const ZClaim *claim)
 {
-	ItemPointerData queue = claim->tid;
-	bool		advanced = claim->advanced;
+	return zlockers_own_mode(&claim->lockers) >= 0 ||
+		FullTransactionIdEquals(claim->row.writer, GetTopFullTransactionIdIfAny());
+}
 
-	claim->advanced = false;
-	if (blocker->mode < LockTupleNoKeyExclusive)
-		queue.ip_posid += QUEUE_STRIDE * (LockTupleNoKeyExclusive - blocker->mode);
-	if (ItemPointerIsValid(&claim->queue) &&
-		(advanced ? ItemPointerEquals(&claim->queue, &queue) : claim->queue.ip_posid <= queue.ip_posid))
+/*
+ * The name of the queue for the version that is on the locked page.  Those who
+ * wait for shared locks stand there, and not in the row's queue.  Such locks may
+ * never run out, and then must not hold up the writers of later versions.
+ */
+static ItemPointerData
+version_queue(const ZClaim *claim)
+{
+	OffsetNumber offset = ItemPointerGetOffsetNumber(&claim->tid);
+	TransactionId xmin = InvalidTransactionId;
+	ItemPointerData queue;
+	ZItem		item;
+
+	if (zpage_item(&claim->page, offset, &item) && item.row != NULL)
+		xmin = zrow_xmin(item.row, item.length, claim->page.opaque->frozen_bound);
+	ItemPointerSet(&queue, murmurhash32(xmin) ^ ItemPointerGetBlockNumber(&claim->tid),
+				   offset + VERSION_QUEUE_OFFSET);
+	return queue;
+}
+
+static bool
+is_in_queue(ZClaim *claim, ItemPointer queue)
+{
+	return ItemPointerIsValid(&claim->queue) && ItemPointerEquals(&claim->queue, queue);
+}
+
+/* Wait for our turn in a queue, and give up any other.  No page is locked. */
+static void
+join_queue(ZClaim *claim, ItemPointer queue)
+{
+	bool		first;
+
+	if (is_in_queue(claim, queue))
 		return;
+
+	/*
+	 * Race: whoever is behind us in the old queue must find us in the new
+	 * one.
+	 */
+	first = ItemPointerIsValid(&claim->queue) &&
+		ConditionalLockTuple(claim->rel, queue, queue_modes[claim->mode], false);
 	leave_queue(claim);
-	LockTuple(claim->rel, &queue, queue_modes[claim->mode]);
-	claim->queue = queue;
+	if (!first)
+		LockTuple(claim->rel, queue, queue_modes[claim->mode]);
+	claim->queue = *queue;
+}
+
+/*
+ * No holder conflicts with the claim.  But if it has had to queue, it must not pass
+ * an earlier waiter who is held up by this version's shared locks: sharers and
+ * those like us could take turns until that one starves.
+ *
+ * Returns true, with the page unlocked, if we have waited for such a one.
+ */
+static bool
+yield_to_earlier_waiter(ZClaim *claim)
+{
+	ItemPointerData queue;
+
+	if (likely(!ItemPointerIsValid(&claim->queue)) || claim->mode == LockTupleKeyShare || holds_row(claim))
+		return false;
+	queue = version_queue(claim);
+	if (is_in_queue(claim, &queue))
+		return false;
+	if (ConditionalLockTuple(claim->rel, &queue, queue_modes[claim->mode], false))
+	{
+		UnlockTuple(claim->rel, &queue, queue_modes[claim->mode]);
+		return false;
+	}
+	zpage_unlock(&claim->page);
+	join_queue(claim, &queue);
+	return true;
 }
 
 /*
@@ -215,15 +270,18 @@ join_queue(ZClaim *claim, const ZBlocker *blocker)
 static bool
 wait_for_blocker(ZClaim *claim, const ZBlocker *blocker)
 {
+	ItemPointerData queue = version_queue(claim);
+
 	zpage_unlock(&claim->page);
 	Assert(!HoldsPageLock(NULL));
 	Assert(!TransactionIdIsCurrentTransactionId(blocker->xid));
 	if (claim->policy == LockWaitBlock)
 	{
-		/* If we hold the row too, the head of a queue may be waiting for us. */
-		if (zlockers_own_mode(&claim->lockers) < 0 &&
-			!FullTransactionIdEquals(claim->row.writer, GetTopFullTransactionIdIfAny()))
-			join_queue(claim, blocker);
+		/* A turn in the version's queue is better than one in the row's. */
+		if (blocker->mode >= LockTupleNoKeyExclusive && !is_in_queue(claim, &queue))
+			queue = claim->tid;
+		if (!holds_row(claim))
+			join_queue(claim, &queue);
 		(void) SavepointLockTableWait(blocker->xid, blocker->savepoint, claim->rel, &claim->tid,
 									  claim->operation);
 		return true;
@@ -324,10 +382,13 @@ zheap_claim(ZClaim *claim)
 				TM_Deleted : TM_Updated;
 
 		Assert(!Exists(*conflict) || conflict->type != ZUNDO_INSERT);
-		if (!find_blocker(claim, conflict, &blocker))
+		if (find_blocker(claim, conflict, &blocker))
+		{
+			if (!wait_for_blocker(claim, &blocker))
+				return TM_WouldBlock;
+		}
+		else if (!yield_to_earlier_waiter(claim))
 			return TM_Ok;
-		if (!wait_for_blocker(claim, &blocker))
-			return TM_WouldBlock;
 	}
 }
 
@@ -347,7 +408,6 @@ zheap_advance_claim(ZClaim *claim, TM_FailureData *tmfd)
 	ZSuccessor	creator = {0};
 
 	Assert(RowVersionIsExact(claim->version));
-	claim->advanced = true;
 	for (;;)
 	{
 		examine(claim);

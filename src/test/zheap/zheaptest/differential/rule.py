@@ -7,6 +7,7 @@ and what the results are.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -101,7 +102,9 @@ class Judge:
             self.step, sql=re.sub(r" LIMIT \d+| FOR KEY.* LOCKED", "", self.step.sql)
         )
         visible = self.heap([*self.history(), unlocked], self.step.session)
-        if actual.sqlstate or not set(actual.rows) <= set(visible.rows):
+        limits = [int(limit) for limit in re.findall(r" LIMIT (\d+)", self.step.sql)]
+        invented = Counter(actual.rows) - Counter(visible.rows)
+        if actual.sqlstate or invented or any(len(actual.rows) > limit for limit in limits):
             return False
         return actual != self.after(self.heap, self.rollbacks_of(expected))
 
@@ -117,7 +120,7 @@ class Judge:
         case = self.case
         if not is_held_up(case.actual) or is_held_up(case.expected):
             return False
-        if case.actual.blocked and re.search("NOWAIT|SKIP LOCKED", self.step.sql):
+        if case.actual.blocked and re.search("(NOWAIT|SKIP LOCKED)$", self.step.sql):
             return False
         if case.actual.queued and case.waiter is not None:
             # Only a conflict with some holder puts a step in the queue.

@@ -81,6 +81,7 @@ class RuleTest(unittest.TestCase):
         heap = engine(WAITS, {"s1: ROLLBACK": ROW, "s3: get": BOTH_ROWS})
         nowait, skip = "s3: FOR KEY SHARE NOWAIT", "s3: get LIMIT 1 FOR KEY SHARE SKIP LOCKED"
         self.assertIsNone(excuse(skip, (WAITS, DUPLICATE), heap))
+        self.assertIsNone(excuse(skip, (WAITS, BOTH_ROWS), heap))
         self.assertIsNone(excuse(skip, (WAITS, Outcome("SELECT 1", ("(3, 0)",))), heap))
         self.assertTrue(excuse(nowait, (WAITS, REFUSED), heap))
         self.assertTrue(excuse(skip, (WAITS, OTHER_ROW), heap))
