@@ -22,7 +22,7 @@
 #include "access/visibilitymapdefs.h"
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "catalog/pg_am_d.h"
+#include "catalog/zheap_am.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"

@@ -15,7 +15,7 @@
 #include "access/relation.h"
 #include "access/xlog.h"
 #include "access/zheap_page.h"
-#include "catalog/pg_am_d.h"
+#include "catalog/zheap_am.h"
 #include "inspect.h"
 #include "nodes/lockoptions.h"
 #include "utils/rel.h"

@@ -95,7 +95,8 @@ are_incompatible(Oid am1, Oid am2)
 		ReleaseSysCache(tuple);
 		routines[i] = GetTableAmRoutine(handler);
 	}
-	return table_am_excludes_heap(routines[0]) != table_am_excludes_heap(routines[1]);
+	return table_am_excludes_heap(FindTableAmExt(routines[0])) !=
+		table_am_excludes_heap(FindTableAmExt(routines[1]));
 }
 
 static void

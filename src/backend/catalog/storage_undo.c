@@ -37,6 +37,20 @@ StorageUndoCreate(RelFileLocator locator)
 	UndoAppend	append;
 	XLogRecPtr	lsn;
 
+	if (!UndoIsEnabled())
+		return;
+
+	/*
+	 * PostgreSQL's pg_upgrade would bring changes that are still to be rolled
+	 * back, and keep this cluster's undo.  Every restore comes here, before
+	 * any of the old cluster's files is linked or moved.
+	 */
+	if (IsBinaryUpgrade && getenv(UNDO_UPGRADE_VARIABLE) == NULL)
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("this pg_upgrade does not know undo"),
+				errhint("Make the new cluster again, and run the pg_upgrade that comes with its server."));
+
 	/* A cluster that initdb or pg_upgrade did not finish is thrown away. */
 	if (!IsUnderPostmaster || IsBinaryUpgrade)
 		return;

@@ -26,6 +26,7 @@
 
 #include "access/htup_details.h"
 #include "access/tableam.h"
+#include "access/tableamext.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "commands/trigger.h"
@@ -101,12 +102,6 @@ ExecUpdateNeedsNewTid(Relation rel, CommandId cid)
 	NewTidTable *table = find_table(rel);
 
 	return table != NULL && cid >= table->since;
-}
-
-static inline bool
-updates_in_place(Relation rel)
-{
-	return rel->rd_tableam != NULL && rel->rd_tableam->version_update != NULL;
 }
 
 static inline bool
@@ -208,7 +203,7 @@ ExecNoteCtidReads(EState *estate, PlanState *planstate)
 	{
 		Relation	rel = estate->es_relations[rti - 1];
 
-		if (rel == NULL || !(updates_in_place(rel) || rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE))
+		if (rel == NULL || !(table_has_versions(rel) || rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE))
 			continue;
 		if (since == InvalidCommandId)
 			since = estate->es_plannedstmt->resultRelations == NIL || has_tid_condition(planstate, NULL) ?
@@ -228,7 +223,7 @@ ExecNoteRoutedPartition(Relation root, Relation partition)
 {
 	NewTidTable *table = find_table(root);
 
-	if (table != NULL && updates_in_place(partition))
+	if (table != NULL && table_has_versions(partition))
 		require_new_tids(RelationGetRelid(partition), table->since);
 }
 
@@ -274,7 +269,7 @@ ExecNoteTransitionReaders(ModifyTableState *mtstate, ResultRelInfo *targets, int
 
 	for (int i = 0; i < count; i++)
 	{
-		if (!updates_in_place(targets[i].ri_RelationDesc))
+		if (!table_has_versions(targets[i].ri_RelationDesc))
 			continue;
 		if (!checked && !has_transition_trigger_in_c(mtstate->rootResultRelInfo->ri_TrigDesc))
 			return;
@@ -457,7 +452,7 @@ may_have_stand_ins(EState *estate)
 	int			rti = -1;
 
 	while (!result && (rti = bms_next_member(relations, rti)) >= 0)
-		result = estate->es_relations[rti - 1] != NULL && updates_in_place(estate->es_relations[rti - 1]);
+		result = estate->es_relations[rti - 1] != NULL && table_has_versions(estate->es_relations[rti - 1]);
 	bms_free(relations);
 	return result;
 }

@@ -16,28 +16,28 @@
 
 #include "access/entrycheck.h"
 #include "catalog/index.h"
+#include "executor/execTarget.h"
 #include "executor/executor.h"
 #include "utils/datum.h"
 
 /*
- * After an update in place, put the version that it replaced, which
- * ri_rowVersion names, in ri_replacedSlot.  ExecIndexEntryChanged() needs
- * that.
+ * After an update in place, fetch the version that it replaced, which the
+ * TargetRow names, into that.  ExecIndexEntryChanged() needs it there.
  */
 void
 ExecFetchReplacedRow(ResultRelInfo *resultRelInfo, EState *estate, ItemPointer tid)
 {
 	Relation	rel = resultRelInfo->ri_RelationDesc;
+	TargetRow  *target = ExecTargetRow(estate, resultRelInfo);
 
-	if (resultRelInfo->ri_replacedSlot == NULL)
+	if (target->replaced == NULL)
 	{
 		MemoryContext caller_context = MemoryContextSwitchTo(estate->es_query_cxt);
 
-		resultRelInfo->ri_replacedSlot = table_slot_create(rel, &estate->es_tupleTable);
+		target->replaced = table_slot_create(rel, &estate->es_tupleTable);
 		MemoryContextSwitchTo(caller_context);
 	}
-	if (!table_version_fetch(rel, tid, resultRelInfo->ri_rowVersion, NULL,
-							 resultRelInfo->ri_replacedSlot))
+	if (!table_version_fetch(rel, tid, target->version, NULL, target->replaced))
 		elog(ERROR, "failed to fetch the row version that was just replaced");
 }
 
@@ -92,7 +92,7 @@ ExecIndexEntriesDiffer(Relation table, Relation index, IndexInfo *info,
 }
 
 /*
- * Might the row in the slot need another entry than the one in ri_replacedSlot
+ * Might the row in the slot need another entry than the version that it replaced
  * has, in the index at this position of ri_IndexRelationDescs?  False for an
  * exact index.  If this changes the scan tuple, it leaves the slot there.
  */
@@ -102,11 +102,12 @@ ExecIndexEntryChanged(ResultRelInfo *resultRelInfo, int position, TupleTableSlot
 	Relation	table = resultRelInfo->ri_RelationDesc;
 	Relation	index = resultRelInfo->ri_IndexRelationDescs[position];
 	IndexInfo  *info = resultRelInfo->ri_IndexRelationInfo[position];
+	TupleTableSlot *replaced = ExecTargetRow(estate, resultRelInfo)->replaced;
 
-	Assert(!TupIsNull(resultRelInfo->ri_replacedSlot));
+	Assert(!TupIsNull(replaced));
 	if (info->ii_Expressions == NIL && info->ii_Predicate == NIL)
-		return index_entry_outdated(table, index, resultRelInfo->ri_replacedSlot, slot);
-	return ExecIndexEntriesDiffer(table, index, info, resultRelInfo->ri_replacedSlot, slot, estate);
+		return index_entry_outdated(table, index, replaced, slot);
+	return ExecIndexEntriesDiffer(table, index, info, replaced, slot, estate);
 }
 
 /*

@@ -35,6 +35,9 @@
 #define LIVE_TRIES		50
 #define LIVE_DELAY_US	100000L
 
+/* Format 1 has the same record headers, but for this resource manager. */
+#define FORMAT_1_ZHEAP_ID	23
+
 #define MAX_SEGMENT_RECORDS (UNDO_SEGMENT_SIZE / SizeOfShortUndoHeader)
 
 typedef struct RollbackCheck
@@ -137,7 +140,7 @@ check_undo_page(const char *path, const char *page)
 
 	if (opaque->magic != UNDO_PAGE_MAGIC || ((const PageHeaderData *) page)->pd_lower > UNDO_PAGE_END)
 		report_damage(path);
-	if (!UndoFormatIsKnown(opaque->version))
+	if (opaque->version < 1 || opaque->version > UNDO_FORMAT_VERSION)
 		pg_fatal("undo file \"%s\" has format version %d, but this program supports versions up to %d",
 				 path, opaque->version, UNDO_FORMAT_VERSION);
 }
@@ -148,7 +151,8 @@ note_record(RollbackCheck *check, const UndoRecordHeader *record)
 {
 	const UndoRecordHeader *last = &check->records[Max(check->nrecords - 1, 0)];
 
-	if (record->rmid != RM_ZHEAP_ID || (record->flags & (UNDO_NO_ROLLBACK | UNDO_NEW_FILE | UNDO_TEMPORARY)) != 0 ||
+	if ((record->rmid != RM_ZHEAP_ID && record->rmid != FORMAT_1_ZHEAP_ID) ||
+		(record->flags & (UNDO_NO_ROLLBACK | UNDO_NEW_FILE | UNDO_TEMPORARY)) != 0 ||
 		FullTransactionIdPrecedes(record->xid, check->horizon) || !FullTransactionIdPrecedes(record->xid, check->next_xid))
 		return;
 	if (check->nrecords == 0 || !FullTransactionIdEquals(last->xid, record->xid) || last->block != record->block ||
@@ -327,6 +331,19 @@ server_is_pending(PGconn *conn)
 	}
 }
 
+/* Exit unless the new cluster has undo, as the old one has. */
+static void
+check_new_cluster_has_undo(void)
+{
+	char	   *path = psprintf("%s/base/%u/%u", new_cluster.pgdata, UndoDbOid, UndoControlRelNumber);
+	PGAlignedBlock page;
+
+	if (read_file_range(path, 0, page.data, BLCKSZ) != BLCKSZ || PageIsNew(page.data))
+		pg_fatal("The source cluster has zheap, but the target cluster has not.\n"
+				 "Run pg_enable_zheap there, or make it with this server's initdb.");
+	pfree(path);
+}
+
 /*
  * Exit unless all of the old cluster's aborted transactions are off its pages.  No
  * table page changes here, so a second try gets the same answer.
@@ -342,11 +359,16 @@ check_for_pending_rollbacks(void)
 	bool		has_undo = PQntuples(res) != 0;
 
 	PQclear(res);
+
+	/* The new server wants to know that this check is made. */
+	setenv(UNDO_UPGRADE_VARIABLE, "on", 1);
+
 	if (!has_undo)
 	{
 		PQfinish(conn);
 		return;
 	}
+	check_new_cluster_has_undo();
 
 	prep_status("Checking for pending rollbacks");
 	if (user_opts.live_check ? server_is_pending(conn) : files_are_pending(conn))

@@ -22,7 +22,7 @@
 
 #include "access/itup.h"
 #include "access/relscan.h"
-#include "access/tableam.h"
+#include "access/tableamext.h"
 #include "port/atomics.h"
 
 struct BitmapHeapScanState;
@@ -158,7 +158,7 @@ typedef struct EntryCheckRoutine
 static inline const EntryCheckRoutine *
 entry_check_routine(Relation table)
 {
-	return table->rd_tableam != NULL ? table->rd_tableam->entry_check : NULL;
+	return table_ext(table)->entry_check;
 }
 
 /*

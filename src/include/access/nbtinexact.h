@@ -78,6 +78,25 @@ _bt_borrow_workspace(BTScanOpaque so)
 	so->currTuples = (char *) MAXALIGN(so->markPos.items);
 }
 
+/*
+ * Read the clock, as a scan begins to keep the entries of a locked leaf.  The
+ * reading goes at the head of the workspace, so a mark takes it along.  A leaf's
+ * header is larger, so the entries still fit.
+ */
+static inline void
+_bt_note_clock(BTScanOpaque so, EntryChecker *checker)
+{
+	Assert(so->currPos.nextTupleOffset == 0);
+	*(uint64 *) so->currTuples = entry_clock_read(checker->clock);
+	so->currPos.nextTupleOffset = MAXALIGN(sizeof(uint64));
+}
+
+static inline uint64
+_bt_noted_clock(BTScanOpaque so)
+{
+	return *(uint64 *) so->currTuples;
+}
+
 /* If so, it must not be freed, and a mark needs _bt_own_workspace() first. */
 static inline bool
 _bt_workspace_is_borrowed(BTScanOpaque so)
@@ -87,6 +106,7 @@ _bt_workspace_is_borrowed(BTScanOpaque so)
 
 extern bool _bt_comparison_is_fixed(Relation index);
 extern bool _bt_order_is_fixed(Relation index);
+extern bool _bt_order_is_knowable(Relation index);
 extern void _bt_own_workspace(BTScanOpaque so);
 extern int	_bt_compare_keys(Relation index, IndexTuple a, IndexTuple b);
 extern bool _bt_same_contents(IndexTuple a, IndexTuple b);

@@ -37,6 +37,8 @@ extern PGDLLIMPORT int undo_limit_action;
 extern PGDLLIMPORT int transaction_undo_limit;	/* in kilobytes */
 
 /* undo_control.c */
+extern bool UndoIsEnabled(void);
+extern void UndoRequireEnabled(void);
 extern FullTransactionId UndoHorizon(void);
 extern void UndoNoteWriter(FullTransactionId xid);
 #ifdef USE_ASSERT_CHECKING
@@ -194,8 +196,8 @@ extern void UndoReplayCleanup(const RelFileLocator *locator, const RelFileLocato
 /* undo_recovery.c */
 extern Size UndoShmemSize(void);
 extern void UndoShmemInit(void);
-extern void BootStrapUndo(void);
 extern void StartupUndo(void);
+extern void UndoEnable(void);
 extern void UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared);
 
 /* undo_worker.c */

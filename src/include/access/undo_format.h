@@ -20,7 +20,12 @@
 #include "storage/relfilelocator.h"
 
 #define UNDO_FORMAT_VERSION		2
-#define UndoFormatIsKnown(version) ((version) >= 1 && (version) <= UNDO_FORMAT_VERSION)
+
+/* See rmgrextlist.h. */
+#define RM_UNDO_ID				210
+
+/* Our pg_upgrade starts the new server with this in its environment. */
+#define UNDO_UPGRADE_VARIABLE	"PG_UPGRADE_KNOWS_UNDO"
 
 /* Undo files are relations of this database, which has no catalog entry. */
 #define UndoDbOid				((Oid) 9)
@@ -138,22 +143,19 @@ typedef struct UndoControlData
 
 	/*
 	 * A recovery saw how each transaction from the first of these to just
-	 * before the second ended.  Format 1 has neither, which is read as
-	 * zeroes.
+	 * before the second ended.
 	 */
 	FullTransactionId replayed_from;
 	FullTransactionId replayed_to;
 } UndoControlData;
 
 #define UNDO_XIDS_STORED		0x01	/* a client has stored xids on pages */
-#define UNDO_FORMAT_2			0x02	/* WAL may be newer than format 1 */
 
 /* Block 0 is the control page. */
 #define XLOG_UNDO_HORIZON		0x00	/* UndoControlData */
 #define XLOG_UNDO_CREATE		0x10	/* UndoControlData */
 #define XLOG_UNDO_CONTROL		0x40	/* UndoControlData */
 #define XLOG_UNDO_FORCE			0x60	/* a HORIZON that passes snapshots */
-#define XLOG_UNDO_UPGRADE		0x70	/* a CONTROL that format 1 refuses */
 /* Block 0 is the first page of the new segment. */
 #define XLOG_UNDO_LINK			0x20	/* xl_undo_link */
 #define XLOG_UNDO_DROP			0x30	/* array of RelFileLocator */

@@ -18,6 +18,23 @@
 #include "storage/lock.h"
 #include "storage/procnumber.h"
 
+/*
+ * Each lock is a tranche of its own, which gets its number at startup.  Modules
+ * compile in the numbers of the built-in ones.
+ */
+#define UndoControlLock		(&UndoLocks[0].lock)
+#define UndoHorizonLock		(&UndoLocks[1].lock)
+#define UndoSegmentLock		(&UndoLocks[2].lock)
+#define UndoReadLock		(&UndoLocks[3].lock)
+#define UndoDropLock		(&UndoLocks[4].lock)
+#define UndoQueueLock		(&UndoLocks[5].lock)
+#define UndoFileLock		(&UndoLocks[6].lock)
+
+#define UNDO_LOCK_NAMES \
+	{"UndoControl", "UndoHorizon", "UndoSegment", "UndoRead", "UndoDrop", "UndoQueue", "UndoFile"}
+
+extern PGDLLIMPORT LWLockPadded *UndoLocks;
+
 /* Enough to find all the undo of a transaction. */
 typedef struct UndoRequest
 {
@@ -118,6 +135,8 @@ typedef struct UndoSharedData
 	/* an xmin below this no longer holds the horizon */
 	pg_atomic_uint64 ignored_below;
 	pg_atomic_uint64 readers_given_up;
+
+	bool		enabled;		/* see UndoIsEnabled() */
 
 	/* UndoControlLock; the same as the control page */
 	UndoControlData control;

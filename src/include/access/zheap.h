@@ -29,4 +29,6 @@ extern void ZheapCleanerMain(Datum arg);
 extern bool IsZheapCleaner(void);
 extern void ZheapForgetDatabase(Oid database);
 
+extern void ZheapEnableMain(Datum arg);
+
 #endif							/* ZHEAP_H */

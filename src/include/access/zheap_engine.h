@@ -22,6 +22,7 @@
 #include "access/zheap_maint.h"
 
 extern const TableAmRoutine *GetZheapTableAmRoutine(void);
+extern const TableAmExtRoutine *GetZheapTableAmExtRoutine(void);
 
 /* Between values and a row's bytes */
 extern char *zrow_form_with_xmin(TupleDesc desc, const Datum *values, const bool *isnull,

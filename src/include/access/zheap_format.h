@@ -20,6 +20,9 @@
 #define ZHEAP_FORMAT_VERSION	2
 #define ZheapFormatIsKnown(version) ((version) >= 1 && (version) <= ZHEAP_FORMAT_VERSION)
 
+/* See rmgrextlist.h. */
+#define RM_ZHEAP_ID				211
+
 /*
  * A transaction slot is empty (all zero), or is one of two kinds.
  *

@@ -44,6 +44,7 @@ typedef struct ZheapTupleTableSlot
 	char	   *buffer;			/* for its own copy; reused from row to row */
 	Size		buffer_size;
 
+	RowVersion	version;		/* which one of the row at tts_tid */
 	FullTransactionId writer;	/* as in ZVersion; invalid if unknown */
 	bool		want_header;	/* do heap tuples need system columns? */
 	bool		have_columns;	/* is "columns" valid? */
@@ -57,9 +58,19 @@ extern void tts_zheap_store(TupleTableSlot *base, Relation rel, BlockNumber bloc
 extern bool tts_zheap_flatten(TupleTableSlot *base, const Bitmapset *columns);
 extern void tts_zheap_want_header(TupleTableSlot *base);
 extern void tts_zheap_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row);
+extern RowVersion zheap_version_of(Relation rel, TupleTableSlot *base);
+extern void zheap_label_version(TupleTableSlot *base, RowVersion version);
 extern char *tts_zheap_get_row(TupleTableSlot *base, Relation rel, Size *length, bool *should_free);
 extern uint64 zheap_save_version(Relation rel, ItemPointer tid, RowVersion version);
 extern void zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *base);
+
+/* The version in a slot that is known to be zheap's. */
+static inline RowVersion
+tts_zheap_version(const TupleTableSlot *base)
+{
+	Assert(base->tts_ops == &TTSOpsZheapTuple);
+	return ((const ZheapTupleTableSlot *) base)->version;
+}
 
 /*
  * The heart of tts_zheap_store(), for a slot that is known to be zheap's.  It
@@ -80,7 +91,7 @@ tts_zheap_point_at(TupleTableSlot *base, Oid table, BlockNumber block, OffsetNum
 	base->tts_nvalid = 0;
 	base->tts_flags &= ~(TTS_FLAG_EMPTY | TTS_FLAG_SUPERSEDED);
 	base->tts_tableOid = table;
-	base->tts_version = version->version;
+	slot->version = version->version;
 	ItemPointerSet(&base->tts_tid, block, offset);
 }
 
@@ -200,7 +211,7 @@ zheap_note_fetched(IndexFetchTableData *base, Snapshot snapshot, TupleTableSlot 
 	if (likely(snapshot == fetch->ordinary))
 		return;
 	if (zheap_snapshot_is_private(snapshot))
-		zheap_note_read(base->rel, &slot->tts_tid, slot->tts_version, base);
+		zheap_note_read(base->rel, &slot->tts_tid, tts_zheap_version(slot), base);
 	else
 		fetch->ordinary = snapshot;
 }

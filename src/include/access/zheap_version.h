@@ -11,7 +11,7 @@
 #ifndef ZHEAP_VERSION_H
 #define ZHEAP_VERSION_H
 
-#include "access/tableam.h"
+#include "access/tableamext.h"
 #include "access/zheap_page.h"
 
 /* zheap_walk.c */

@@ -1,6 +1,6 @@
 # src/test/zheap/Makefile
 
-REGRESS = ddl deferred_inserts dense_pages inexact_entries new_files own_changes physical plain_callers \
+REGRESS = ddl deferred_inserts dense_pages engine_advice inexact_entries new_files own_changes physical plain_callers \
 	row_format savepoints shifting_space space stale_ctid storage_engine system_columns toast \
 	transition_tids triggers
 ISOLATION = changed_keys ctid_recheck index_upkeep lock_rule lock_then_update old_snapshot \

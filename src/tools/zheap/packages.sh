@@ -9,10 +9,12 @@ set -eu
 assemble="git make python3 ca-certificates"
 build="$assemble gcc libc6-dev bison flex perl pkgconf meson ninja-build ccache
 	libicu-dev libreadline-dev zlib1g-dev libipc-run-perl"
-deb="$build dpkg-dev libssl-dev libxml2-dev libxslt1-dev uuid-dev liblz4-dev libzstd-dev"
-test="$build python3-psycopg2 patch procps"
+deb="$build dpkg-dev libssl-dev libxml2-dev libxslt1-dev uuid-dev liblz4-dev libzstd-dev
+	clang llvm-dev gettext libcurl4-openssl-dev libkrb5-dev libldap-dev libnuma-dev libpam0g-dev
+	libperl-dev libselinux1-dev libsystemd-dev liburing-dev python3-dev tcl-dev"
+test="$build abigail-tools python3-psycopg2 patch procps"
 bench="$test bzip2 strace valgrind"
-test_long="$bench $deb clang libperl-dev python3-dev"
+test_long="$bench $deb debian-archive-keyring libssh2-1 postgresql-common"
 lint="$build clang-tidy libperl-critic-perl shellcheck python3-venv"
 
 wanted=

@@ -24,7 +24,7 @@ heap_refuse_relation(Relation rel)
 {
 	char	   *amname = get_am_name(rel->rd_rel->relam);
 
-	Assert(table_am_excludes_heap(rel->rd_tableam));
+	Assert(table_am_excludes_heap(rel->rd_tableam_ext));
 
 	ereport(ERROR,
 			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -32,6 +32,21 @@ heap_refuse_relation(Relation rel)
 			errdetail("The table uses access method \"%s\", but the calling code supports only heap.",
 					  amname),
 			errhint("Convert the table with ALTER TABLE ... SET ACCESS METHOD heap, or make the extension use the table access method interface."));
+}
+
+/* Raise the error for heap_check_hint().  The buffer is pinned, and may be locked. */
+void
+heap_refuse_hint(Buffer buffer)
+{
+	RelFileLocator locator;
+	ForkNumber	fork;
+	BlockNumber blkno;
+
+	BufferGetTag(buffer, &locator, &fork, &blkno);
+	ereport(ERROR,
+			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("block %u of file \"%s\" is not a heap page", blkno, relpathperm(locator, fork).str),
+			errhint("The calling code supports only tables with access method heap."));
 }
 
 /*
@@ -58,7 +73,7 @@ heap_check_unusual_page(Relation rel, BlockNumber blkno, const PageData *page)
 
 	/* An access method built on heap may have a metapage that scans pass. */
 	if (rel->rd_tableam != GetHeapamTableAmRoutine() &&
-		!table_am_excludes_heap(rel->rd_tableam) && PageIsEmpty(page))
+		!table_am_excludes_heap(rel->rd_tableam_ext) && PageIsEmpty(page))
 		return;
 
 	ereport(ERROR,

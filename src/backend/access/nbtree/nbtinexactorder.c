@@ -223,6 +223,16 @@ present_order(Relation index)
 }
 
 /*
+ * Would an index that was built now have an order whose change can be noticed?
+ * This reads only the catalogs.
+ */
+bool
+_bt_order_is_knowable(Relation index)
+{
+	return present_order(index) != ORDER_UNKNOWN;
+}
+
+/*
  * Record the order in a new metapage, if the table's entries can be inexact.
  * The page is in private memory, and the caller writes it.  "table" may be
  * NULL, but the caller holds a lock on the table in any case.

@@ -51,7 +51,6 @@ undo_desc(StringInfo buf, XLogReaderState *record)
 			if (!RelFileLocatorEquals(cleanup->source, cleanup->locator))
 				appendStringInfo(buf, ", copy of: %s", relpathperm(cleanup->source, MAIN_FORKNUM).str);
 			break;
-		case XLOG_UNDO_UPGRADE:
 		case XLOG_UNDO_CONTROL:
 			appendStringInfo(buf, "flags: 0x%02X, tablespaces:", control->flags);
 			for (int i = 0; i < UNDO_MAX_TABLESPACES; i++)
@@ -88,8 +87,6 @@ undo_identify(uint8 info)
 			return "CONTROL";
 		case XLOG_UNDO_ABORTED:
 			return "ABORTED";
-		case XLOG_UNDO_UPGRADE:
-			return "UPGRADE";
 		case XLOG_UNDO_CLEANUP:
 			return "CLEANUP";
 		default:

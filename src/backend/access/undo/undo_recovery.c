@@ -5,7 +5,8 @@
  *
  * A server that starts calls UndoShmemInit(), StartupUndo(), undo_redo() for
  * each record, UndoResetUnlogged() if there was a recovery, and last
- * UndoEndOfRecovery().
+ * UndoEndOfRecovery().  A cluster that PostgreSQL's initdb made has no undo until
+ * UndoEnable().
  *
  * IDENTIFICATION
  *	  src/backend/access/undo/undo_recovery.c
@@ -26,10 +27,16 @@
 #include "storage/bufmgr.h"
 #include "storage/fd.h"
 #include "storage/proc.h"
+#include "storage/procarray.h"
 #include "storage/shmem.h"
+#include "utils/injection_point.h"
 
 /* The control page's LSN, while the only sample is the one taken from it. */
 static XLogRecPtr sampled_lsn = InvalidXLogRecPtr;
+
+static const char *const lock_names[] = UNDO_LOCK_NAMES;
+
+#define LOCKS_SIZE	(lengthof(lock_names) * sizeof(LWLockPadded))
 
 static Size
 shared_data_size(void)
@@ -55,7 +62,21 @@ size_with_usages(void)
 Size
 UndoShmemSize(void)
 {
-	return add_size(size_with_usages(), UndoStandbyShmemSize());
+	return add_size(add_size(LOCKS_SIZE, size_with_usages()), UndoStandbyShmemSize());
+}
+
+static void
+init_locks(void)
+{
+	bool		found;
+
+	UndoLocks = ShmemInitStruct("Undo Locks", LOCKS_SIZE, &found);
+	for (int i = 0; i < lengthof(lock_names); i++)
+	{
+		if (!found)
+			LWLockInitialize(&UndoLocks[i].lock, LWLockNewTrancheId());
+		LWLockRegisterTranche(UndoLocks[i].lock.tranche, lock_names[i]);
+	}
 }
 
 /*
@@ -67,6 +88,7 @@ UndoShmemInit(void)
 {
 	bool		found;
 
+	init_locks();
 	UndoStandbyShmemInit();
 	UndoShared = ShmemInitStruct("Undo Data", size_with_usages(), &found);
 	UndoUsages = (UndoUsagePadded *) ((char *) UndoShared + shared_data_size());
@@ -113,48 +135,6 @@ UndoShmemInit(void)
 }
 
 /*
- * Create the undo directory and the control file, for initdb.  This uses no
- * buffers, locks or WAL.
- */
-void
-BootStrapUndo(void)
-{
-	UndoControlData control = {
-		.next_sequence = 1,
-		.horizon = FirstNormalFullTransactionId,
-		.discard_horizon = FirstNormalFullTransactionId,
-		.flags = UNDO_FORMAT_2,
-		.tablespaces = {DEFAULTTABLESPACE_OID},
-	};
-	char	   *directory = GetDatabasePath(UndoDbOid, DEFAULTTABLESPACE_OID);
-	RelPathStr	path = relpathperm(UndoControlLocator, MAIN_FORKNUM);
-	PGAlignedBlock page;
-	int			fd;
-
-	if (MakePGDirectory(directory) < 0)
-		ereport(FATAL,
-				errcode_for_file_access(),
-				errmsg("could not create directory \"%s\": %m", directory));
-
-	UndoFillControlPage(page.data, &control);
-	PageSetChecksumInplace(page.data, 0);
-
-	/* initdb syncs the data directory when it is done. */
-	errno = 0;
-	fd = OpenTransientFile(path.str, O_WRONLY | O_CREAT | O_EXCL | PG_BINARY);
-	if (fd < 0 || write(fd, page.data, BLCKSZ) != BLCKSZ ||
-		CloseTransientFile(fd) != 0)
-	{
-		if (errno == 0)
-			errno = ENOSPC;
-		ereport(FATAL,
-				errcode_for_file_access(),
-				errmsg("could not write file \"%s\": %m", path.str));
-	}
-	pfree(directory);
-}
-
-/*
  * Load the control page, before any WAL is replayed and with no lock held.  If
  * the page is damaged, control_valid stays false until replay brings another.
  */
@@ -169,7 +149,15 @@ StartupUndo(void)
 
 	UndoStartReplay();
 
+	UndoShared->enabled = ClusterIsExtended();
+
+	/*
+	 * Race: a backup that spans UndoEnable() may have the new pg_control and
+	 * not the file.  Its WAL brings that.
+	 */
 	fd = OpenTransientFile(path.str, O_RDONLY | PG_BINARY);
+	if (fd < 0 && errno == ENOENT && (InRecovery || !UndoShared->enabled))
+		return;
 	if (fd >= 0)
 		length = read(fd, page.data, BLCKSZ);
 	if (length < 0 || CloseTransientFile(fd) != 0)
@@ -180,12 +168,15 @@ StartupUndo(void)
 	/* Replay mends a torn page; UndoEndOfRecovery() checks that it did. */
 	if (length != BLCKSZ || opaque->magic != UNDO_PAGE_MAGIC)
 		return;
-	if (!UndoFormatIsKnown(opaque->version))
+
+	/* The page is enough: pg_resetwal may have made pg_control anew. */
+	UndoShared->enabled = true;
+	if (opaque->version != UNDO_FORMAT_VERSION)
 		ereport(FATAL,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("undo has format version %d, but this server supports versions up to %d",
+				errmsg("undo has format version %d, but this server supports version %d",
 					   opaque->version, UNDO_FORMAT_VERSION),
-				errhint("Start the cluster with the release that wrote it, or a later one."));
+				errhint("Start the cluster with the release that wrote it."));
 	if (!PageIsVerified(page.data, 0, PIV_LOG_LOG, NULL))
 		return;
 	UndoInstallControl((UndoControlData *) PageGetContents(page.data));
@@ -196,23 +187,62 @@ StartupUndo(void)
 }
 
 /*
- * Before anything is written that a server of format 1 would misread, see to it
- * that one neither starts here nor replays beyond this point.
+ * Give the cluster undo, unless it has that.  From then on PostgreSQL's own server
+ * refuses it, and stops at this point of its WAL.
+ *
+ * Two processes must not do this at once.  No lock is held on entry or on return.
+ * After a crash in between, either the WAL record is there and its replay does
+ * the rest, or there is an empty file, which means nothing.
  */
-static void
-upgrade_format(UndoControlData *control)
+void
+UndoEnable(void)
 {
+	UndoControlData control = {.next_sequence = 1,.tablespaces = {DEFAULTTABLESPACE_OID}};
+	SMgrRelation file = smgropen(UndoControlLocator, INVALID_PROC_NUMBER);
+	TransactionId oldest;
 	XLogRecPtr	lsn;
-	Buffer		buffer;
 
-	control->flags |= UNDO_FORMAT_2;
-	UndoWriteControl(XLOG_UNDO_UPGRADE, control, &lsn);
-	UndoInstallControl(control);
+	if (UndoIsEnabled())
+		return;
 
-	buffer = ReadBufferWithoutRelcache(UndoControlLocator, MAIN_FORKNUM, 0, RBM_NORMAL, NULL, true);
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	FlushOneBuffer(buffer);
-	UnlockReleaseBuffer(buffer);
+	/* With isRedo, this accepts the file that an earlier attempt has left. */
+	smgrcreate(file, MAIN_FORKNUM, true);
+	if (smgrnblocks(file, MAIN_FORKNUM) == 0)
+		smgrzeroextend(file, MAIN_FORKNUM, 0, 1, false);
+	INJECTION_POINT("undo-enable-file-made", NULL);
+
+	/* A transaction that is running now may yet write undo. */
+	oldest = GetOldestTransactionIdConsideredRunning();
+	control.horizon = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest);
+	control.discard_horizon = control.horizon;
+
+	LWLockAcquire(UndoHorizonLock, LW_EXCLUSIVE);
+	LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
+	UndoWriteControl(XLOG_UNDO_CONTROL, &control, &lsn);
+
+	/* The record is out, so we must not leave it at that. */
+	START_CRIT_SECTION();
+	XLogFlush(lsn);
+	UndoShared->control = control;
+	UndoShared->control_valid = true;
+	LWLockRelease(UndoControlLock);
+	UndoPublishHorizon(&control);
+	LWLockRelease(UndoHorizonLock);
+	ExtendCluster();
+	pg_write_barrier();
+	UndoShared->enabled = true;
+	END_CRIT_SECTION();
+
+	UndoTakeSample();
+}
+
+/* There is no undo, so there is nothing to search for. */
+static void
+cancel_first_search(void)
+{
+	Assert(pg_atomic_read_u32(&UndoShared->unfinished) == 1);
+	UndoShared->searches_done = UndoShared->searches_wanted;
+	pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
 }
 
 /*
@@ -252,15 +282,19 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 
 	Assert(AmStartupProcess() || !IsUnderPostmaster);
 
+	if (!UndoIsEnabled())
+	{
+		cancel_first_search();
+		return;
+	}
 	if (!UndoShared->control_valid)
 		ereport(FATAL,
 				errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("undo control file \"%s\" is damaged",
+				errmsg("undo control file \"%s\" is missing or damaged",
 					   relpathperm(UndoControlLocator, MAIN_FORKNUM).str),
 				errhint("Restore the cluster from a backup."));
 
-	if (!(control.flags & UNDO_FORMAT_2))
-		upgrade_format(&control);
+	ExtendCluster();
 	if (TransactionIdIsValid(oldest_replayed))
 		UndoShared->oldest_replayed = FullTransactionIdFromAllowableAt(next, oldest_replayed);
 
@@ -297,28 +331,20 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 		UndoInstallControl(&control);
 	}
 
-	if (has_undo)
-	{
-		if (control.flags & UNDO_XIDS_STORED)
-			UndoNoteWriter(next);
-	}
-	else
-	{
-		/* No undo, so nothing to search for. */
-		Assert(pg_atomic_read_u32(&UndoShared->unfinished) == 1);
-		UndoShared->searches_done = UndoShared->searches_wanted;
-		pg_atomic_fetch_sub_u32(&UndoShared->unfinished, 1);
-	}
+	if (!has_undo)
+		cancel_first_search();
+	else if (control.flags & UNDO_XIDS_STORED)
+		UndoNoteWriter(next);
 }
 
-/* Restore the control page and the shared copy.  Format 1 logs less of it. */
+/* Restore the control page and the shared copy. */
 static void
 redo_control_page(XLogReaderState *record)
 {
-	UndoControlData control = {0};
+	UndoControlData control;
 	Buffer		buffer = XLogInitBufferForRedo(record, 0);
 
-	memcpy(&control, XLogRecGetData(record), Min(XLogRecGetDataLen(record), sizeof(control)));
+	memcpy(&control, XLogRecGetData(record), sizeof(control));
 	UndoFillControlPage(BufferGetPage(buffer), &control);
 	PageSetLSN(BufferGetPage(buffer), record->EndRecPtr);
 	MarkBufferDirty(buffer);
@@ -341,6 +367,14 @@ redo_control(XLogReaderState *record, bool forced)
 	if (standbyState != STANDBY_DISABLED)
 		UndoReplayHorizon(control, forced);
 	redo_control_page(record);
+
+	/* This is UndoEnable()'s record.  Recovery must not end before it again. */
+	if (unlikely(!ClusterIsExtended()))
+	{
+		XLogFlush(record->EndRecPtr);
+		ExtendCluster();
+		UndoShared->enabled = true;
+	}
 }
 
 static void
@@ -368,7 +402,6 @@ undo_redo(XLogReaderState *record)
 		case XLOG_UNDO_HORIZON:
 		case XLOG_UNDO_CREATE:
 		case XLOG_UNDO_CONTROL:
-		case XLOG_UNDO_UPGRADE:
 		case XLOG_UNDO_FORCE:
 			redo_control(record, info == XLOG_UNDO_FORCE);
 			break;

@@ -22,6 +22,7 @@
 #include "storage/proc.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
+#include "utils/fmgrextra.h"
 #include "utils/timestamp.h"
 #include "utils/xid8.h"
 

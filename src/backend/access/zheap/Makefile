@@ -7,6 +7,7 @@ include $(top_builddir)/src/Makefile.global
 SUBDIRS = index leftover lock maint modify page row scan version
 
 OBJS = \
+	zheap_enable.o \
 	zheap_handler.o
 
 include $(top_srcdir)/src/backend/common.mk

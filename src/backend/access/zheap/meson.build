@@ -1,4 +1,5 @@
 backend_sources += files(
+  'zheap_enable.c',
   'zheap_handler.c',
 )
 

@@ -15,10 +15,9 @@
 #include "access/reloptions.h"
 #include "access/zheap.h"
 #include "access/zheap_engine.h"
-#include "catalog/pg_am_d.h"
 #include "storage/bufmgr.h"
 #include "storage/shmem.h"
-#include "utils/fmgrprotos.h"
+#include "utils/fmgrextra.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
@@ -168,7 +167,6 @@ static const TableAmRoutine zheap_methods = {
 	.index_delete_tuples = zheap_index_delete_tuples,
 	.index_build_range_scan = zheap_index_build_range_scan,
 	.index_validate_scan = zheap_index_validate_scan,
-	.entry_check = &zheap_entry_check_routine,
 
 	.tuple_fetch_row_version = zheap_plain_fetch,
 	.tuple_tid_valid = zheap_tid_valid,
@@ -184,15 +182,6 @@ static const TableAmRoutine zheap_methods = {
 	.tuple_update = zheap_plain_update,
 	.tuple_lock = zheap_plain_lock,
 
-	.version_fetch = zheap_fetch_version,
-	.version_search_pending = zheap_search_pending,
-	.version_delete = zheap_delete_version,
-	.version_update = zheap_update_version,
-	.version_lock = zheap_lock_version,
-	.version_save = zheap_plain_save,
-	.version_imply = zheap_imply_version,
-	.version_restore = zheap_restore_version,
-
 	.relation_set_new_filelocator = zheap_set_new_filelocator,
 	.relation_nontransactional_truncate = zheap_nontransactional_truncate,
 	.relation_copy_data = zheap_copy_data,
@@ -202,11 +191,27 @@ static const TableAmRoutine zheap_methods = {
 	.relation_needs_toast_table = zheap_needs_toast_table,
 	.relation_toast_am = zheap_toast_am,
 	.relation_fetch_toast_slice = zheap_fetch_toast_slice,
+	.relation_estimate_size = zheap_estimate_size,
+};
+
+static const TableAmExtRoutine zheap_ext_methods = {
+	.version_of = zheap_version_of,
+	.version_label = zheap_label_version,
+	.version_fetch = zheap_fetch_version,
+	.version_delete = zheap_delete_version,
+	.version_update = zheap_update_version,
+	.version_lock = zheap_lock_version,
+	.version_imply = zheap_imply_version,
+	.version_save = zheap_plain_save,
+	.version_restore = zheap_restore_version,
+	.version_search_pending = zheap_search_pending,
+
+	.entry_check = &zheap_entry_check_routine,
+	.check_snapshot = UndoCheckRelation,
+
+	.relation_check_options = zheap_check_options,
 	.relation_store_toast_value = zheap_store_toast_value,
 	.relation_delete_toast_value = zheap_delete_toast_value,
-	.relation_estimate_size = zheap_estimate_size,
-	.relation_check_options = zheap_check_options,
-	.check_snapshot = UndoCheckRelation,
 };
 
 /* For an engine that hands some of its callbacks on to zheap.  Needs no lock. */
@@ -216,9 +221,18 @@ GetZheapTableAmRoutine(void)
 	return &zheap_methods;
 }
 
+/* Likewise. */
+const TableAmExtRoutine *
+GetZheapTableAmExtRoutine(void)
+{
+	return &zheap_ext_methods;
+}
+
 /* The handler that pg_am names. */
 Datum
 zheap_tableam_handler(PG_FUNCTION_ARGS)
 {
+	UndoRequireEnabled();
+	RegisterTableAmExt(&zheap_methods, &zheap_ext_methods);
 	PG_RETURN_POINTER(GetZheapTableAmRoutine());
 }

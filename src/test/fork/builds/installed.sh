@@ -50,19 +50,6 @@ builds_bloom() {
 		pgxs install
 }
 
-refuses_foreign_module() {
-	cat >"$output/foreign.c" <<-END
-		#include "postgres.h"
-		#undef FMGR_ABI_EXTRA
-		#define FMGR_ABI_EXTRA "PostgreSQL"
-		#include "fmgr.h"
-		PG_MODULE_MAGIC;
-	END
-	gcc -shared -fPIC -I"$("$prefix/bin/pg_config" --includedir-server)" \
-		-o "$output/foreign.so" "$output/foreign.c" &&
-		sql -c "LOAD '$output/foreign'" 2>&1 | grep 'ABI mismatch'
-}
-
 # use_installation SOURCE: remove the current folder, with the build and the
 # PostgreSQL tree SOURCE, and work with what is in $prefix.  Further arguments
 # are a command to run before the server stops.
@@ -82,7 +69,6 @@ use_installation() {
 	step "pgbench runs on zheap" runs_pgbench
 	step "bloom builds with PGXS" builds_bloom
 	step "bloom indexes agree with sequential scans" sql -f "$here/bloom.sql"
-	step "a module built for PostgreSQL itself is refused" refuses_foreign_module
 	"$@"
 	step "the server stops" stop_server fast
 }

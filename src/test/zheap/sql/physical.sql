@@ -63,6 +63,9 @@ CREATE INDEX ON dense USING gist (circle(point(n, n), 1));
 SET enable_seqscan = off;
 SELECT n, (SELECT n FROM dense WHERE ctid = d.ctid) AS by_ctid FROM dense d
   ORDER BY circle(point(n, n), 1) <-> point(495.2, 495.2) LIMIT 3;
+ALTER TABLE dense SET ACCESS METHOD heap;
+SELECT n, (SELECT n FROM dense WHERE ctid = d.ctid) AS by_ctid FROM dense d
+  ORDER BY circle(point(n, n), 1) <-> point(495.2, 495.2) LIMIT 3 FOR UPDATE;
 
 SET client_min_messages = warning;
 DROP TABLE shelf, was, label, roomy, dense CASCADE;

@@ -103,7 +103,7 @@ with_damage(
 	reads_fail('lost records', $damaged, $unchecked));
 
 # Each kind of page ends with its version.
-my $supported = 'format version 99, but this server supports versions up to \d';
+my $supported = 'format version 99, but this server supports versions? (up to )?\d';
 with_damage(
 	$undo,
 	$start + $size - 2,
@@ -138,7 +138,8 @@ with_damage(
 	'base/9/1',
 	30, 4, 'oops',
 	start_fails(
-		'control file damage', qr{undo control file "base/9/1" is damaged}));
+		'control file damage',
+		qr{undo control file "base/9/1" is missing or damaged}));
 
 $node->start;
 check_rows($node, $rows, 'the rows are back with the original files');

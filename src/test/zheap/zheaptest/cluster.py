@@ -6,7 +6,8 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -126,6 +127,24 @@ class Cluster:
             raise SetupError(f"{name} failed; see {self.logfile}\n{done.stdout}")
         return done.stdout.strip()
 
+    def control(self, *args: str) -> None:
+        """Run pg_ctl."""
+        self.tool("pg_ctl", "--pgdata", self.datadir, "--log", self.logfile, *args)
+
+    def switch_to(self, bindir: Path) -> None:
+        """Stop the server, and start another installation's on the same data directory."""
+        self.control("stop")
+        self.bindir = bindir
+        self.control("start")
+
+    def wait_for(self, condition: str, dbname: str = "postgres") -> None:
+        """Wait until an SQL expression is true."""
+        deadline = time.monotonic() + 120
+        while self.sql(f"SELECT {condition}", dbname) != "t":
+            if time.monotonic() > deadline:
+                raise SetupError(f"timed out waiting for {condition}")
+            time.sleep(0.1)
+
     def sql(self, query: str, dbname: str = "postgres") -> str:
         """Run a query and return its rows, unaligned."""
         return self.tool("psql", "-XAtq", "-d", dbname, "-c", query)
@@ -138,6 +157,23 @@ class Cluster:
         """Return the lines of the server's log that report a crash."""
         with self.logfile.open(errors="replace") as log:
             return [line.rstrip() for line in log if CRASH.search(line)]
+
+
+def overlay_installation(
+    bindir: Path, prefix: Path, modules: Iterable[Path], scripts: Iterable[Path]
+) -> Path:
+    """Copy an installation, put other modules and extension files in it, and return its bindir."""
+    shutil.copytree(bindir.parent, prefix, ignore=shutil.ignore_patterns("include", "*.a"))
+    for option, folder, files in (
+        ("--pkglibdir", "", modules),
+        ("--sharedir", "extension", scripts),
+    ):
+        top = subprocess.check_output([prefix / "bin/pg_config", option], text=True).strip()
+        for file in files:
+            # A link lets a module find its libraries beside the original.
+            (link := Path(top, folder, file.name)).unlink(missing_ok=True)
+            link.symlink_to(file)
+    return prefix / "bin"
 
 
 @contextmanager
@@ -154,9 +190,10 @@ def running_cluster(
         cluster.initdb()
         cluster.configure(settings, config_files)
 
-        pg_ctl = ("--pgdata", cluster.datadir, "--log", cluster.logfile)
-        cluster.tool("pg_ctl", *pg_ctl, "start")
+        cluster.control("start")
         try:
             yield cluster
         finally:
-            cluster.run([bindir / "pg_ctl", *pg_ctl, "--mode=immediate", "stop"])
+            cluster.run(
+                [bindir / "pg_ctl", "--pgdata", cluster.datadir, "--mode=immediate", "stop"]
+            )

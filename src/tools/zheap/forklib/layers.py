@@ -42,7 +42,7 @@ PUBLIC_HEADERS = {
 }
 
 # The table of undo's clients names their callbacks.
-CALLBACKS = {ACCESS + "undo/rollback/undo_clients.c": {"zheap.h", "zheap_undo"}}
+CALLBACKS = {ACCESS + "undo/rollback/undo_clients.c": {"zheap.h", "zheap_format.h", "zheap_undo"}}
 
 # All that the rest of the server may include of zheap, and the only names that it may use.
 ENGINE_HEADER = "zheap_engine.h"

@@ -6,9 +6,10 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from . import overlay, runner, suites, tree
+from . import others, overlay, runner, suites, tree
 from .builds import ASSERT, OPTIMIZED, Build
 from .common import PATCHES, ROOT, STAGE, TREE, Failure, locked, run, say
 from .runner import Tally
@@ -19,6 +20,7 @@ from .workspace import Workspace, copy_changed, mirror, outside_area
 TOP_FILES = (
     ".gitignore",
     "CHANGELOG.md",
+    "Containerfile",
     "GNUmakefile.in",
     "LICENSE",
     "Makefile",
@@ -27,7 +29,6 @@ TOP_FILES = (
     "meson.build",
     "meson_options.txt",
 )
-STOCK_SOURCE = "stock-source"
 
 
 def assert_build() -> None:
@@ -37,6 +38,34 @@ def assert_build() -> None:
     say(f"The programs are in {build.bindir}")
 
 
+def _pg_repack(space: Workspace) -> Path:
+    # The user who runs the test may be unable to read the cache.
+    tarball = fetch_pg_repack()
+    copy_changed(tarball.parent, [tarball.name], space.area)
+    return space.area / tarball.name
+
+
+# A suite that names one of these variables is given the path.
+PROVIDERS: dict[str, Callable[[Workspace], Path]] = {
+    "ZHEAP_BINARIES": others.binaries,
+    "ZHEAP_PG_REPACK_TARBALL": _pg_repack,
+    "ZHEAP_RELEASE_BINDIR": lambda space: others.release_build(space).bindir,
+    "ZHEAP_STOCK_BINDIR": lambda space: others.stock_build(space).bindir,
+    "ZHEAP_STOCK_BUILD_DIR": lambda space: others.stock_build(space).folder,
+    "ZHEAP_STOCK_HEADERS_DIR": lambda space: others.stock_headers(space).folder,
+}
+
+
+def _provide(space: Workspace, tests: list[Test]) -> None:
+    """Build or fetch what these tests need besides our own server."""
+    scripts = [test for test in tests if test.suite in ("builds", "suites", "suites-long")]
+    for variable, provider in PROVIDERS.items():
+        if users := [test for test in scripts if variable in Path(test.command[0]).read_text()]:
+            path = str(provider(space))
+            for test in users:
+                test.env[variable] = path
+
+
 def test(patterns: list[str]) -> int:
     build = Build(Workspace(), "assert", ASSERT)
     with build.lock():
@@ -44,7 +73,9 @@ def test(patterns: list[str]) -> int:
         tests = [test for test in suites.meson_tests(build) if test.suite != "setup"]
         tests += suites.script_tests(build.source / "src/test/fork", "fork")
         tests += suites.script_tests(build.source / "src/test/zheap/suites", "suites")
-        return runner.run_tests(build, suites.choose(tests, patterns)).report()
+        chosen = suites.choose(tests, patterns)
+        _provide(build.space, chosen)
+        return runner.run_tests(build, chosen).report()
 
 
 def _check_warnings(space: Workspace, compiler: str) -> Tally:
@@ -93,6 +124,7 @@ def test_long(patterns: list[str]) -> int:
     tests += suites.script_tests(space.source / "src/test/zheap/suites-long", "suites-long")
     tests += [Test(f"heap/{suite}", "heap", [suite]) for suite in ("subscription", "test_decoding")]
     chosen = suites.choose(tests, patterns)
+    _provide(space, chosen)
 
     total = Tally()
     for test in chosen:
@@ -102,14 +134,6 @@ def test_long(patterns: list[str]) -> int:
         total.add(_run_other_builds(space, scripts))
     scripts = [test for test in chosen if test.suite == "suites-long"]
     on_heap = [test.command[0] for test in chosen if test.suite == "heap"]
-    for test in scripts:
-        if test.name == "suites-long/from_stock":
-            test.env["ZHEAP_STOCK_BINDIR"] = str(stock_build(space).bindir)
-        elif test.name == "suites-long/pg_repack":
-            # The user who runs the test may be unable to read the cache.
-            tarball = fetch_pg_repack()
-            copy_changed(tarball.parent, [tarball.name], space.area)
-            test.env["ZHEAP_PG_REPACK_TARBALL"] = str(space.area / tarball.name)
     if scripts or on_heap:
         build = Build(space, "long", {**ASSERT, "plperl": "enabled", "plpython": "enabled"})
         with build.lock():
@@ -136,25 +160,6 @@ def demo() -> int:
     return space.account.start([script, build.bindir, scratch], cwd=scratch, env=env).wait()
 
 
-def stock_build(space: Workspace) -> Build:
-    """Build the pinned release without our changes, with the optimized build's options."""
-    pin = read_pin()
-    source = space.area / STOCK_SOURCE
-    build = Build(space, "stock", OPTIMIZED, source=source)
-    stamp = source / "zheap-sha256"
-    with build.lock():
-        if not stamp.exists() or stamp.read_text() != pin.sha256:
-            # The files have the tarball's dates, so ninja might miss that they changed.
-            for folder in filter(Path.exists, (source, build.folder)):
-                shutil.rmtree(folder)
-            source.mkdir()
-            options = ["--strip-components=1", "--no-same-owner", "--no-same-permissions"]
-            run(["tar", "-xf", fetch(pin), *options], cwd=source, quiet=True)
-            stamp.write_text(pin.sha256)
-        build.make()
-    return build
-
-
 def bench(arguments: list[str]) -> int:
     space = Workspace()
     build = Build(space, "optimized", OPTIMIZED)
@@ -171,7 +176,7 @@ def bench(arguments: list[str]) -> int:
         space.account.provide(outdir)
     command += ["--bindir", str(build.bindir), "--outdir", str(outdir)]
     if re.search(r"^stock ", chosen, re.MULTILINE):
-        command += ["--stock-bindir", str(stock_build(space).bindir)]
+        command += ["--stock-bindir", str(others.stock_build(space).bindir)]
     # The lock keeps another run from replacing the programs under the servers.
     with build.lock():
         build.make()
@@ -190,10 +195,10 @@ def clean_builds() -> None:
     folders = [path for path in STAGE.glob("*") if path.is_dir()]
     if outside_area().exists():
         folders.append(outside_area())
+    named = {"autoconf", "builds", "deb", outside_area().name}
+    named |= {others.BINARIES, others.RELEASE_SOURCE, others.STOCK_SOURCE}
     for folder in folders:
-        if folder.name in ("autoconf", "builds", STOCK_SOURCE, outside_area().name) or (
-            folder != TREE and (folder / "meson-private").is_dir()
-        ):
+        if folder.name in named or (folder != TREE and (folder / "meson-private").is_dir()):
             with locked(STAGE / f"{folder.name}.lock"):
                 shutil.rmtree(folder)
             say(f"Removed {folder}")

@@ -122,7 +122,7 @@ def _cached_or_downloaded(
     raise Failure(f"could not get {pin.product} {pin.version}:{indented(problems)}\n{advice}")
 
 
-def _debian_mirror() -> str:
+def debian_mirror() -> str:
     if not shutil.which("apt-get"):
         raise Failure("this system has no apt")
     query = ["apt-get", "indextargets", "--format", "$(REPO_URI)"]
@@ -136,13 +136,11 @@ def _debian_mirror() -> str:
     return mirrors[0]
 
 
-def _from_debian(pin: Pin, package: str, scratch: Path) -> Path:
-    """Download the source package with an apt state of our own."""
-    mirror = _debian_mirror()
-    say(f"Fetching {pin.product} {pin.version} from Debian's source package {package}")
-
+def private_apt(scratch: Path, source: str) -> list[str]:
+    """Read one source's lists into an apt state of our own, and return the options for that."""
     for folder in ("lists/partial", "cache/archives/partial", "empty"):
-        (scratch / folder).mkdir(parents=True)
+        (scratch / folder).mkdir(parents=True, exist_ok=True)
+    (scratch / "sources.list").write_text(f"{source}\n")
     # The system's hooks would act on the system's state, so drop them.
     (scratch / "apt.conf").write_text(
         f'Dir::Etc::SourceList "{scratch}/sources.list";\n'
@@ -155,13 +153,20 @@ def _from_debian(pin: Pin, package: str, scratch: Path) -> Path:
         "#clear APT::Default-Release;\n"
     )
     options = ["-qq", "-c", str(scratch / "apt.conf")]
+    run(["apt-get", *options, "update"], quiet=True)
+    return options
+
+
+def _from_debian(pin: Pin, package: str, scratch: Path) -> Path:
+    """Download the source package."""
+    mirror = debian_mirror()
+    say(f"Fetching {pin.product} {pin.version} from Debian's source package {package}")
 
     problems = []
     for suite in DEBIAN_SUITES:
-        # An older system lacks the suite's key.  Our checksum is the proof.
-        (scratch / "sources.list").write_text(f"deb-src [trusted=yes] {mirror} {suite} main\n")
         try:
-            run(["apt-get", *options, "update"], quiet=True)
+            # An older system lacks the suite's key.  Our checksum is the proof.
+            options = private_apt(scratch, f"deb-src [trusted=yes] {mirror} {suite} main")
             listing = run(["apt-cache", *options, "showsrc", package], quiet=True)
             versions = re.findall(r"^Version: (\S+)", listing, re.MULTILINE)
             wanted = [v for v in versions if v.startswith(f"{pin.version}-")]

@@ -319,6 +319,8 @@ UndoDiscard(void)
 	Assert(UndoShared->discarder == MyProcNumber || !IsUnderPostmaster);
 	Assert(!IsTransactionOrTransactionBlock());
 
+	if (!UndoIsEnabled())
+		return false;
 	StartTransactionCommand();
 	UndoTakeSample();
 	find_closed_segments();

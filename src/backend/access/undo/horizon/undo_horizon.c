@@ -144,9 +144,11 @@ UndoLimitClogTruncation(TransactionId cutoff)
 {
 	FullTransactionId wanted =
 		FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), cutoff);
-	FullTransactionId horizon = UndoHorizon();
+	FullTransactionId horizon;
 
-	if (FullTransactionIdPrecedes(horizon, wanted) &&
+	if (!UndoIsEnabled())
+		return cutoff;
+	if (FullTransactionIdPrecedes(UndoHorizon(), wanted) &&
 		FullTransactionIdPrecedesOrEquals(wanted, UndoComputeHorizon()))
 		UndoRaiseHorizon(wanted, InvalidFullTransactionId, false);
 

@@ -213,7 +213,7 @@ static PassedFile
 look_up_passed(const RelFileLocator *locator)
 {
 	const PassedFile *entry = hash_search(passed_files, locator, HASH_FIND, NULL);
-	PassedFile	result = {*locator, shared->any.change, shared->any.lost};
+	PassedFile	result = {*locator, shared->any.change, 0};
 
 	Assert(LWLockHeldByMe(UndoHorizonLock) || InRecovery);
 
@@ -583,7 +583,6 @@ UndoReplayHorizon(const UndoControlData *control, bool forced)
 {
 	FullTransactionId horizon = control->horizon;
 	uint64		previous = replayed_horizon;
-	bool		logs_cleanups = (control->flags & UNDO_FORMAT_2) != 0;
 	HASH_SEQ_STATUS scan;
 	ChangedFile *file;
 	uint64		oldest_missed;
@@ -614,13 +613,12 @@ UndoReplayHorizon(const UndoControlData *control, bool forced)
 	oldest_missed = oldest_missed_by_any();
 	forget_passed_files(oldest_missed);
 
-	/* A primary of format 1 may clean up any file without a word. */
-	xid = logs_cleanups ? Min(newest_unseen, horizon.value - 1) : horizon.value - 1;
+	xid = Min(newest_unseen, horizon.value - 1);
 	if (xid >= Max(oldest_missed, previous))
 	{
 		if (!forced)
 			delay_for_readers(InvalidOid, ALL_FILES, xid);
-		(void) publish_passed(NULL, xid, logs_cleanups ? 0 : xid);
+		(void) publish_passed(NULL, xid, 0);
 	}
 	if (newest_unseen < oldest_missed)
 		newest_unseen = 0;

@@ -15,6 +15,7 @@
 
 #include "access/undo_rollback.h"
 #include "access/zheap.h"
+#include "access/zheap_format.h"
 #include "catalog/storage_undo.h"
 
 pg_noreturn static void

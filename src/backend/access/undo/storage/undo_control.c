@@ -23,6 +23,7 @@
 #include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
 
+LWLockPadded *UndoLocks;
 UndoSharedData *UndoShared;
 UndoUsagePadded *UndoUsages;
 pg_atomic_uint64 *UndoForcedHorizon;
@@ -30,6 +31,30 @@ pg_atomic_uint64 *UndoForcedHorizon;
 const RelFileLocator UndoControlLocator = {
 	DEFAULTTABLESPACE_OID, UndoDbOid, UndoControlRelNumber
 };
+
+/*
+ * Does the cluster have undo?  Until it does, nobody may write any, and the horizon
+ * means nothing.  This takes no lock, and a yes is for good.
+ */
+bool
+UndoIsEnabled(void)
+{
+	bool		enabled = UndoShared->enabled;
+
+	pg_read_barrier();
+	return enabled;
+}
+
+/* Raise an error unless it does. */
+void
+UndoRequireEnabled(void)
+{
+	if (!UndoIsEnabled())
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("this cluster has no undo"),
+				errhint("Run pg_enable_zheap."));
+}
 
 /*
  * Return the horizon.  Every transaction below it is either committed and

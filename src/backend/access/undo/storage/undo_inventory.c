@@ -213,6 +213,8 @@ CheckPointUndo(void)
 
 	Assert(AmCheckpointerProcess() || !IsUnderPostmaster);
 
+	if (!UndoIsEnabled())
+		return;
 	LWLockAcquire(UndoControlLock, LW_SHARED);
 	control = UndoShared->control;
 	LWLockRelease(UndoControlLock);

@@ -70,10 +70,10 @@ parse_record(const char *page, UndoPtr address, UndoRecordHeader *header)
 
 	if (opaque->magic != UNDO_PAGE_MAGIC || opaque->segment != UndoPtrSegment(address))
 		UndoReportDamage(address, _("The page does not belong to this segment."));
-	if (!UndoFormatIsKnown(opaque->version))
+	if (opaque->version != UNDO_FORMAT_VERSION)
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("undo page has format version %d, but this server supports versions up to %d",
+				errmsg("undo page has format version %d, but this server supports version %d",
 					   opaque->version, UNDO_FORMAT_VERSION));
 	if (offset < SizeOfPageHeaderData || offset + SizeOfShortUndoHeader > end)
 		UndoReportDamage(address, _("The page has no record there."));

@@ -227,9 +227,13 @@ UndoResetUnlogged(void)
 {
 	int			count;
 	int			unlogged = 0;
-	UndoSegment *segments = UndoListSegments(&count);
-	RelFileLocator *locators = palloc_array(RelFileLocator, count);
+	UndoSegment *segments;
+	RelFileLocator *locators;
 
+	if (!UndoIsEnabled())
+		return;
+	segments = UndoListSegments(&count);
+	locators = palloc_array(RelFileLocator, count);
 	for (int i = 0; i < count; i++)
 	{
 		if (UndoSegmentPersistence(segments[i]) == UNDO_UNLOGGED)

@@ -398,7 +398,7 @@ find_dirty(ZEntryChecker *checker, const ZKeys *keys, ZPage *zp, IndexTuple entr
 
 	dirty->xmin = dirty->xmax = InvalidTransactionId;
 	dirty->speculativeToken = 0;
-	dirty->savepoint = InvalidSubTransactionId;
+	DirtySavepoint(dirty) = InvalidSubTransactionId;
 
 	/* Waiting for a retracted speculative insert could deadlock. */
 	if (speculative && item.deleted)
@@ -431,13 +431,13 @@ find_dirty(ZEntryChecker *checker, const ZKeys *keys, ZPage *zp, IndexTuple entr
 		if (maker->known)
 		{
 			dirty->xmin = maker->subxid;
-			dirty->savepoint = maker->savepoint;
+			DirtySavepoint(dirty) = maker->savepoint;
 			dirty->speculativeToken = speculative ? maker->token : 0;
 		}
 		else if (spans.successor.known)
 		{
 			dirty->xmax = spans.successor.subxid;
-			dirty->savepoint = spans.successor.savepoint;
+			DirtySavepoint(dirty) = spans.successor.savepoint;
 		}
 		if (slot != NULL)
 			tts_zheap_store(slot, zp->rel, zp->target.block, offset, &spans.spans[i].version, true);

@@ -15,6 +15,7 @@
 #include "postgres.h"
 
 #include "access/amapi.h"
+#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/nbtinexact.h"
 #include "access/zheap_index.h"
@@ -22,7 +23,9 @@
 #include "catalog/pg_index.h"
 #include "miscadmin.h"
 #include "optimizer/optimizer.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/fmgrextra.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -301,4 +304,29 @@ zheap_moving_columns(Relation rel, Bitmapset **non_btree)
 {
 	*non_btree = bms_copy(get_cache(rel)->non_btree);
 	return add_misordered_columns(rel, bms_copy(get_cache(rel)->moving));
+}
+
+/*
+ * If an index's table were rewritten as zheap, would a change to the index's
+ * columns move the row?  NULL if there is no such index, or if asking would have to
+ * wait for its lock.
+ */
+Datum
+pg_index_moves_rows(PG_FUNCTION_ARGS)
+{
+	Oid			indexid = PG_GETARG_OID(0);
+	Relation	index;
+	ZIndexFacts facts;
+	bool		moves;
+
+	if (!ConditionalLockRelationOid(indexid, AccessShareLock))
+		PG_RETURN_NULL();
+	index = try_index_open(indexid, AccessShareLock);
+	UnlockRelationOid(indexid, AccessShareLock);
+	if (index == NULL)
+		PG_RETURN_NULL();
+	moves = read_index(RelationGetRelid(index), &facts) ||
+		(facts.inexact && index->rd_rel->relkind == RELKIND_INDEX && !_bt_order_is_knowable(index));
+	index_close(index, AccessShareLock);
+	PG_RETURN_BOOL(moves);
 }

@@ -92,11 +92,14 @@ typedef struct ZTableLeftovers
 
 typedef struct ZLeftoverPool
 {
+	LWLockPadded lock;
 	ProcNumber	cleaner;		/* whom to wake, if anyone */
 	int			free;			/* head of the free list */
 	uint32		last_era;
 	ZWorkBuffer buffers[FLEXIBLE_ARRAY_MEMBER]; /* their contents follow */
 } ZLeftoverPool;
+
+#define IndexCleanerLock	(&pool->lock.lock)
 
 int			index_cleaner_delay = 1000;
 int			index_cleaner_buffers = 2048;
@@ -138,6 +141,9 @@ ZheapLeftoversShmemInit(void)
 						   HASH_ELEM | HASH_BLOBS | HASH_FIXED_SIZE);
 	pool = ShmemInitStruct("zheap cleaner leftovers", contents_offset(index_cleaner_buffers), &found);
 	buckets = ShmemInitStruct("zheap cleaner receipts", count_buckets() * sizeof(ZReceiptBucket), &found);
+	if (!found)
+		LWLockInitialize(IndexCleanerLock, LWLockNewTrancheId());
+	LWLockRegisterTranche(IndexCleanerLock->tranche, "IndexCleaner");
 	if (found)
 		return;
 

@@ -296,14 +296,17 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 	ZScanDesc	scan;
 	ZBuild		build;
 
+	/* Other kinds of index pass "anyvisible" only to sample a table's rows. */
+	bool		in_use = (anyvisible && index->rd_indam->amsummarizing) ||
+		ReindexIsProcessingIndex(RelationGetRelid(index));
+
 	begin_build(&build, rel, index, info);
 	build.callback = callback;
 	build.callback_state = callback_state;
 	build.among_writers = anyvisible;
 
 	/* A summarizing index that is already in use cannot be kept from anyone. */
-	build.all_versions = index->rd_indam->amsummarizing &&
-		(anyvisible || ReindexIsProcessingIndex(RelationGetRelid(index)));
+	build.all_versions = index->rd_indam->amsummarizing && in_use;
 	if (!info->ii_Concurrent && zheap_index_facts(rel, index)->inexact)
 	{
 		build.stale_columns = zheap_index_facts(rel, index)->flags;
@@ -353,7 +356,7 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 	 * A rebuilt index, or a new summary, lacks what a standby's snapshot may
 	 * have found before.
 	 */
-	if (anyvisible || ReindexIsProcessingIndex(RelationGetRelid(index)))
+	if (in_use)
 		UndoLogCleanup(rel, &rel->rd_locator, index->rd_indam->amsummarizing ? UNDO_CHANGE_OVERWRITE : UNDO_CHANGE_REMOVAL,
 					   FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin));
 

@@ -159,7 +159,7 @@ delete_chunk(Relation rel, TupleTableSlot *chunk, const ZAuthor *author)
 
 	/* A failed speculative insert deletes what its own command has stored. */
 	ZClaim		claim = {
-		.rel = rel,.tid = *tid,.version = chunk->tts_version,.cid = InvalidCommandId,
+		.rel = rel,.tid = *tid,.version = tts_zheap_version(chunk),.cid = InvalidCommandId,
 		.mode = LockTupleExclusive,.policy = LockWaitBlock,.operation = XLTW_Delete,
 	};
 

@@ -58,7 +58,7 @@ zheap_plain_fetch(Relation rel, ItemPointer tid, Snapshot snapshot, TupleTableSl
 	if (!zheap_fetch_by_snapshot(rel, tid, snapshot, slot))
 		return false;
 	if (zheap_snapshot_is_private(snapshot))
-		zheap_note_read(rel, &slot->tts_tid, slot->tts_version, NULL);
+		zheap_note_read(rel, &slot->tts_tid, tts_zheap_version(slot), NULL);
 	return true;
 }
 
@@ -195,7 +195,7 @@ satisfies_dirty(const ZNeighbors *neighbors, Snapshot snapshot)
 	if (creator->type != 0)
 	{
 		snapshot->xmin = creator->subxid;
-		snapshot->savepoint = creator->savepoint;
+		DirtySavepoint(snapshot) = creator->savepoint;
 		if (creator->type == ZUNDO_INSERT && (creator->flags & ZUNDO_SPECULATIVE))
 			snapshot->speculativeToken = neighbors->creator.undo.token;
 		return true;
@@ -205,25 +205,26 @@ satisfies_dirty(const ZNeighbors *neighbors, Snapshot snapshot)
 	if (neighbors->successor.status != ZXACT_RUNNING)
 		return false;
 	snapshot->xmax = successor->subxid;
-	snapshot->savepoint = successor->savepoint;
+	DirtySavepoint(snapshot) = successor->savepoint;
 	return true;
 }
 
 /* For the snapshots that can see several versions of a row.  The page is locked. */
 static bool
-satisfies_one_of_many(const ZPage *zp, OffsetNumber offset, const TupleTableSlot *slot, Snapshot snapshot)
+satisfies_one_of_many(const ZPage *zp, OffsetNumber offset, const TupleTableSlot *slot, RowVersion version,
+					  Snapshot snapshot)
 {
-	ZNeighbors	neighbors = {slot->tts_version};
+	ZNeighbors	neighbors = {version};
 	ZVersion	row;
 
 	if (snapshot->snapshot_type == SNAPSHOT_DIRTY)
 	{
 		snapshot->xmin = snapshot->xmax = InvalidTransactionId;
 		snapshot->speculativeToken = 0;
-		snapshot->savepoint = InvalidSubTransactionId;
+		DirtySavepoint(snapshot) = InvalidSubTransactionId;
 	}
 
-	zheap_find_version(zp, offset, ZVisAsOf(slot->tts_version), false, NULL, NULL, &row);
+	zheap_find_version(zp, offset, ZVisAsOf(version), false, NULL, NULL, &row);
 	if (was_rolled_back(zp->rel, slot, &row))
 		return false;
 	if (snapshot->snapshot_type == SNAPSHOT_TOAST)
@@ -242,6 +243,7 @@ satisfies_one_of_many(const ZPage *zp, OffsetNumber offset, const TupleTableSlot
 bool
 zheap_plain_satisfies(Relation rel, TupleTableSlot *slot, Snapshot snapshot)
 {
+	RowVersion	version = zheap_version_of(rel, slot);
 	OffsetNumber offset;
 	ZVersion	seen;
 	ZPage		zp;
@@ -254,7 +256,7 @@ zheap_plain_satisfies(Relation rel, TupleTableSlot *slot, Snapshot snapshot)
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("zheap table \"%s\" cannot be read during logical decoding",
 					   RelationGetRelationName(rel)));
-	if (!RowVersionIsExact(slot->tts_version))
+	if (!RowVersionIsExact(version))
 		elog(ERROR, "slot does not hold a stored zheap row");
 
 	offset = ItemPointerGetOffsetNumber(&slot->tts_tid);
@@ -264,11 +266,11 @@ zheap_plain_satisfies(Relation rel, TupleTableSlot *slot, Snapshot snapshot)
 	{
 		zheap_find_version(&zp, offset, zheap_visibility_of_version(ROW_VERSION_SCANNED, snapshot, InvalidCommandId),
 						   false, NULL, NULL, &seen);
-		result = seen.state == ZROW_LIVE && !zheap_changed_between(&zp, offset, seen.version, slot->tts_version) &&
+		result = seen.state == ZROW_LIVE && !zheap_changed_between(&zp, offset, seen.version, version) &&
 			!was_rolled_back(rel, slot, &seen);
 	}
 	else
-		result = satisfies_one_of_many(&zp, offset, slot, snapshot);
+		result = satisfies_one_of_many(&zp, offset, slot, version, snapshot);
 	zpage_close(&zp);
 
 	return result;

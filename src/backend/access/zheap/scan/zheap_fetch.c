@@ -186,7 +186,7 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 	Assert(snapshot->snapshot_type == SNAPSHOT_DIRTY);
 	snapshot->xmin = snapshot->xmax = InvalidTransactionId;
 	snapshot->speculativeToken = 0;
-	snapshot->savepoint = InvalidSubTransactionId;
+	DirtySavepoint(snapshot) = InvalidSubTransactionId;
 
 	zheap_find_version(zp, offset, ZVisSelf(InvalidCommandId), true,
 					   zwalk_keep_oldest, &oldest, version);
@@ -195,7 +195,7 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 	if (oldest.undo.header.type != ZUNDO_INSERT)
 	{
 		snapshot->xmax = oldest.undo.header.subxid;
-		snapshot->savepoint = oldest.undo.header.savepoint;
+		DirtySavepoint(snapshot) = oldest.undo.header.savepoint;
 		return;
 	}
 
@@ -206,7 +206,7 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 	zversion_from_item(version, zp, &item);
 	version->state = ZROW_LIVE;
 	snapshot->xmin = oldest.undo.header.subxid;
-	snapshot->savepoint = oldest.undo.header.savepoint;
+	DirtySavepoint(snapshot) = oldest.undo.header.savepoint;
 	if (zrow_info(item.row) & ZROW_SPECULATIVE)
 		snapshot->speculativeToken = oldest.undo.token;
 }
@@ -534,7 +534,7 @@ zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty, RowVersionTe
 		if (found && TransactionIdIsValid(pending->subxid))
 		{
 			dirty->xmin = pending->subxid;
-			dirty->savepoint = pending->savepoint;
+			DirtySavepoint(dirty) = pending->savepoint;
 		}
 	}
 

@@ -398,7 +398,7 @@ next_row(ZScanDesc scan, ScanDirection direction, TupleTableSlot *slot)
 			if (!get_row(scan, scan->position, slot) || !matches_keys(&scan->base, slot))
 				continue;
 			if (scan->noting)
-				zheap_note_read(scan->base.rs_rd, &slot->tts_tid, slot->tts_version, scan);
+				zheap_note_read(scan->base.rs_rd, &slot->tts_tid, tts_zheap_version(slot), scan);
 			return true;
 		}
 

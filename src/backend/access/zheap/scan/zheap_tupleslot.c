@@ -26,6 +26,20 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+/*
+ * A slot of another type has no room for a version.  The executor stores such a
+ * slot's row, as when it routes one to a partition, and then queues its triggers.
+ * So remembering the last is enough.
+ */
+static struct
+{
+	const TupleTableSlot *slot;
+	FullTransactionId xid;
+	Oid			table;
+	ItemPointerData tid;
+	RowVersion	version;
+}			last_foreign;
+
 /* The init callback.  The slot starts out zeroed. */
 static void
 tts_zheap_init(TupleTableSlot *base)
@@ -65,7 +79,7 @@ tts_zheap_clear(TupleTableSlot *base)
 	slot->want_header = slot->have_columns = false;
 	base->tts_nvalid = 0;
 	base->tts_flags = (base->tts_flags | TTS_FLAG_EMPTY) & ~TTS_FLAG_SUPERSEDED;
-	base->tts_version = ROW_VERSION_SCANNED;
+	slot->version = ROW_VERSION_SCANNED;
 	ItemPointerSetInvalid(&base->tts_tid);
 }
 
@@ -137,7 +151,7 @@ tts_zheap_getsomeattrs(TupleTableSlot *base, int natts)
 static void
 require_location(const TupleTableSlot *base)
 {
-	if (!RowVersionIsExact(base->tts_version) || !ItemPointerIsValid(&base->tts_tid))
+	if (!RowVersionIsExact(tts_zheap_version(base)) || !ItemPointerIsValid(&base->tts_tid))
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot retrieve a system column in this context"));
@@ -159,7 +173,7 @@ get_columns(ZheapTupleTableSlot *slot)
 		require_location(&slot->base);
 		ItemPointerSetOffsetNumber(&tid, ItemPointerGetOffsetNumber(&tid) & ~SUPERSEDED_OFFSET_BIT);
 		rel = relation_open(slot->base.tts_tableOid, NoLock);
-		zheap_system_columns(rel, &tid, slot->base.tts_version, &slot->columns);
+		zheap_system_columns(rel, &tid, slot->version, &slot->columns);
 		relation_close(rel, NoLock);
 		slot->have_columns = true;
 	}
@@ -254,7 +268,7 @@ tts_zheap_copyslot(TupleTableSlot *base, TupleTableSlot *source_base)
 		return;
 	base->tts_tid = source_base->tts_tid;
 	base->tts_tableOid = source_base->tts_tableOid;
-	base->tts_version = source_base->tts_version;
+	slot->version = source->version;
 	base->tts_flags |= source_base->tts_flags & TTS_FLAG_SUPERSEDED;
 	slot->writer = source->writer;
 	slot->want_header = source->want_header;
@@ -276,7 +290,7 @@ tts_zheap_copy_heap_tuple(TupleTableSlot *base)
 
 	slot_getallattrs(base);
 	tuple = heap_form_tuple(base->tts_tupleDescriptor, base->tts_values, base->tts_isnull);
-	if (!RowVersionIsExact(base->tts_version))
+	if (!RowVersionIsExact(slot->version))
 		return tuple;
 
 	if (slot->want_header || slot->have_columns)
@@ -411,14 +425,41 @@ tts_zheap_set_location(TupleTableSlot *base, Relation rel, const ZNewRow *row)
 {
 	base->tts_tid = row->tid;
 	base->tts_tableOid = RelationGetRelid(rel);
-	base->tts_version = row->version;
 	if (base->tts_ops == &TTSOpsZheapTuple)
 	{
 		ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
+		slot->version = row->version;
 		slot->writer = GetTopFullTransactionIdIfAny();
 		slot->want_header = slot->have_columns = false;
+		return;
 	}
+	last_foreign.slot = base;
+	last_foreign.xid = GetTopFullTransactionIdIfAny();
+	last_foreign.table = base->tts_tableOid;
+	last_foreign.tid = row->tid;
+	last_foreign.version = row->version;
+}
+
+/* See table_version_of().  Needs no lock. */
+RowVersion
+zheap_version_of(Relation rel, TupleTableSlot *base)
+{
+	if (likely(base->tts_ops == &TTSOpsZheapTuple))
+		return tts_zheap_version(base);
+	if (last_foreign.slot == base && last_foreign.table == RelationGetRelid(rel) &&
+		FullTransactionIdEquals(last_foreign.xid, GetTopFullTransactionIdIfAny()) &&
+		memcmp(&last_foreign.tid, &base->tts_tid, sizeof(ItemPointerData)) == 0)
+		return last_foreign.version;
+	return ROW_VERSION_UNNAMED;
+}
+
+/* See table_version_label(). */
+void
+zheap_label_version(TupleTableSlot *base, RowVersion version)
+{
+	Assert(base->tts_ops == &TTSOpsZheapTuple);
+	((ZheapTupleTableSlot *) base)->version = version;
 }
 
 /*

@@ -37,8 +37,8 @@ SELECT c.oid::regclass, v.*
 """
 
 
-def run_driver(cluster: Cluster, suite: Suite) -> None:
-    """Produce the result files.  The driver's own verdict is of no use."""
+def run_driver(cluster: Cluster, suite: Suite) -> bool:
+    """Produce the result files, and return the driver's own verdict, which suits only heap."""
     libdir = Path(cluster.tool("pg_config", "--pkglibdir"))
     driver = "isolation/pg_isolation_regress" if suite.isolation else "regress/pg_regress"
     done = cluster.run(
@@ -59,6 +59,7 @@ def run_driver(cluster: Cluster, suite: Suite) -> None:
     (cluster.workdir / "driver.log").write_text(done.stdout)
     if done.returncode not in (0, 1):
         raise SetupError(f"{driver} failed:\n{done.stdout}")
+    return done.returncode == 0
 
 
 def check_engine(cluster: Cluster, suite: Suite, report: Report) -> None:
@@ -117,12 +118,15 @@ def check_orphans(suite: Suite, accepted: Path, report: Report) -> None:
         report.result(False, f"{suite.name}: {path.name} belongs to no test")
 
 
-def run_suite(suite: Suite, bindir: Path, workdir: Path, report: Report) -> None:
-    """Run the suite on a server of its own."""
+def run_suite(
+    suite: Suite, bindir: Path, workdir: Path, report: Report, verify: bool = True
+) -> None:
+    """Run the suite on a server of its own.  Verifying its tables needs the fork's amcheck."""
     with running_cluster(bindir, workdir, SETTINGS, suite.config_files) as cluster:
         run_driver(cluster, suite)
         check_engine(cluster, suite, report)
-        check_tables(cluster, suite, report)
+        if verify:
+            check_tables(cluster, suite, report)
         crashes = cluster.crashes()
     report.result(not crashes, f"{suite.name}: no crash", "\n".join(crashes[:20]))
     if not crashes:

@@ -4,6 +4,7 @@ import argparse
 import json
 import re
 import shutil
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -82,7 +83,7 @@ def core_suite(srcdir: Path, name: str) -> Suite:
     return Suite(name, isolation, inputdir, dbname, tests, schedule)
 
 
-def module_suites(builddir: Path) -> list[Suite]:
+def module_suites(builddir: Path, excluded: Container[str] = EXCLUDED) -> list[Suite]:
     """Describe the suites of contrib and the PLs that a meson build holds."""
     listing = builddir / "meson-info" / "intro-tests.json"
     if not listing.exists():
@@ -98,7 +99,7 @@ def module_suites(builddir: Path) -> list[Suite]:
     found = []
     for test in json.loads(listing.read_text()):
         module, _, kind = test["name"].partition("/")
-        if kind not in ("regress", "isolation") or module in EXCLUDED:
+        if kind not in ("regress", "isolation") or module in excluded:
             continue
         command = test["cmd"]
         args, rest = parser.parse_known_args(command[command.index("--") + 2 :])
