@@ -33,7 +33,7 @@ COMMANDS: dict[str, Callable[[], int | None]] = {
     "patches": lambda: export.export(os.environ.get("PATCH", ""), words("FILES")),
     "check-patches": tree.check,
     "dist": dist.write_tarball,
-    "deb": deb.write_package,
+    "deb": deb.write_packages,
     "assert-build": targets.assert_build,
     "clean-builds": targets.clean_builds,
     "demo": targets.demo,

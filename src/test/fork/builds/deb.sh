@@ -1,8 +1,9 @@
 #!/bin/sh
-# The package of "make deb" installs beside this machine's packages, and works.
+# The packages of "make deb" install, and work.
 #
-# dpkg installs it under a private root, with a copy of the machine's package
+# dpkg installs the first under a private root, with a copy of the machine's package
 # database.  So it checks dependencies and conflicts, and changes nothing here.
+# The second is mounted in a private namespace; see debian_tools.sh.
 set -eu
 
 if ! command -v dpkg >/dev/null; then
@@ -13,6 +14,7 @@ fi
 # shellcheck source=common.sh
 . "$(dirname "$0")/common.sh"
 
+: "${ZHEAP_BINARIES:?}"
 root=$output/root
 package=$output/zheap.deb
 
@@ -52,11 +54,44 @@ finds_own_libpq() {
 	done
 }
 
+has_features() {
+	for feature in ENABLE_GSS ENABLE_NLS USE_ICU USE_LDAP USE_PAM USE_SYSTEMD; do
+		grep "^#define $feature 1" "$prefix/include/pg_config.h" || return
+	done
+}
+
+uses_jit() {
+	query="SELECT sum(abalance), count(filler) FROM pgbench_accounts WHERE aid % 3 = 0"
+	expected=$(sql -c "$query") && jit="SET jit_above_cost = 0; SET jit_inline_above_cost = 0" &&
+		prints "$jit; $query" "$expected" &&
+		sql -c "$jit; EXPLAIN ANALYZE $query" | grep 'Inlining true' &&
+		test -f "$prefix/lib/postgresql/bitcode/postgres.index.bc"
+}
+
+has_right_fields() {
+	dpkg-deb --field "$1" Version | grep -E '^(1:)?[0-9.]+\+zheap[0-9.]+-1$' &&
+		dpkg-deb --field "$1" Maintainer | grep -x 'test <test@example.invalid>'
+}
+
+# Debian's tools look only in /usr, so lay the package over that.
+with_debians_tools() {
+	dpkg-deb --extract "$output/instead.deb" "$output/instead" &&
+		! find "$output/instead" | grep -e /lib/llvmjit -e /bitcode &&
+		dpkg-deb --extract "$output/jit.deb" "$output/instead" &&
+		unshare --map-current-user --keep-caps --mount sh -e "$here/debian_tools.sh" "$output" "$major"
+}
+
 check_features() {
 	step "the port is not Debian's" prints "SHOW port" 5532
-	step "contrib is there, with the modules that need libraries" sql -c \
+	step "contrib and the languages are there" sql -c \
 		'CREATE EXTENSION zheap_inspect; CREATE EXTENSION pgcrypto; CREATE EXTENSION xml2;
-		CREATE EXTENSION "uuid-ossp"; SET default_toast_compression = lz4; SET wal_compression = zstd'
+		CREATE EXTENSION "uuid-ossp"; SET default_toast_compression = lz4; SET wal_compression = zstd;
+		CREATE EXTENSION plperl; CREATE EXTENSION plpython3u; CREATE EXTENSION pltcl'
+	step "so are the other features" has_features
+	step "JIT compiles and inlines a scan of zheap" uses_jit
+	step "it looks for Debian's extensions" prints \
+		"SELECT current_setting('extension_control_path'), current_setting('dynamic_library_path')" \
+		"\$system:/usr/share/postgresql/$major|\$libdir:/usr/lib/postgresql/$major/lib"
 }
 
 cluster_digest() {
@@ -69,14 +104,21 @@ purges_cleanly() {
 		test -n "$before" && test "$(cluster_digest)" = "$before"
 }
 
-step "make deb" make deb
+step "make deb" env -u DEBEMAIL -u DEBFULLNAME make deb
 step "building leaves no edits" clone_is_clean
 mv zheap-*.deb "$package"
+mv postgresql-*-jit_*.deb "$output/jit.deb"
+mv postgresql-*.deb "$output/instead.deb"
 name=$(dpkg-deb --field "$package" Package)
-home=/usr/lib/zheap/${name#zheap-}
+major=${name#zheap-}
+home=/usr/lib/zheap/$major
 prefix=$root$home
 
-step "all its files are in its own two folders" keeps_to_its_folders
+step "the version is the release's, and the maintainer has an address" has_right_fields "$package"
+step "in the package that replaces Debian's too" has_right_fields "$output/instead.deb"
+step "which Debian's tools run, with Debian's extensions" with_debians_tools
+
+step "all the first one's files are in its own two folders" keeps_to_its_folders
 step "it runs no scripts" has_no_scripts
 step "it depends on libraries, and not on PostgreSQL" has_right_dependencies
 step "dpkg installs it" install_package

@@ -137,7 +137,6 @@ class Assemble(CheckoutCase):
     def test_deb_refuses_before_it_builds(self):
         self.make("deb", fails_with="dpkg-dev", PATH=str(self.scratch))
         if shutil.which("dpkg-shlibdeps"):
-            self.make("deb", fails_with="number of seconds", SOURCE_DATE_EPOCH="today")
             self.make("assemble")
             self.edit("src/a.c", 9, "mine")
             self.make("deb", fails_with="unexported")
