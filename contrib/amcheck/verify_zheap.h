@@ -97,6 +97,13 @@ extern void zcheck_columns(ZCheck *check, const ZVersion *version, bool look_up)
 /* verify_zheap_undo.c */
 extern void zcheck_undo(ZCheck *check);
 
+/* verify_zheap_digest.c */
+extern List *zcheck_add_digest(ZCheck *check, List *digests, const ZUndo *undo, bool retired);
+extern List *zcheck_share_digests(List *digests);
+extern List *zcheck_drop_digests(List *digests, UndoPtr base, bool retired);
+extern void zcheck_before_covered(ZCheck *check, List *digests, const ZVersion *version);
+extern void zcheck_after_covered(ZCheck *check, List *digests, const ZUndo *undo, const ZVersion *version);
+
 /* verify_zheap_toast.c */
 extern bool zcheck_pointer(ZCheck *check, const struct varatt_external *pointer);
 extern void zcheck_chunk(ZCheck *check, int ncolumns);

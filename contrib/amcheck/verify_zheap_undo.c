@@ -26,12 +26,14 @@
 #include "verify_zheap.h"
 
 /* The next record of a transaction's chain, or of the retire chain. */
-typedef struct ZChain
+typedef struct ZCheckChain
 {
-	ZUndo		undo;
+	ZUndo		undo;			/* its bytes must be read again */
 	ZXactStatus status;
+	bool		is_retire_chain;
 	bool		retired;		/* does a retire record list the transaction? */
-} ZChain;
+	List	   *digests;		/* that cover the record */
+} ZCheckChain;
 
 typedef struct ZUndoCheck
 {
@@ -40,6 +42,7 @@ typedef struct ZUndoCheck
 	UndoReader	reader;
 	binaryheap *chains;
 	uint64		last_change;	/* of the last change that was taken */
+	uint64		last_retire;	/* and of the retire chain's last record */
 	int			idle_retires;	/* in a row, without a change between them */
 } ZUndoCheck;
 
@@ -49,16 +52,23 @@ failed(const ZUndoCheck *walk)
 	return walk->check->reports != walk->reports;
 }
 
-/* A retire record comes before the change with the same number. */
+/* Does a record take no change number of its own? */
+static inline bool
+is_idle(const ZUndo *undo)
+{
+	return undo->header.type == ZUNDO_RETIRE || ZUndoIsDigest(undo);
+}
+
+/* Such a record comes before the change with the same number. */
 static int
 compare_chains(Datum a, Datum b, void *arg)
 {
-	const ZUndoHeader *x = &((const ZChain *) DatumGetPointer(a))->undo.header;
-	const ZUndoHeader *y = &((const ZChain *) DatumGetPointer(b))->undo.header;
+	const ZUndo *x = &((const ZCheckChain *) DatumGetPointer(a))->undo;
+	const ZUndo *y = &((const ZCheckChain *) DatumGetPointer(b))->undo;
 
-	if (x->change != y->change)
-		return pg_cmp_u64(x->change, y->change);
-	return (x->type == ZUNDO_RETIRE) - (y->type == ZUNDO_RETIRE);
+	if (x->header.change != y->header.change)
+		return pg_cmp_u64(x->header.change, y->header.change);
+	return is_idle(x) - is_idle(y);
 }
 
 /*
@@ -103,45 +113,56 @@ check_fields(ZCheck *check, const ZUndo *undo)
 		zcheck_report(check, "row has moved to an invalid place");
 }
 
+static void
+free_chain(ZCheckChain *chain)
+{
+	(void) zcheck_drop_digests(chain->digests, InvalidUndoPtr, false);
+	pfree(chain);
+}
+
+/* Read a chain's record.  If that is gone, free the chain and return false. */
+static bool
+read_record(ZUndoCheck *walk, ZCheckChain *chain, ZTransSlot source)
+{
+	walk->check->record = source.undo;
+	if ((chain->is_retire_chain ? zundo_read_retired : zundo_read) (&walk->reader, source, &chain->undo))
+		return true;
+	note_discard(walk);
+	free_chain(chain);
+	return false;
+}
+
 /*
  * Read a record that has a change number of at most "limit" into the chain,
  * and put that in the merge.  Otherwise the chain is freed.
  */
 static void
-advance(ZUndoCheck *walk, ZChain *chain, ZTransSlot source, bool retire_chain, uint64 limit, CommandId max_cid)
+advance(ZUndoCheck *walk, ZCheckChain *chain, ZTransSlot source, uint64 limit, CommandId max_cid)
 {
 	ZCheck	   *check = walk->check;
 	const ZUndoHeader *header = &chain->undo.header;
 	UndoPersistence persistence = RelationIsPermanent(check->rel) ? UNDO_LOGGED : UNDO_UNLOGGED;
 	UndoRecordHeader frame;
 
-	check->record = source.undo;
-	if (!zundo_read(&walk->reader, source, &chain->undo))
-	{
-		note_discard(walk);
-		pfree(chain);
+	chain->digests = zcheck_drop_digests(chain->digests, source.undo, chain->is_retire_chain);
+	if (!read_record(walk, chain, source))
 		return;
-	}
 
 	/* Its file may differ from ours, since pages can be copied. */
 	UndoReadHeader(&walk->reader, source.undo, &frame);
 	if (frame.rmid != RM_ZHEAP_ID || frame.block != check->block ||
 		UndoSegmentPersistence(UndoPtrSegment(source.undo)) != persistence)
 		zcheck_report(check, "record belongs to another page");
-	else if (retire_chain != (header->type == ZUNDO_RETIRE))
-		zcheck_report(check, retire_chain ? "retire chain leads to a record that is not a retire record" :
-					  "transaction's chain leads to a retire record");
-	else if (retire_chain ? header->flags != 0 :
-			 (header->flags & (ZUNDO_BESIDE_LOCK | ZUNDO_EXCLUSIVE)) == ZUNDO_BESIDE_LOCK)
+	else if ((header->flags & (ZUNDO_BESIDE_LOCK | ZUNDO_EXCLUSIVE)) == ZUNDO_BESIDE_LOCK)
 		zcheck_report(check, "record has invalid flags 0x%02X", header->flags);
-	else if (((frame.flags & UNDO_NO_ROLLBACK) != 0) != (retire_chain || (header->flags & ZUNDO_REWRITTEN)) ||
+	else if ((header->type <= ZUNDO_MOVE && !(frame.flags & UNDO_NO_ROLLBACK) != !(header->flags & ZUNDO_REWRITTEN)) ||
 			 (frame.flags & ~(UNDO_NO_ROLLBACK | UNDO_NEW_FILE | UNDO_TEMPORARY)))
 		zcheck_report(check, "record has invalid rollback flags 0x%02X", frame.flags);
 	else if (header->change < 2 || header->change > limit)
 		zcheck_report(check, "change number %" PRIu64 " is not between 2 and %" PRIu64, header->change, limit);
 	else if (header->max_cid > max_cid)
 		zcheck_report(check, "highest command id %u is above a later record's, %u", header->max_cid, max_cid);
-	else if (!retire_chain)
+	else if (header->type <= ZUNDO_MOVE)
 		check_fields(check, &chain->undo);
 
 	if (walk->chains->bh_size == walk->chains->bh_space)
@@ -156,117 +177,113 @@ advance(ZUndoCheck *walk, ZChain *chain, ZTransSlot source, bool retire_chain, u
 	binaryheap_add(walk->chains, PointerGetDatum(chain));
 }
 
+/* Add a transaction's chain, which these digests cover. */
 static void
-open_chain(ZUndoCheck *walk, ZTransSlot source, ZXactStatus status, bool retired, uint64 limit)
+open_chain(ZUndoCheck *walk, ZTransSlot source, ZXactStatus status, bool retired, List *digests, uint64 limit)
 {
-	ZChain	   *chain = palloc_object(ZChain);
+	ZCheckChain *chain = palloc0_object(ZCheckChain);
 
 	chain->status = status;
 	chain->retired = retired;
-	advance(walk, chain, source, false, limit, InvalidCommandId);
+	chain->digests = zcheck_share_digests(digests);
+	advance(walk, chain, source, limit, InvalidCommandId);
 }
 
+/* Go on to a record of the retire chain, if it is still needed. */
 static void
-open_retire_chain(ZUndoCheck *walk, ZTransSlot source, uint64 limit)
+advance_retire_chain(ZUndoCheck *walk, ZCheckChain *chain, ZTransSlot source, uint64 limit)
 {
+	chain->is_retire_chain = true;
 	if (!ZTransSlotIsEmpty(&source) && !below_horizon(walk, source.xid))
-		advance(walk, palloc0_object(ZChain), source, true, limit, InvalidCommandId);
+		advance(walk, chain, source, limit, InvalidCommandId);
+	else
+		free_chain(chain);
 }
 
 /* Check the deleted rows in a retire record, and give them to their line pointers. */
 static void
-take_deleted_rows(ZUndoCheck *walk, const char *from, const char *end)
+take_deleted_rows(ZUndoCheck *walk, const ZUndo *retire, const char *from)
 {
 	ZCheck	   *check = walk->check;
+	OffsetNumber offset;
+	Size		size;
 
-	while (from < end && !failed(walk))
+	while (!failed(walk) && (offset = zundo_next_deleted(retire, &from, &size)) != InvalidOffsetNumber)
 	{
-		ZVersion	saved = {.state = ZROW_GONE,.owned = true};
-		ZRetiredRow entry = {0};
-		ZVersion   *version;
+		ZVersion	saved = {.state = ZROW_GONE,.open = true};
+		ZVersion   *version = &check->rows[offset - 1].version;
 
-		if (end - from >= (int) sizeof(entry))
-			memcpy(&entry, from, sizeof(entry));
-		from += sizeof(entry);
-		if (entry.offset < FirstOffsetNumber || entry.offset > ZHEAP_MAX_ROWS || entry.length > end - from ||
-			entry.length < ZROW_HEADER_SIZE - ZROW_STATE_SIZE)
-		{
-			zcheck_report(check, "retire record has a malformed deleted row");
-			return;
-		}
-
-		saved.length = ZROW_STATE_SIZE + entry.length;
-		saved.row = palloc0(saved.length);
-		memcpy(saved.row + ZROW_STATE_SIZE, from, entry.length);
-		from += entry.length;
-		check->offset = entry.offset;
+		zversion_set_body(&saved, from - size, size);
+		check->offset = offset;
 		zcheck_columns(check, &saved, false);
 		check->offset = InvalidOffsetNumber;
 
-		version = &check->rows[entry.offset - 1].version;
-		if (entry.offset <= check->max_offset && version->open && version->row == NULL)
-		{
-			saved.writer = version->writer;
-			saved.open = true;
+		saved.writer = version->writer;
+		if (offset <= check->max_offset && version->open && version->row == NULL)
 			*version = saved;
-		}
 		else
-			pfree(saved.row);
+			zheap_release_version(&saved);
 	}
 }
 
+/* Check a retire record, and add its transactions' chains. */
 static void
-take_retire(ZUndoCheck *walk, const ZUndo *undo)
+take_retire(ZUndoCheck *walk, const ZCheckChain *chain)
 {
 	ZCheck	   *check = walk->check;
-	ZTransSlot	earlier = {undo->header.previous_writer, undo->header.previous};
-	PGAlignedBlock space;
-	const char *bytes = zundo_read_bytes(&walk->reader, undo, &space);
-	uint16		count = 0;
+	const ZUndo *undo = &chain->undo;
+	const char *from = undo->bytes;
+	ZTransSlot	trans_slots[ZHEAP_MAX_TRANS_SLOTS];
 
-	if (bytes == NULL)
-	{
-		note_discard(walk);
-		return;
-	}
-	if (undo->nbytes >= (int) sizeof(count))
-		memcpy(&count, bytes, sizeof(count));
-
-	/*
-	 * Each retires a transaction slot that has changes, so this many must go
-	 * in a circle.
-	 */
-	if (++walk->idle_retires > ZHEAP_MAX_TRANS_SLOTS)
-		zcheck_report(check, "retire chain goes in a circle");
-	else if (count == 0 || sizeof(count) + count * sizeof(ZTransSlot) > (Size) undo->nbytes)
-		zcheck_report(check, "retire record of %d bytes claims to have %u slots", undo->nbytes, count);
-	else if (ZTransSlotIsEmpty(&earlier) ? UndoPtrIsValid(earlier.undo) :
-			 !ZTransSlotHasChanges(&earlier) || !zcheck_xid_exists(check, earlier.xid))
-		zcheck_report(check, "previous retire chain is invalid: transaction %" PRIu64 ", undo address %" PRIu64,
-					  earlier.xid.value, earlier.undo);
-	else
-		take_deleted_rows(walk, bytes + sizeof(count) + count * sizeof(ZTransSlot), bytes + undo->nbytes);
+	for (uint32 i = 0; i < undo->count; i++)
+		trans_slots[i] = zundo_next_trans_slot(undo, &from);
+	take_deleted_rows(walk, undo, from);
 
 	/* Chains below the horizon are needed too, for retired rows to end at. */
-	for (int i = 0; i < count && !failed(walk); i++)
+	for (uint32 i = 0; i < undo->count && !failed(walk); i++)
 	{
-		ZTransSlot	trans_slot;
-
 		check->record = undo->source.undo;
-		memcpy(&trans_slot, bytes + sizeof(count) + i * sizeof(ZTransSlot), sizeof(ZTransSlot));
-		if (ZTransSlotHasChanges(&trans_slot) && zcheck_xid_exists(check, trans_slot.xid))
-			open_chain(walk, trans_slot, ZXACT_COMMITTED, true, undo->header.change);
+		if (zcheck_xid_exists(check, trans_slots[i].xid))
+			open_chain(walk, trans_slots[i], ZXACT_COMMITTED, true, chain->digests, undo->header.change);
 		else
 			zcheck_report(check, "retired slot is invalid: transaction %" PRIu64 ", undo address %" PRIu64,
-						  trans_slot.xid.value, trans_slot.undo);
+						  trans_slots[i].xid.value, trans_slots[i].undo);
 	}
+}
+
+/* Take a record of the retire chain, and go on to the next. */
+static void
+take_retired(ZUndoCheck *walk, ZCheckChain *chain)
+{
+	ZCheck	   *check = walk->check;
+	const ZUndo *undo = &chain->undo;
+	ZTransSlot	earlier = ZUndoPrevious(undo);
+
+	if (undo->header.change != walk->last_retire)
+		walk->idle_retires = 0;
+	walk->last_retire = undo->header.change;
+
+	/*
+	 * Each needs a transaction slot with changes retired, so this many must go
+	 * in a circle.
+	 */
+	if (++walk->idle_retires > 2 * ZHEAP_MAX_TRANS_SLOTS)
+		zcheck_report(check, "retire chain goes in a circle");
+	else if (UndoPtrIsValid(earlier.undo) && (!ZTransSlotHasChanges(&earlier) || !zcheck_xid_exists(check, earlier.xid)))
+		zcheck_report(check, "previous retire chain is invalid: transaction %" PRIu64 ", undo address %" PRIu64,
+					  earlier.xid.value, earlier.undo);
+	else if (ZUndoIsDigest(undo))
+		chain->digests = zcheck_add_digest(check, chain->digests, undo, true);
+	else
+		take_retire(walk, chain);
+
 	if (!failed(walk))
-		open_retire_chain(walk, earlier, undo->header.change);
+		advance_retire_chain(walk, chain, earlier, undo->header.change);
 }
 
 /* Returns true if a record is the one that the row at check->offset needs next. */
 static bool
-is_next_change(ZUndoCheck *walk, const ZChain *chain)
+is_next_change(ZUndoCheck *walk, const ZCheckChain *chain)
 {
 	ZCheck	   *check = walk->check;
 	ZVersion   *version = &check->rows[check->offset - 1].version;
@@ -291,10 +308,9 @@ is_next_change(ZUndoCheck *walk, const ZChain *chain)
 }
 
 static void
-undo_row(ZUndoCheck *walk, const ZChain *chain)
+undo_row(ZUndoCheck *walk, const ZCheckChain *chain, const ZUndo *undo)
 {
 	ZCheck	   *check = walk->check;
-	const ZUndo *undo = &chain->undo;
 	ZCheckRow  *row = &check->rows[check->offset - 1];
 	ZVersion   *version = &row->version;
 	bool		removal = undo->header.type == ZUNDO_DELETE || undo->header.type == ZUNDO_MOVE;
@@ -310,12 +326,9 @@ undo_row(ZUndoCheck *walk, const ZChain *chain)
 		zcheck_report(check, "deleted row is neither on the page nor in a retire record");
 		return;
 	}
-	if (!zundo_revert(&walk->reader, undo, version, true))
-	{
-		note_discard(walk);
-		version->open = false;
-		return;
-	}
+	zcheck_before_covered(check, chain->digests, version);
+	zundo_revert(undo, version, true);
+	zcheck_after_covered(check, chain->digests, undo, version);
 
 	version->open = !ZXidIsFrozen(version->writer);
 	if (version->state != ZROW_LIVE)
@@ -345,31 +358,64 @@ finish_chain(ZUndoCheck *walk, FullTransactionId owner)
 	}
 }
 
+/* Undo the change of a record, or of one of its entries. */
 static void
-take_change(ZUndoCheck *walk, ZChain *chain)
+undo_rows(ZUndoCheck *walk, const ZCheckChain *chain, const ZUndo *undo)
+{
+	ZCheck	   *check = walk->check;
+
+	for (uint32 i = 0; i < undo->count && !failed(walk); i++)
+	{
+		check->offset = undo->header.offset + i;
+		if (is_next_change(walk, chain))
+			undo_row(walk, chain, undo);
+	}
+	check->offset = InvalidOffsetNumber;
+}
+
+static void
+undo_list(ZUndoCheck *walk, const ZCheckChain *chain)
+{
+	ZUndoCursor cursor = {chain->undo.bytes};
+	ZUndo		entry;
+
+	while (!failed(walk) && zundo_next_entry(&chain->undo, &cursor) != InvalidOffsetNumber)
+	{
+		zundo_get_entry(&chain->undo, &cursor, &entry);
+		if (entry.header.change != chain->undo.header.change)
+			zcheck_report(walk->check, "entry has change number %" PRIu64 ", unlike its list", entry.header.change);
+		else
+			check_fields(walk->check, &entry);
+		undo_rows(walk, chain, &entry);
+	}
+}
+
+/* Take a record of a transaction's chain, and go on to the next. */
+static void
+take_change(ZUndoCheck *walk, ZCheckChain *chain)
 {
 	ZCheck	   *check = walk->check;
 	const ZUndoHeader *header = &chain->undo.header;
 	ZTransSlot	rest = {chain->undo.source.xid, header->previous};
+	bool		digest = ZUndoIsDigest(&chain->undo);
 
-	if (header->change == walk->last_change)
+	if (digest)
+		chain->digests = zcheck_add_digest(check, chain->digests, &chain->undo, false);
+	else if (header->change == walk->last_change)
 		zcheck_report(check, "another record has change number %" PRIu64 " too", header->change);
-	walk->last_change = header->change;
-
-	for (uint32 i = 0; i < chain->undo.count && !failed(walk); i++)
-	{
-		check->offset = header->offset + i;
-		if (is_next_change(walk, chain))
-			undo_row(walk, chain);
-	}
-	check->offset = InvalidOffsetNumber;
+	else if (header->type == ZUNDO_LIST)
+		undo_list(walk, chain);
+	else
+		undo_rows(walk, chain, &chain->undo);
+	if (!digest)
+		walk->last_change = header->change;
 
 	if (UndoPtrIsValid(rest.undo) && !failed(walk))
-		advance(walk, chain, rest, false, header->change - 1, header->max_cid);
+		advance(walk, chain, rest, header->change - !digest, header->max_cid);
 	else
 	{
 		finish_chain(walk, rest.xid);
-		pfree(chain);
+		free_chain(chain);
 	}
 }
 
@@ -378,34 +424,27 @@ walk_undo(ZCheck *check, void *arg)
 {
 	const ZPageOpaque *opaque = ZPageGetOpaque(check->page.data);
 	ZUndoCheck	walk = {check, check->reports};
-	uint64		last_retire = 0;
 
 	walk.chains = binaryheap_allocate(ZHEAP_PAGE_TRANS_SLOTS * 2, compare_chains, NULL);
 	for (int i = 0; i < check->ntrans_slots && !failed(&walk); i++)
 	{
 		if (ZTransSlotHasChanges(&check->trans_slots[i]) && !below_horizon(&walk, check->trans_slots[i].xid))
-			open_chain(&walk, check->trans_slots[i], check->status[i], false, opaque->change);
+			open_chain(&walk, check->trans_slots[i], check->status[i], false, NIL, opaque->change);
 	}
 	if (!failed(&walk))
-		open_retire_chain(&walk, opaque->retire_chain, opaque->change);
+		advance_retire_chain(&walk, palloc0_object(ZCheckChain), opaque->retire_chain, opaque->change);
 
 	while (!binaryheap_empty(walk.chains) && !failed(&walk))
 	{
-		ZChain	   *chain = (ZChain *) DatumGetPointer(binaryheap_remove_first(walk.chains));
+		ZCheckChain	   *chain = (ZCheckChain *) DatumGetPointer(binaryheap_remove_first(walk.chains));
 
 		CHECK_FOR_INTERRUPTS();
-		check->record = chain->undo.source.undo;
-		if (chain->undo.header.type != ZUNDO_RETIRE)
-		{
-			take_change(&walk, chain);
+		if (!read_record(&walk, chain, chain->undo.source))
 			continue;
-		}
-
-		if (chain->undo.header.change != last_retire)
-			walk.idle_retires = 0;
-		last_retire = chain->undo.header.change;
-		take_retire(&walk, &chain->undo);
-		pfree(chain);
+		if (chain->is_retire_chain)
+			take_retired(&walk, chain);
+		else
+			take_change(&walk, chain);
 	}
 	UndoReaderEnd(&walk.reader);
 }

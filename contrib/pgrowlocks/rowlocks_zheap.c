@@ -61,7 +61,7 @@ note_change(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCha
 	{
 		writer->xid = change->undo.header.subxid;
 		writer->in_savepoint = change->undo.header.savepoint != InvalidSubTransactionId;
-		writer->exclusive |= (change->undo.header.flags & ZUNDO_EXCLUSIVE) != 0;
+		writer->exclusive |= (change->undo.header.flags & ZUNDO_EXCLUSIVE) || (change->undo.entry_flags & ZENTRY_HIDES_EXCLUSIVE);
 	}
 	return true;
 }
@@ -71,7 +71,7 @@ is_live(const ZPage *zp, OffsetNumber offset, ZVisibility visibility, RowWriter 
 {
 	ZVersion	version;
 
-	zheap_find_version(zp, offset, visibility, false, writer != NULL ? note_change : NULL, writer, &version);
+	zheap_visit_versions(zp, offset, visibility, false, writer != NULL ? note_change : NULL, zwalk_always_leap, writer, &version);
 	zheap_release_version(&version);
 	return version.state == ZROW_LIVE;
 }

@@ -37,7 +37,7 @@ is_live(const ZPage *zp, OffsetNumber offset, const ZItem *item)
 	if (status != ZXACT_ABORTED)
 		return !item->deleted || status == ZXACT_RUNNING;
 
-	zheap_find_version(zp, offset, ZVisNewest(), false, NULL, NULL, &version);
+	zheap_find_version(zp, offset, ZVisNewest(), false, &version);
 	zheap_release_version(&version);
 	return version.state == ZROW_LIVE;
 }

@@ -56,6 +56,7 @@ static const char *const change_types[] = {
 	[ZUNDO_DELETE] = "delete",
 	[ZUNDO_MOVE] = "move",
 	[ZUNDO_RETIRE] = "retire",
+	[ZUNDO_LIST] = "list",
 };
 
 Datum
@@ -115,16 +116,18 @@ describe_change(InspectRow *row, ZTransSlot source, const char *body, int length
 		return;
 	header = undo.header;
 
-	row_set_text(row, RECORD_TYPE, change_types[header.type]);
+	row_set_text(row, RECORD_TYPE, ZUndoIsDigest(&undo) ? "digest" : change_types[header.type]);
 	row_add_flag(row, header.flags & ZUNDO_EXCLUSIVE, "exclusive");
 	row_add_flag(row, header.flags & ZUNDO_BESIDE_LOCK, "beside lock");
 	row_add_flag(row, header.flags & ZUNDO_SPECULATIVE, "speculative");
 	row_add_flag(row, header.flags & ZUNDO_OTHER_PARTITION, "other partition");
 	row_add_flag(row, header.flags & ZUNDO_REWRITTEN, "rewritten");
+	row_add_flag(row, header.flags & ZUNDO_ARRIVAL, "arrival");
+	row_add_flag(row, header.flags & ZUNDO_SERIALIZABLE, "serializable");
 	row_add_flag(row, header.flags & ZUNDO_CHUNK, "chunk");
 	row_add_flag(row, header.flags & ZUNDO_INDEXED, "indexed");
 	row_set(row, RECORD_CHANGE, UInt64GetDatum(header.change));
-	if (header.type != ZUNDO_RETIRE)
+	if (header.type <= ZUNDO_MOVE)
 	{
 		row_set(row, RECORD_LP, Int32GetDatum(header.offset));
 		row_set(row, RECORD_CID, Int64GetDatum(header.cid));
@@ -151,8 +154,8 @@ describe_body(InspectRow *row, UndoPtr address, const UndoRecordHeader *header, 
 		describe_change(row, source, body, header->length);
 }
 
-static bool
-emit_record(UndoPtr address, const UndoRecordHeader *header, const char *body, void *result)
+static void
+emit_row(UndoPtr address, const UndoRecordHeader *header, const char *body, ReturnSetInfo *result)
 {
 	InspectRow	row;
 
@@ -180,6 +183,25 @@ emit_record(UndoPtr address, const UndoRecordHeader *header, const char *body, v
 	row_set_bytes(&row, RECORD_BODY, body, header->length);
 
 	row_emit(&row, result);
+}
+
+/* A retire and the change that follows it in the same record get a row each. */
+static bool
+emit_record(UndoPtr address, const UndoRecordHeader *header, const char *body, void *result)
+{
+	int			length = header->rmid == RM_ZHEAP_ID ? zundo_retire_length(body, header->length) : 0;
+	UndoRecordHeader part = *header;
+
+	if (length > 0 && length < header->length)
+	{
+		part.length = length;
+		part.flags |= UNDO_NO_ROLLBACK;
+		emit_row(address, &part, body, result);
+		part.length = header->length - length;
+		part.flags = header->flags;
+		body += length;
+	}
+	emit_row(address, &part, body, result);
 	return true;
 }
 

@@ -97,6 +97,9 @@ typedef struct EntryCheckRoutine
 	 * the one for it.  With xs_want_itup and any but a dirty snapshot, this
 	 * also makes xs_itup exact.  The caller sets *dead to false, and this
 	 * sets it to true if the entry is worth judging for deletion.
+	 *
+	 * A non-vacuumable snapshot gets the row's last version for any entry
+	 * that may be needed, and xs_itup may then stay as it is.
 	 */
 	bool		(*fetch) (IndexScanDescData *scan, TupleTableSlot *slot, bool *dead);
 

@@ -173,7 +173,6 @@ typedef struct BTEntryCleanup
 	List	   *replacements;	/* for the current leaf's outdated entries */
 } BTEntryCleanup;
 
-extern int	_bt_sort_entries(Relation index, IndexTuple *entries, int count);
 extern void _bt_clean_entries(BTEntryCleanup *cleanup, IndexTuple *entries, int count);
 extern void _bt_clean_all_entries(BTEntryCleanup *cleanup, BufferAccessStrategy strategy);
 

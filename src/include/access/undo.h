@@ -63,20 +63,34 @@ extern bool UndoSegmentIsOpen(UndoSegment segment);
 
 /* undo_read.c */
 
-/* Keeps the last page read pinned.  Zero it to start. */
+/* Consecutive changes to a page often come from as many writers' segments. */
+#define UNDO_READER_PINS	8
+
+/* Keeps the last pages read pinned.  Zero it, or call UndoReaderBegin(). */
 typedef struct UndoReader
 {
-	Buffer		buffer;
-	UndoPtr		page;
+	int			count;			/* of its pins */
+	int			last;			/* the one that was used last */
+	char	   *copy;			/* of the last record, during recovery */
+	Buffer		buffers[UNDO_READER_PINS];
+	UndoPtr		pages[UNDO_READER_PINS];
 } UndoReader;
+
+static inline void
+UndoReaderBegin(UndoReader *reader)
+{
+	reader->count = reader->last = 0;
+	reader->copy = NULL;
+}
 
 /* See UndoScanSegment().  Returns false to end the scan. */
 typedef bool (*UndoScanCallback) (UndoPtr address,
 								  const UndoRecordHeader *header,
 								  const char *body, void *arg);
 
-extern int	UndoRead(UndoReader *reader, UndoPtr address,
-					 FullTransactionId xid, void *body, Size size);
+extern const char *UndoRead(UndoReader *reader, UndoPtr address,
+							FullTransactionId xid, int *length);
+extern void UndoPrefetch(UndoPtr address);
 extern void UndoReadHeader(UndoReader *reader, UndoPtr address,
 						   UndoRecordHeader *header);
 extern void UndoReaderEnd(UndoReader *reader);

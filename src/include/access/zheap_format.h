@@ -301,17 +301,17 @@ znumber_get(const char **from, const char *end)
 }
 
 /*
- * An undo record begins with a byte that has its type and the ZFORM_* bits, and
- * a byte of flags.  Then come these numbers, of which a "distance" is twice a
- * difference, or if that is negative, one less than twice its magnitude:
+ * The record of a change begins with a byte that has its type and the ZFORM_*
+ * bits.  Then come these numbers, of which a "distance" is
+ * twice a difference, or if that is negative, one less than twice its magnitude:
  *
- *	offset, cid, change
+ *	flags, offset, cid, change
  *	previous			distance from this record's address; 0 for none
  *	previous_writer		if ZFORM_WRITER_XID; distance from the record's xid
  *	max_cid				if ZFORM_MAX_CID; otherwise the same as cid
- *	subxid				if ZFORM_SUBXID; otherwise the record's xid
+ *	subxid				if ZFORM_SUBXID; otherwise the author
  *	savepoint			if ZFORM_SAVEPOINT
- *	the true author		if ZUNDO_REWRITTEN
+ *	author				if ZUNDO_REWRITTEN; distance from the record's xid
  *
  * The rest depends on the type:
  *
@@ -324,9 +324,25 @@ znumber_get(const char **from, const char *end)
  *			ZSPLICE_XMIN
  * DELETE	nothing: the row keeps its bytes until a retire record takes them
  * MOVE		the new row's ItemPointerData and its change number
- * RETIRE	a uint16 count, that many transaction slots, and for each row that
- *			they deleted a ZRetiredRow and the body.  "previous" and
- *			"previous_writer" are the previous head of the retire chain
+ *
+ * In the other records, a "link" is an xid and an undo address, as distances
+ * from the record's own; both are 0 for none.  Each begins with its type.
+ *
+ * RETIRE	a uint16 with the length of what follows: the change number, a link
+ *			to the previous head of the retire chain, a count and that many
+ *			links for the transaction slots, and for each row that they deleted
+ *			a ZRetiredRow and the body.  After that may come the record of the
+ *			change that needed a transaction slot, which so shares the address
+ * LIST		a byte with the level; the change number, max_cid, and a link to
+ *			the previous record.  A digest goes on with a link to its base, the
+ *			distance of its oldest xid, the first and last offset that it
+ *			speaks of, the number of zero bytes left out of its bitmap and of
+ *			those that follow, and those.  The rest is entries
+ *
+ * A list of level 0 has changes that were made together.  Any other is a digest;
+ * see "Digests" in the README.  An entry is a number, which is a length shifted
+ * above the ZENTRY_* flags; the record of a change to one row; and with
+ * ZENTRY_HIDES_SERIALIZABLE a FullTransactionId.
  *
  * The head of zheap_undo.c lists what must learn of a new type.
  */
@@ -338,7 +354,20 @@ typedef enum ZUndoType
 	ZUNDO_MOVE,
 	ZUNDO_RETIRE,
 	ZUNDO_IMAGE,				/* a ZUndoImage instead */
+	ZUNDO_LIST,
 } ZUndoType;
+
+/*
+ * A "leap" stands for several changes.  It has the fields of the oldest, and
+ * bytes that undo them all.
+ */
+#define ZENTRY_LEAP				0x01
+#define ZENTRY_HIDES_EXCLUSIVE	0x02	/* a later one has ZUNDO_EXCLUSIVE */
+#define ZENTRY_HIDES_SERIALIZABLE 0x04	/* likewise; it names the first such */
+#define ZENTRY_WHOLE			0x08	/* its bytes are the row's old body */
+#define ZENTRY_LENGTH_SHIFT		4
+
+#define ZDIGEST_BITMAP_SIZE		(ZHEAP_MAX_ROWS / BITS_PER_BYTE + 1)
 
 /*
  * Added to the number of bytes at the end that stayed the same, this says that
@@ -356,26 +385,34 @@ typedef enum ZUndoType
 #define ZFORM_WRITER_SELF		0x80
 #define ZFORM_WRITER_XID		0xC0
 
-/* All but the row's bytes; no record has both a savepoint and a true author. */
+/*
+ * Bounds on all but the bytes of rows, transaction slots and entries.  No
+ * record has both a savepoint and an author, though an entry may.
+ */
+#define ZUNDO_MAX_LINK			20
 #define ZUNDO_MAX_FIELDS		75
-#define ZUNDO_MAX_RETIRE_FIELDS 34
+#define ZUNDO_MAX_ENTRY_FIELDS	(ZUNDO_MAX_FIELDS + 16)
+#define ZUNDO_MAX_RETIRE_FIELDS (15 + ZUNDO_MAX_LINK)
+#define ZUNDO_MAX_LIST_FIELDS	(33 + 2 * ZUNDO_MAX_LINK + ZDIGEST_BITMAP_SIZE)
 
 #define ZUNDO_EXCLUSIVE			0x01	/* conflicts with FOR KEY SHARE */
 #define ZUNDO_SPECULATIVE		0x02	/* such an insert, or its retraction */
 #define ZUNDO_OTHER_PARTITION	0x04	/* the deleted row lives on there */
-#define ZUNDO_REWRITTEN			0x08	/* a change that a rewrite repeated */
+#define ZUNDO_REWRITTEN			0x08	/* a rewrite or a digest repeats it */
 #define ZUNDO_PATCH				0x10	/* see above */
 #define ZUNDO_CHUNK				0x20	/* an insert into a TOAST table */
 #define ZUNDO_INDEXED			0x40	/* the index cleaner looks after the
 										 * table */
 #define ZUNDO_BESIDE_LOCK		0x80	/* once committed, ZUNDO_EXCLUSIVE
 										 * holds only for the version replaced */
+#define ZUNDO_SERIALIZABLE		0x100	/* its author's isolation level */
+#define ZUNDO_ARRIVAL			0x200	/* an insert that is part of a move */
 
 /* The fields that all types have, decoded. */
 typedef struct ZUndoHeader
 {
 	uint8		type;			/* a ZUndoType */
-	uint8		flags;			/* ZUNDO_EXCLUSIVE and so on */
+	uint16		flags;			/* ZUNDO_EXCLUSIVE and so on */
 	OffsetNumber offset;		/* of the row, or an insert's first */
 	TransactionId subxid;		/* whom to wait for */
 	SubTransactionId savepoint; /* and which part of it, if it has no xid */
@@ -383,7 +420,9 @@ typedef struct ZUndoHeader
 	CommandId	max_cid;		/* no record from here on has a higher one */
 	uint64		change;			/* the page's change number afterwards */
 	UndoPtr		previous;		/* the transaction's last record for the page */
-	FullTransactionId previous_writer;	/* the row's; see ZXID_RETIRED */
+
+	/* The row's, see ZXID_RETIRED; in a retire or a list, who wrote "previous". */
+	FullTransactionId previous_writer;
 } ZUndoHeader;
 
 /* A deleted row in a retire record.  Its body follows. */
@@ -410,8 +449,12 @@ typedef struct ZUndoImage
 /*
  * Every WAL record has the same frame.  The main data begins with a byte that
  * has the flags, and above them the undo record's.  Then come, as numbers, the
- * other fields of an xl_zheap in order, with one added to trans_slot; the body
- * of the undo record if there is one; and the "extra" named below.
+ * other fields of an xl_zheap in order, with one added to trans_slot; with
+ * XLZ_SWEEP those of an xl_zheap_sweep, and its uint16 actions; the body of the
+ * undo record if there is one; and the "extra" named below.
+ *
+ * A sweep is carried out before the rest of its record.  If the undo record
+ * begins with a retire, "value" is the new head of the retire chain.
  *
  * "Data" goes with the data page, and is left out if an image of that is.  With
  * XLZ_PATCH it is instead the end of the undo record, and the length of that
@@ -435,10 +478,7 @@ typedef struct ZUndoImage
 #define XLOG_ZHEAP_LOCK			0x30
 /* a speculative insert stands */
 #define XLOG_ZHEAP_CONFIRM		0x40
-/*
- * extra: xl_zheap_sweep and its uint16 actions
- * If it retires, "value" is the new head of the retire chain.
- */
+/* nothing but XLZ_SWEEP */
 #define XLOG_ZHEAP_SWEEP		0x50
 /*
  * data: a frozen_bound as in xl_zheap_sweep, then for each row an
@@ -455,12 +495,15 @@ typedef struct ZUndoImage
 #define XLOG_ZHEAP_LOGICAL		0xA0
 /* not in the frame: xl_zheap_space */
 #define XLOG_ZHEAP_SPACE		0xB0
+/* its undo is the new head of trans_slot's chain, or else of the retire chain */
+#define XLOG_ZHEAP_DIGEST		0xC0
 
 #define XLZ_CLEAR_VISIBLE		0x01	/* in the page and in the VM */
 #define XLZ_SET_VISIBLE			0x02
 #define XLZ_UNLOCK				0x04	/* an update clears the row's locker */
 #define XLZ_PATCH				0x08	/* an update's data is a patch */
-#define XLZ_UNDO_SHIFT			4
+#define XLZ_SWEEP				0x10
+#define XLZ_UNDO_SHIFT			5
 
 typedef struct xl_zheap
 {
@@ -472,13 +515,23 @@ typedef struct xl_zheap
 	uint8		flags;			/* XLZ_* */
 } xl_zheap;
 
-#define XL_ZHEAP_MAX_SIZE		40
+typedef struct xl_zheap_sweep
+{
+	TransactionId frozen_bound; /* the new one; invalid to keep it */
+	uint16		flags;			/* ZSWEEP_* */
+	uint16		nactions;
+} xl_zheap_sweep;
+
+/* The most that these two take as numbers. */
+#define XL_ZHEAP_MAX_SIZE		48
 
 /* A change to a page, as its WAL record has it. */
 typedef struct ZRecord
 {
 	uint8		type;			/* XLOG_ZHEAP_* */
 	xl_zheap	head;
+	xl_zheap_sweep sweep;		/* zero without XLZ_SWEEP */
+	const char *actions;		/* of the sweep; unaligned */
 	const char *undo;			/* head.undo_length bytes */
 	const char *extra;
 	Size		extra_length;
@@ -501,13 +554,6 @@ typedef struct ZRecord
 #define ZACTION_RETIRE			0x3000	/* that, and retire them, deleted ones
 										 * without bytes */
 #define ZACTION_MASK			0xF000
-
-typedef struct xl_zheap_sweep
-{
-	TransactionId frozen_bound; /* the new one; invalid to keep it */
-	uint16		flags;			/* ZSWEEP_* */
-	uint16		nactions;
-} xl_zheap_sweep;
 
 typedef struct xl_zheap_restore
 {

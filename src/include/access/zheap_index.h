@@ -12,6 +12,7 @@
 #define ZHEAP_INDEX_H
 
 #include "access/entrycheck.h"
+#include "access/genam.h"
 #include "access/zheap_scan.h"
 
 /* zheap_recomputable.c */
@@ -78,6 +79,17 @@ extern bool zkeys_are_external(ZKeys *keys, const char *row, Size length);
 extern ZKeyResult zkeys_entry(ZKeys *keys, const char *row, Size length, ZKeyMode mode, IndexTuple *entry);
 extern int	zkeys_compare(ZKeys *keys, IndexTuple a, IndexTuple b);
 extern void zkeys_resolve(ZKeys *keys);
+extern uint32 zkeys_hash_entry(ZKeys *keys, IndexTuple entry);
+extern ZKeyResult zkeys_hash_row(ZKeys *keys, const char *row, Size length, uint32 *hash);
+
+/* zheap_sieve.c */
+
+typedef struct ZSieve ZSieve;
+
+extern ZSieve *zsieve_create(ZKeys *keys, bool serializable, MemoryContext parent);
+extern void zsieve_destroy(ZSieve *sieve);
+extern bool zsieve_rejects(ZSieve *sieve, IndexScanDesc scan);
+extern void zsieve_learn(ZSieve *sieve, IndexScanDesc scan, ZPage *zp, const TupleTableSlot *slot, int64 cost);
 
 /* zheap_spans.c */
 
@@ -111,7 +123,8 @@ typedef struct ZSpans
 {
 	const ZKeys *keys;			/* NULL if all live versions agree */
 	ZMaker		successor;		/* of the one that was sought */
-	int			cost;			/* undo records read, if there was a budget */
+	int64		cost;			/* as a walk counts it */
+	bool		partial;		/* are some between the ends missing? */
 	int			count;
 	int			capacity;
 	ZSpan	   *spans;			/* newest first */

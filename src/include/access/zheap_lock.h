@@ -39,7 +39,7 @@ extern void zheap_carry_lockers(Relation rel, ItemPointer tid, const ZLockers *c
 typedef struct ZSuccessor
 {
 	uint8		type;			/* a ZUndoType; 0 if there is no such change */
-	uint8		flags;			/* ZUNDO_* */
+	uint16		flags;			/* ZUNDO_* */
 	ZXactStatus status;			/* never ZXACT_ABORTED */
 	TransactionId subxid;		/* these two say whom to wait for */
 	SubTransactionId savepoint;

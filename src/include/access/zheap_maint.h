@@ -88,6 +88,43 @@ extern double zheap_index_build_range_scan(Relation rel, Relation index,
 extern void zheap_index_validate_scan(Relation rel, Relation index, struct IndexInfo *info,
 									  Snapshot snapshot, struct ValidateIndexState *state);
 
+/* zheap_spool.c */
+
+typedef struct ZSpool
+{
+	MemoryContext context;
+	struct Tuplesortstate *sort;	/* NULL until it is needed */
+	bool		used;
+	bool		sorted;
+} ZSpool;
+
+extern void zspool_begin(ZSpool *spool);
+extern void zspool_put(ZSpool *spool, uint64 key, const void *fixed, Size size, const char *bytes, Size nbytes);
+extern void *zspool_next(ZSpool *spool);
+extern void zspool_reset(ZSpool *spool);
+extern void zspool_end(ZSpool *spool);
+
+/* zheap_repeat.c */
+
+/* A change that a rewrite has read, to repeat it on the new table. */
+typedef struct ZStep
+{
+	ZAuthor		author;
+	uint8		type;			/* a ZUndoType */
+	ItemPointerData new_tid;	/* of a move, in the old table */
+} ZStep;
+
+/* Fills a new table. */
+typedef struct ZRepeater ZRepeater;
+
+extern ZRepeater *zrepeat_begin(Relation rel);
+extern void zrepeat_row(ZRepeater *repeater, const ZAuthor *inserter, ZNewRow row);
+extern void zrepeat_first(ZRepeater *repeater, const ZAuthor *inserter, ItemPointer old_tid, ZNewRow *row, Size room);
+extern void zrepeat_step(ZRepeater *repeater, const ZStep *step, ItemPointer tid, ZNewRow *after, Size room);
+extern void zrepeat_end(ZRepeater *repeater);
+
+#define ZREWRITE_OPTIONS (TABLE_INSERT_SKIP_FSM | TABLE_INSERT_NO_LOGICAL)
+
 /* zheap_rewrite.c */
 extern void zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index,
 								   bool use_sort, TransactionId oldest_xmin,

@@ -142,6 +142,7 @@ typedef struct ZPage
 	ZPageOpaque *opaque;		/* NULL unless it is an initialized data page */
 	Buffer		tpd[ZHEAP_MAX_TPDS];	/* InvalidBuffer for none */
 	OffsetNumber max_offset;	/* 0 unless it is a data page */
+	struct ZSweep *sweep;		/* if one waits for the next record */
 } ZPage;
 
 #ifdef USE_ASSERT_CHECKING
@@ -217,27 +218,110 @@ zpage_item(const ZPage *zp, OffsetNumber offset, ZItem *item)
 
 /* zheap_undo.c */
 
-/* zundo_read() gets this much of a record: the fields, and often the rest. */
-#define ZUNDO_PREFETCH			128
-
-/* An undo record, taken apart. */
+/* An undo record, or an entry of a list, taken apart. */
 typedef struct ZUndo
 {
 	ZUndoHeader header;
 	FullTransactionId author;	/* the owner, unless ZUNDO_REWRITTEN */
-	uint32		count;			/* rows of an INSERT; otherwise 1 */
+	uint32		count;			/* rows of an INSERT, transaction slots of a
+								 * RETIRE; otherwise 1 */
 	uint32		token;			/* speculative INSERT */
 	uint16		prefix;			/* UPDATE without ZUNDO_PATCH */
 	uint16		suffix;
+	uint8		entry_flags;	/* ZENTRY_*; 0 for a record */
+	uint8		level;			/* LIST; 0 for any other */
 	ItemPointerData new_tid;	/* MOVE */
 	uint64		new_version;
-	int			nbytes;			/* how many follow the fixed fields */
+	FullTransactionId serializable; /* with ZENTRY_HIDES_SERIALIZABLE */
 
-	/* when it has been read */
-	ZTransSlot	source;			/* its owner and address */
-	int			bytes_offset;	/* where the fields end */
-	char		start[ZUNDO_PREFETCH];	/* the record's first bytes */
+	/* A digest, whose first offset is in the header. */
+	OffsetNumber last_offset;
+	uint8		bitmap_start;	/* so many of the bitmap's bytes are left out */
+	uint8		bitmap_size;
+	const uint8 *bitmap;		/* by offset: may it have changed? */
+	ZTransSlot	base;			/* the newest record that it does not cover */
+	FullTransactionId oldest;	/* of the transactions that it covers */
+
+	/* What follows the fields.  When read, it lasts as UndoRead() says. */
+	const char *bytes;
+	int			nbytes;
+
+	ZTransSlot	source;			/* when read, its owner and address */
 } ZUndo;
+
+#define ZUndoIsDigest(undo)		((undo)->level > 0)
+#define ZUndoPrevious(undo)		((ZTransSlot) {(undo)->header.previous_writer, (undo)->header.previous})
+
+/* What a retire record is made of. */
+typedef struct ZRetire
+{
+	uint64		change;
+	ZTransSlot	previous;		/* the head of the retire chain until now */
+	int			count;
+	ZTransSlot	trans_slots[ZHEAP_MAX_TRANS_SLOTS];
+	Size		length;			/* of the deleted rows */
+	char		deleted[UNDO_MAX_BODY];
+} ZRetire;
+
+#define ZRetireMaxSize(count, length) (ZUNDO_MAX_RETIRE_FIELDS + (Size) (count) * ZUNDO_MAX_LINK + (length))
+
+/* A place among a list's entries.  Set "next" to the list's bytes to start. */
+typedef struct ZUndoCursor
+{
+	const char *next;
+	const char *entry;			/* the record in the one before */
+	uint8		flags;			/* and its ZENTRY_* */
+} ZUndoCursor;
+
+extern Size zundo_encode(const ZUndo *undo, ZTransSlot source, char *record);
+extern Size zundo_encode_retire(const ZRetire *retire, ZTransSlot source, char *record);
+extern Size zundo_encode_entry(const ZUndo *undo, FullTransactionId owner, char *entry);
+extern bool zundo_decode(ZUndo *undo, ZTransSlot source, const char *record, int length);
+extern int	zundo_retire_length(const char *record, int length);
+extern bool zundo_read(UndoReader *reader, ZTransSlot source, ZUndo *undo);
+extern bool zundo_read_retired(UndoReader *reader, ZTransSlot source, ZUndo *undo);
+extern ZTransSlot zundo_next_trans_slot(const ZUndo *retire, const char **from);
+extern OffsetNumber zundo_next_deleted(const ZUndo *retire, const char **from, Size *size);
+extern void zundo_get_entry(const ZUndo *list, const ZUndoCursor *cursor, ZUndo *entry);
+
+/* Go to a list's next entry, and return its offset; at the end an invalid one. */
+static inline OffsetNumber
+zundo_next_entry(const ZUndo *list, ZUndoCursor *cursor)
+{
+	const char *end = list->bytes + list->nbytes;
+	const char *from = cursor->next;
+	uint64		frame;
+	uint64		offset;
+
+	if (from == end)
+		return InvalidOffsetNumber;
+	frame = znumber_get(&from, end);
+	cursor->entry = from;
+	cursor->flags = frame & ((1 << ZENTRY_LENGTH_SHIFT) - 1);
+	frame >>= ZENTRY_LENGTH_SHIFT;
+	if (unlikely(from > end || frame < 3 || frame > (uint64) (end - from)))
+		UndoReportDamage(list->source.undo, _("An entry of the list is malformed."));
+
+	cursor->next = from + frame;
+	from++;
+	(void) znumber_get(&from, cursor->next);
+	offset = znumber_get(&from, cursor->next);
+	if (unlikely(offset < FirstOffsetNumber || offset > ZHEAP_MAX_ROWS))
+		UndoReportDamage(list->source.undo, _("An entry of the list is malformed."));
+	return (OffsetNumber) offset;
+}
+
+/* May the records that a digest covers have changed this row? */
+static inline bool
+zundo_digest_has(const ZUndo *digest, int offset)
+{
+	uint32		byte = offset / BITS_PER_BYTE - digest->bitmap_start;
+
+	return offset < digest->header.offset || offset > digest->last_offset ||
+		(byte < digest->bitmap_size && (digest->bitmap[byte] >> offset % BITS_PER_BYTE & 1) != 0);
+}
+
+/* zheap_revert.c */
 
 typedef enum ZRowState
 {
@@ -257,15 +341,15 @@ typedef struct ZVersion
 	bool		owned;			/* was the row palloc'd for it? */
 	bool		writable;		/* or is it in a private copy of the page? */
 	bool		open;			/* may a walk have to go further back? */
+	uint8		parked;			/* the walk's own; see take_digest() */
 } ZVersion;
 
-extern Size zundo_encode(const ZUndo *undo, ZTransSlot source, const char *bytes, char *record);
-extern bool zundo_decode(ZUndo *undo, ZTransSlot source, const char *record, int length);
-extern bool zundo_read(UndoReader *reader, ZTransSlot source, ZUndo *undo);
-extern const char *zundo_read_bytes(UndoReader *reader, const ZUndo *undo, PGAlignedBlock *space);
-extern bool zundo_revert(UndoReader *reader, const ZUndo *undo, ZVersion *version,
-						 bool contents);
+extern void zundo_set_difference(ZUndo *undo, const char *old, Size old_length, const char *new, Size new_length,
+								 PGAlignedBlock *space);
+extern void zundo_revert(const ZUndo *undo, ZVersion *version, bool contents);
+extern void zversion_set_body(ZVersion *version, const char *body, Size size);
 extern void zversion_own_row(ZVersion *version);
+extern void zversion_copy(ZVersion *to, const ZVersion *from);
 extern void zheap_release_version(ZVersion *version);
 
 /*
@@ -281,6 +365,7 @@ zversion_from_item(ZVersion *version, const ZPage *zp, const ZItem *item)
 	version->version = zp->opaque->change;
 	version->state = item->deleted ? ZROW_GONE : ZROW_LIVE;
 	version->owned = version->writable = version->open = false;
+	version->parked = 0;
 }
 
 /* zheap_apply.c */
@@ -298,6 +383,20 @@ extern void zheap_note_space(const ZPage *zp, Size before);
 extern void zheap_review_space(const ZPage *zp, bool open);
 extern void zheap_redo_space(const xl_zheap_space *xlrec);
 
+/* zheap_write.c */
+
+/* What a sweep has decided, as its WAL record and its undo will have it. */
+typedef struct ZSweep
+{
+	xl_zheap_sweep head;
+	uint16		actions[ZHEAP_MAX_TRANS_SLOTS]; /* see ZACTION_MASK */
+	ZRetire		retire;			/* its count is 0 if it retires nothing */
+} ZSweep;
+
+extern void zheap_write(ZPage *zp, ZRecord *record);
+extern void zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo);
+extern void zheap_write_sweep(ZPage *zp);
+
 /* zheap_change.c */
 
 /* A row on its way into a page. */
@@ -313,17 +412,18 @@ typedef struct ZNewRow
 typedef struct ZAuthor
 {
 	CommandId	cid;
-	uint8		undo_flags;		/* ZUNDO_* */
+	uint16		undo_flags;		/* ZUNDO_* */
 	uint8		wal_flags;		/* XLZ_* */
 	uint32		token;			/* if ZUNDO_SPECULATIVE */
 	FullTransactionId xid;		/* the true author, if ZUNDO_REWRITTEN */
 	TransactionId subxid;		/* likewise */
 	uint16		stale_columns;	/* if an update changes B-tree columns */
+	bool		per_row;		/* is it one of an array, with one for each new row? */
 } ZAuthor;
 
-extern void zheap_write(ZPage *zp, ZRecord *record);
-extern void zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo,
-								  const char *bytes);
+/* The most rows that can go in together with an author for each. */
+#define ZHEAP_MAX_AUTHORS	200
+
 extern void zheap_put_rows(ZPage *zp, int trans_slot, const ZAuthor *author,
 						   OffsetNumber offset, ZNewRow *rows, int count);
 extern void zheap_overwrite_row(ZPage *zp, int trans_slot, const ZAuthor *author,
@@ -335,7 +435,7 @@ extern void zheap_note_leftover(const ZPage *zp, FullTransactionId xid, OffsetNu
 								const char *row, Size length, const ZNewRow *successor);
 
 /* zheap_rollback.c */
-extern void zheap_rollback_trans_slot(ZPage *zp, int trans_slot, UndoPtr since);
+extern void zheap_rollback_step(ZPage *zp, int trans_slot, UndoPtr since);
 
 /* zheap_sweep.c */
 

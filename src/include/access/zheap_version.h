@@ -14,7 +14,7 @@
 #include "access/tableamext.h"
 #include "access/zheap_page.h"
 
-/* zheap_walk.c */
+/* zheap_visibility.c */
 
 /*
  * A visibility rule says which changes a walk leaves in place; it undoes all
@@ -28,6 +28,7 @@ typedef enum ZVisibilityKind
 	ZVIS_NEWEST,				/* all that have not aborted */
 	ZVIS_AS_OF,					/* all up to a change number */
 	ZVIS_OLDEST,				/* committed ones below an xid */
+	ZVIS_NOTHING,				/* none whose record it reads */
 } ZVisibilityKind;
 
 typedef struct ZVisibility
@@ -37,6 +38,7 @@ typedef struct ZVisibility
 	Snapshot	snapshot;		/* SNAPSHOT */
 	uint64		as_of;			/* AS_OF */
 	FullTransactionId cutoff;	/* OLDEST */
+	bool		exact;			/* SNAPSHOT; see ZChange */
 } ZVisibility;
 
 #define ZVisSnapshot(snap) ((ZVisibility) {ZVIS_SNAPSHOT, (snap)->curcid, (snap)})
@@ -50,8 +52,8 @@ typedef struct ZChange
 	ZUndo		undo;
 
 	/*
-	 * ZVIS_SNAPSHOT does not ask whether a transaction that the snapshot
-	 * misses has finished since, and reports it as running.
+	 * Unless it is "exact", ZVIS_SNAPSHOT does not ask whether a transaction
+	 * that the snapshot misses has finished since, and reports it as running.
 	 */
 	ZXactStatus status;
 } ZChange;
@@ -60,6 +62,22 @@ typedef struct ZChange
 #define ZChangeWasFound(change) ((change)->undo.header.type != 0)
 
 typedef struct ZWalk ZWalk;
+
+/* ZWalk.writers caches this about each value of a row's writer field. */
+#define ZWRITER_STATUS_MASK 0x03	/* a ZXactStatus */
+#define ZWRITER_KNOWN		0x04
+#define ZWRITER_SEEN		0x08	/* its rows are wanted as stored */
+#define ZWRITER_WANTED		0x10	/* an open row names it */
+
+extern bool zvis_sees_retired(const ZWalk *walk, FullTransactionId retirer);
+extern bool zvis_sees_change(const ZWalk *walk, const ZChange *change);
+extern bool zvis_sees_rest_of_chain(const ZWalk *walk, const ZChange *change);
+extern bool zvis_sees_version(const ZWalk *walk, const ZVersion *version);
+extern bool zvis_can_skip(const ZWalk *walk, FullTransactionId xid);
+extern uint8 zvis_classify_writer(ZWalk *walk, int writer);
+extern bool zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot);
+
+/* zheap_walk.c */
 
 /*
  * Called after each change to a row is undone, aborted ones too, newest first.
@@ -70,6 +88,13 @@ typedef struct ZWalk ZWalk;
 typedef bool (*ZVisitor) (ZWalk *walk, OffsetNumber offset,
 						  const ZVersion *before, const ZChange *change);
 
+/*
+ * May a walk take a row back over several changes at once, from "version" to
+ * the one before "oldest"?  The visitor then hears only of that change, which
+ * has ZENTRY_LEAP.  A walk always leaps over aborted changes.
+ */
+typedef bool (*ZLeapTest) (ZWalk *walk, const ZVersion *version, const ZChange *oldest);
+
 typedef enum ZWalkResult
 {
 	ZWALK_DONE,					/* or a visitor ended it */
@@ -77,60 +102,99 @@ typedef enum ZWalkResult
 	ZWALK_LOST,					/* undo vanished; start again from the page */
 } ZWalkResult;
 
-/* A fetch that would read more undo records goes to the cache of views. */
-#define ZWALK_FETCH_BUDGET	64
+typedef enum ZChainState
+{
+	ZCHAIN_IDLE,				/* no open row is known to need it */
+	ZCHAIN_WANTED,
+	ZCHAIN_DONE,
+} ZChainState;
 
-#define ZWALK_INLINE_CHAINS		4
+/* A transaction's chain, among those of the page or of one retire record. */
+typedef struct ZChain
+{
+	ZTransSlot	head;
+	uint64		change;			/* of that record; 0 until it has been read */
+	ZXactStatus status;
+	ZChainState state;
+} ZChain;
+
+#define ZWALK_INLINE_CHAINS		8
 
 /* The head of zheap_walk.c shows how to use this. */
 struct ZWalk
 {
 	/* Callers may set these between zwalk_begin() and zwalk_add_rows(). */
 	bool		contents;		/* rebuild the rows' bytes? */
-	int			budget;			/* undo records, counts down; 0 for no limit */
+	int64		budget;			/* for "cost"; 0 for no limit */
 	ZVisitor	visitor;
-	void	   *arg;			/* for the visitor */
+	ZLeapTest	may_leap;		/* if NULL, it leaps unless it has a visitor */
+	void	   *arg;			/* for those two */
 	ZChange    *origin;			/* gets the change that made the one row, if
 								 * its record can still be read */
+	UndoPtr		chain_end;		/* end short of this record of the newest chain */
+	UndoPtr		retire_end;		/* or of the retire chain */
 
 	/* Callers may read these.  Only those that say so may be set. */
 	ZVisibility visibility;
 	const ZPage *zp;			/* NULL once detached */
 	FullTransactionId self;		/* our top-level xid, if any */
 	FullTransactionId horizon;	/* may be lowered, to walk past it */
-	ZTransSlot	retire_chain;	/* a copy of the page's */
-	bool		retire_chain_open;	/* has it joined the merge? */
-	int			nretires;		/* opened since retire_change was reached */
-	uint64		retire_change;	/* the lowest of their change numbers */
+	ZTransSlot	retire_chain;	/* a copy of the page's; may be zeroed */
 	ZVersion   *rows;			/* from offset "first" to "last"; may be set
 								 * until zwalk_add_rows() */
 	OffsetNumber first;
 	OffsetNumber last;
 	int			nopen;			/* how many of the rows are open */
 	int			ntrans_slots;	/* 0 unless it is a data page */
-	ZTransSlot *trans_slots;	/* a copy, once detached */
+	int64		cost;			/* about the number of records read */
+	bool		retired;		/* has it come to the retire chain? */
+
+	/* These are the walk's own. */
+	bool		ended;
+	ZWalkResult result;
+	int			depth;			/* of the digests that it is looking into */
+	int			nretires;		/* read since retire_change was reached */
+	uint64		retire_change;	/* the lowest of their change numbers */
 	UndoReader	reader;
-	bool		lost;			/* see note_vanished() */
-	ZChange    *chains;			/* the merge: the next record of each chain */
+	ZChain	   *chains;
 	int			nchains;
 	int			max_chains;
-	ZChange		inline_chains[ZWALK_INLINE_CHAINS];
-	uint8		writers[ZWRITER_CODES]; /* WRITER_* bits, by writer field */
+	ZChain		inline_chains[ZWALK_INLINE_CHAINS];
+	uint8		writers[ZWRITER_CODES]; /* by writer field */
 };
+
+/* The sum of the costs of this process's walks. */
+extern PGDLLIMPORT int64 zwalk_total_cost;
 
 extern void zwalk_begin(ZWalk *walk, const ZPage *zp, ZVisibility visibility, ZVersion *rows,
 						OffsetNumber first, OffsetNumber last);
-extern bool zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot);
 extern bool zwalk_sees_page(ZWalk *walk);
 extern void zwalk_add_rows(ZWalk *walk);
 extern void zwalk_drop_row(ZWalk *walk, OffsetNumber offset);
 extern void zwalk_detach(ZWalk *walk);
 extern ZWalkResult zwalk_run(ZWalk *walk);
-extern void zheap_find_version(const ZPage *zp, OffsetNumber offset, ZVisibility visibility,
-							   bool contents, ZVisitor visitor, void *arg,
-							   ZVersion *version);
+extern void zheap_visit_versions(const ZPage *zp, OffsetNumber offset, ZVisibility visibility, bool contents,
+								 ZVisitor visitor, ZLeapTest leap_test, void *arg, ZVersion *version);
 extern bool zwalk_keep_newest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change);
 extern bool zwalk_keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change);
+extern bool zwalk_always_leap(ZWalk *walk, const ZVersion *version, const ZChange *oldest);
+
+/* zheap_visit_versions() for a caller that wants only the result. */
+static inline void
+zheap_find_version(const ZPage *zp, OffsetNumber offset, ZVisibility visibility, bool contents, ZVersion *version)
+{
+	zheap_visit_versions(zp, offset, visibility, contents, NULL, NULL, NULL, version);
+}
+
+/*
+ * Undo a row's changes up to the newest that has not aborted, and leave that in
+ * *change, which may be NULL.  Otherwise as zheap_visit_versions().
+ */
+static inline void
+zheap_undo_newest(const ZPage *zp, OffsetNumber offset, bool contents, ZChange *change, ZVersion *version)
+{
+	zheap_visit_versions(zp, offset, ZVisAsOf(0), contents, zwalk_keep_newest, NULL, change, version);
+}
 
 /*
  * If a row of a locked page is frozen, describe it and return true.  Every
@@ -148,6 +212,28 @@ zheap_find_frozen(const ZPage *zp, OffsetNumber offset, ZVersion *version)
 		return false;
 	zversion_from_item(version, zp, &item);
 	return true;
+}
+
+/* zheap_digest.c */
+
+extern void zheap_make_digests(ZPage *zp, int trans_slot);
+
+/*
+ * Multiples of the golden ratio are spread evenly, and so are those of every
+ * transaction that takes turns with others on a page.
+ */
+#define ZDIGEST_SPACING				16
+#define ZDigestIsDue(zp, spacing)	((uint32) ((zp)->opaque->change * 0x9E3779B9) < PG_UINT32_MAX / (spacing))
+
+/*
+ * Call this after a change, with its page still locked, and with the
+ * transaction slot that it used.  Any ZItem stays valid.
+ */
+static inline void
+zheap_keep_digests(ZPage *zp, int trans_slot)
+{
+	if (unlikely(ZDigestIsDue(zp, ZDIGEST_SPACING)))
+		zheap_make_digests(zp, trans_slot);
 }
 
 /* zheap_view.c */
@@ -208,13 +294,11 @@ zview_row(ZView *view, OffsetNumber offset, ZVersion *version)
 extern ZView *zview_create(void);
 extern void zview_destroy(ZView *view);
 extern void zview_load(ZView *view, ZPage *zp, Snapshot snapshot);
-extern const ZVersion *zview_cached_row(const ZPage *zp, OffsetNumber offset,
-										Snapshot snapshot);
-extern const ZVersion *zview_cache_page(ZPage *zp, OffsetNumber offset,
-										Snapshot snapshot);
-extern const ZVersion *zview_serializable_row(ZPage *zp, OffsetNumber offset,
-											  Snapshot snapshot);
 extern bool zheap_conflicts_out(const ZChange *change);
+extern bool zwalk_collect_writers(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change);
+
+/* zheap_viewcache.c */
+extern void zheap_finish_fetch(ZPage *zp, ZWalk *walk);
 
 /* zheap_rowinfo.c */
 
@@ -227,6 +311,7 @@ typedef struct ZSystemColumns
 } ZSystemColumns;
 
 extern FullTransactionId zheap_removable_before(Relation rel);
+extern FullTransactionId zheap_recent_cutoff(Relation rel);
 extern bool zheap_row_is_dead(const ZPage *zp, OffsetNumber offset,
 							  struct GlobalVisState *vistest,
 							  FullTransactionId *deleter);
@@ -235,35 +320,31 @@ extern bool zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a
 extern TransactionId zheap_recent_creator(const ZPage *zp, OffsetNumber offset);
 extern void zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version,
 								 ZSystemColumns *columns);
-
-/* zheap_versionlist.c */
-
-/* A change, and the row before it; "before" has no row if it is an insert. */
-typedef struct ZStep
-{
-	ZChange		change;
-	ZVersion	before;
-} ZStep;
-
-/* The versions of a row that anyone may still need. */
-typedef struct ZVersionList
-{
-	ZVersion	newest;			/* that has not aborted */
-	List	   *steps;			/* of ZStep, newest first */
-} ZVersionList;
-
-/*
- * Is the step back to "before" worth keeping, after those that the list has so
- * far?  Called with the page locked.
- */
-typedef bool (*ZStepFilter) (const ZVersionList *versions, const ZVersion *before, void *arg);
-
-extern void zheap_list_versions(const ZPage *zp, OffsetNumber first, OffsetNumber last,
-								TransactionId oldest_xmin, ZStepFilter filter, void *arg,
-								ZVersionList *lists);
-extern const ZVersion *zheap_last_contents(const ZVersionList *versions);
 extern void zheap_name_retired_writers(const ZPage *zp, FullTransactionId cutoff,
 									   FullTransactionId *writers);
+
+/* zheap_history.c */
+
+/* A row, as far back as anyone may still need it. */
+typedef struct ZHistory
+{
+	ZVersion	newest;			/* that has not aborted */
+	ZVersion	last;			/* what it holds, or held when it was deleted;
+								 * not live if nobody needs that */
+	int64		steps;			/* how many changes have been undone */
+} ZHistory;
+
+/*
+ * Called for each change to a row that has not aborted, newest first, after its
+ * history has counted that.  "before" has no row if it is an insert; it and
+ * "change" last only during the call.  No page is locked.  Returns false if the
+ * row's older changes are of no interest.
+ */
+typedef bool (*ZStepFunction) (const ZHistory *history, OffsetNumber offset, const ZVersion *before,
+							   const ZChange *change, void *arg);
+
+extern bool zheap_read_histories(ZPage *zp, OffsetNumber first, OffsetNumber last, TransactionId oldest_xmin,
+								 ZStepFunction step, void *arg, ZHistory *histories);
 
 /* zheap_implied.c */
 extern bool zheap_snapshot_is_private(Snapshot snapshot);

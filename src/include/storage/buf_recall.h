@@ -26,6 +26,7 @@ extern Size BufferRecallShmemSize(void);
 extern void BufferRecallShmemInit(void);
 extern Buffer RecallBuffer(const RelFileLocator *locator, BlockNumber block);
 extern const char *GuessPageAddress(const RelFileLocator *locator, BlockNumber block);
+extern void PrefetchGuessedPage(const RelFileLocator *locator, BlockNumber block, Size offset);
 extern void RememberBuffer(const RelFileLocator *locator, BlockNumber block, Buffer buffer);
 extern Buffer RecallOrReadBuffer(Relation rel, BlockNumber block);
 

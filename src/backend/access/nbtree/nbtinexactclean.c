@@ -38,8 +38,8 @@ compare_entries(const void *a, const void *b, void *index)
  * Sort plain entries in place by key and TID, drop the repeats of both, and
  * return how many are left.  Nothing is freed.
  */
-int
-_bt_sort_entries(Relation index, IndexTuple *entries, int count)
+static int
+sort_entries(Relation index, IndexTuple *entries, int count)
 {
 	int			kept = 0;
 
@@ -222,7 +222,7 @@ _bt_clean_entries(BTEntryCleanup *cleanup, IndexTuple *entries, int count)
 
 	Assert(CheckRelationLockedByMe(cleanup->checker->table, ShareUpdateExclusiveLock, true));
 	Assert(cleanup->checker->thorough && cleanup->replacements == NIL && cleanup->empty_pages == NIL);
-	count = _bt_sort_entries(index, entries, count);
+	count = sort_entries(index, entries, count);
 	if (count == 0)
 		return;
 

@@ -39,6 +39,16 @@ zheap_parse_record(XLogReaderState *reader, ZRecord *record)
 	head->undo_length = znumber_get(&from, end);
 	record->data_length = head->flags & XLZ_PATCH ? znumber_get(&from, end) : 0;
 
+	memset(&record->sweep, 0, sizeof(record->sweep));
+	if (head->flags & XLZ_SWEEP)
+	{
+		record->sweep.frozen_bound = znumber_get(&from, end);
+		record->sweep.flags = znumber_get(&from, end);
+		record->sweep.nactions = znumber_get(&from, end);
+	}
+	record->actions = from;
+	from += record->sweep.nactions * sizeof(uint16);
+
 	record->undo = from;
 	record->extra = from + head->undo_length;
 	record->extra_length = end - record->extra;
@@ -52,18 +62,17 @@ zheap_parse_record(XLogReaderState *reader, ZRecord *record)
 }
 
 static void
-describe_sweep(StringInfo buf, const char *extra)
+describe_sweep(StringInfo buf, const ZRecord *record)
 {
 	static const char *const names[] = {"none", "trim", "free", "retire"};
-	xl_zheap_sweep sweep;
+	xl_zheap_sweep sweep = record->sweep;
 
-	memcpy(&sweep, extra, sizeof(sweep));
 	appendStringInfo(buf, ", frozen_bound: %u, sweep_flags: 0x%02X, slots: [", sweep.frozen_bound, sweep.flags);
 	for (int i = 0; i < sweep.nactions; i++)
 	{
 		uint16		action;
 
-		memcpy(&action, extra + sizeof(sweep) + i * sizeof(action), sizeof(action));
+		memcpy(&action, record->actions + i * sizeof(action), sizeof(action));
 		appendStringInfo(buf, "%s%s %d", i > 0 ? ", " : "",
 						 names[action / ZACTION_TRIM % lengthof(names)], action & ~ZACTION_MASK);
 	}
@@ -113,12 +122,11 @@ zheap_desc(StringInfo buf, XLogReaderState *record)
 		appendStringInfo(buf, ", undo: " UINT64_FORMAT, head->value.undo);
 	if (head->undo_length > 0)
 		appendStringInfo(buf, ", undo_length: %u", head->undo_length);
+	if (head->flags & XLZ_SWEEP)
+		describe_sweep(buf, &parsed);
 
 	switch (XLogRecGetInfo(record) & ~XLR_INFO_MASK)
 	{
-		case XLOG_ZHEAP_SWEEP:
-			describe_sweep(buf, extra);
-			break;
 		case XLOG_ZHEAP_VACUUM:
 			memcpy(&vacuum, extra, sizeof(vacuum));
 			appendStringInfo(buf, ", conflict: " UINT64_FORMAT ", ndead: %u, nunused: %u, leftovers: %u, stale_columns: 0x%04X",
@@ -151,6 +159,7 @@ zheap_identify(uint8 info)
 		[XLOG_ZHEAP_UNDO_ONLY >> 4] = "UNDO_ONLY",
 		[XLOG_ZHEAP_LOGICAL >> 4] = "LOGICAL",
 		[XLOG_ZHEAP_SPACE >> 4] = "SPACE",
+		[XLOG_ZHEAP_DIGEST >> 4] = "DIGEST",
 	};
 
 	return info >> 4 < lengthof(names) ? names[info >> 4] : NULL;

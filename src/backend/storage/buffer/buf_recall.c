@@ -19,6 +19,7 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "port/pg_bitutils.h"
+#include "storage/buf_internals.h"
 #include "storage/buf_recall.h"
 #include "storage/bufmgr.h"
 #include "storage/shmem.h"
@@ -91,6 +92,24 @@ GuessPageAddress(const RelFileLocator *locator, BlockNumber block)
 	Buffer		buffer = *guess_for(locator, block);
 
 	return buffer != InvalidBuffer ? BufferGetBlock(buffer) : NULL;
+}
+
+/*
+ * Start to load what RecallBuffer() will need of a block, and the bytes at an
+ * offset in it, into the processor's cache.
+ */
+void
+PrefetchGuessedPage(const RelFileLocator *locator, BlockNumber block, Size offset)
+{
+	Buffer		buffer = *guess_for(locator, block);
+
+	if (buffer == InvalidBuffer)
+		return;
+	pg_prefetch(GetBufferDescriptor(buffer - 1));
+	pg_prefetch(BufferGetBlock(buffer));
+	pg_prefetch((char *) BufferGetBlock(buffer) + offset);
+	pg_prefetch((char *) BufferGetBlock(buffer) + Min(offset + PG_CACHE_LINE_SIZE / 2, BLCKSZ - 1));
+	pg_prefetch((char *) BufferGetBlock(buffer) + BLCKSZ - 1);
 }
 
 /*

@@ -44,7 +44,8 @@ def _verdict(figure: Figure, sides: Sequence[str]) -> list[str]:
     if not (target := figure.target):
         return ["", ""]
     what = "ratio" if target.of_ratio else sides[1]
-    return [f"{what} {target.comparison} {target.bound:g}", "yes" if figure.met() else "NO"]
+    little = f", or {sides[1]} ≤ {target.little:,.0f}" if target.little else ""
+    return [f"{what} {target.comparison} {target.bound:g}{little}", "yes" if figure.met() else "NO"]
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -42,6 +42,8 @@ class Target:
     comparison: str
     bound: float
     of_ratio: bool = True
+    # A median value up to this meets it too.
+    little: float = 0
 
 
 @dataclass
@@ -69,6 +71,8 @@ class Figure:
     def met(self) -> bool | None:
         if not self.target:
             return None
+        if self.subject and 0 < statistics.median(self.subject) <= self.target.little:
+            return True
         found = self.judged()
         compare = COMPARISONS[self.target.comparison]
         return bool(found and compare(found.median, self.target.bound))

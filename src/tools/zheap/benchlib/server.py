@@ -27,6 +27,11 @@ def private_memory(pid: int) -> int:
     return int(status.partition("RssAnon:")[2].split()[0]) * 1024
 
 
+def process_seconds(pid: int) -> float:
+    """The time that a process has run, up to when it last stopped."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 class MeasuredServer(Server):
     settings: Mapping[str, str] = {}
     # A program to run the server under, such as a tracer.
@@ -56,14 +61,14 @@ class MeasuredServer(Server):
         postmaster = self.process.pid
         while True:
             before = _stat(postmaster)[11:15]
-            nanoseconds = 0
+            seconds = 0.0
             for pid in filter(str.isdecimal, os.listdir("/proc")):
                 with suppress(FileNotFoundError, ProcessLookupError):
                     if int(_stat(int(pid))[1]) == postmaster:
-                        nanoseconds += int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
+                        seconds += process_seconds(int(pid))
             # A child that was reaped meanwhile might be counted twice or not at all.
             if _stat(postmaster)[11:15] == before:
-                return nanoseconds / 1e9 + sum(map(int, before)) / os.sysconf("SC_CLK_TCK")
+                return seconds + sum(map(int, before)) / os.sysconf("SC_CLK_TCK")
 
     def undo_bytes(self) -> int:
         total = 0

@@ -136,50 +136,94 @@ pin_unless_gone(UndoPtr address, FullTransactionId xid)
 }
 
 /*
- * Copy up to "size" bytes of the body of a record that xid wrote, and return
- * its whole length.  Returns -1 if the transaction's undo is gone; a reader
- * then calls UndoCheckSnapshot() before it relies on that.  Any other record
- * at the address is reported as damage.
+ * Make an address's page the reader's last.  Returns false if it is gone.
  *
- * The caller may have a client's pages locked, but no undo page.  On success
- * the record's page stays pinned in "reader", until a read of another page or
- * UndoReaderEnd().
+ * Readers go backward, so a page takes the place of another of its segment.
  */
-int
-UndoRead(UndoReader *reader, UndoPtr address, FullTransactionId xid,
-		 void *body, Size size)
+static bool
+turn_to_page(UndoReader *reader, UndoPtr address, FullTransactionId xid)
+{
+	UndoPtr		page = address - UndoPtrPageOffset(address);
+	int			place = 0;
+	Buffer		buffer;
+
+	while (place < reader->count && UndoPtrSegment(reader->pages[place]) != UndoPtrSegment(page))
+		place++;
+	if (place == reader->count || reader->pages[place] != page)
+	{
+		buffer = pin_unless_gone(address, xid);
+		if (!BufferIsValid(buffer))
+			return false;
+
+		if (place == reader->count && (place == UNDO_READER_PINS || (place > 1 && GetAdditionalPinLimit() == 0)))
+			place = (reader->last + 1) % reader->count;
+		if (place < reader->count)
+			ReleaseBuffer(reader->buffers[place]);
+		else
+			reader->count++;
+		reader->buffers[place] = buffer;
+		reader->pages[place] = page;
+	}
+	reader->last = place;
+	return true;
+}
+
+/*
+ * Return the body of a record that xid wrote, and set its length.  The body is
+ * unaligned, and lasts until the reader's next read or its end.
+ *
+ * Returns NULL if the transaction's undo is gone; a reader then calls
+ * UndoCheckSnapshot() before it relies on that.  Any other record at the
+ * address is reported as damage.
+ *
+ * The caller may have a client's pages locked, but no undo page.  The reader
+ * keeps pins until UndoReaderEnd().
+ */
+const char *
+UndoRead(UndoReader *reader, UndoPtr address, FullTransactionId xid, int *length)
 {
 	UndoPtr		page = address - UndoPtrPageOffset(address);
 	UndoRecordHeader header;
-	const char *source;
-	bool		replaying = RecoveryInProgress();
+	const char *body;
+	Buffer		buffer;
 
 	Assert(!HoldsPageLock(BufferIsUndo));
 
-	if (reader->page != page || !BufferIsValid(reader->buffer))
-	{
-		UndoReaderEnd(reader);
-
-		reader->buffer = pin_unless_gone(address, xid);
-		if (!BufferIsValid(reader->buffer))
-			return -1;
-		reader->page = page;
-	}
+	if (reader->count == 0 && reader->copy == NULL && RecoveryInProgress())
+		reader->copy = palloc(UNDO_MAX_BODY + SizeOfUndoRecordHeader);
+	if ((reader->count == 0 || reader->pages[reader->last] != page) && !turn_to_page(reader, address, xid))
+		return NULL;
+	buffer = reader->buffers[reader->last];
 
 	/*
 	 * Race: replay copies a full-page image over the page while we read.
 	 * Nothing else touches a record once it is written.
 	 */
-	if (replaying)
-		LockBuffer(reader->buffer, BUFFER_LOCK_SHARE);
-	source = parse_record(BufferGetPage(reader->buffer), address, &header);
+	if (unlikely(reader->copy != NULL))
+		LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	body = parse_record(BufferGetPage(buffer), address, &header);
 	if (!FullTransactionIdEquals(header.xid, xid))
 		UndoReportDamage(address, _("The record belongs to another transaction."));
-	memcpy(body, source, Min(size, header.length));
-	if (replaying)
-		LockBuffer(reader->buffer, BUFFER_LOCK_UNLOCK);
+	if (unlikely(reader->copy != NULL))
+	{
+		body = memcpy(reader->copy, body, header.length);
+		LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	}
 
-	return header.length;
+	*length = header.length;
+	return body;
+}
+
+/*
+ * Start to bring a record into the processor's cache.  The address may be of
+ * one that is gone.
+ */
+void
+UndoPrefetch(UndoPtr address)
+{
+	RelFileLocator locator = UndoSegmentLocator(UndoPtrSegment(address));
+
+	PrefetchGuessedPage(&locator, UndoPtrBlock(address), UndoPtrPageOffset(address));
 }
 
 /*
@@ -189,24 +233,26 @@ UndoRead(UndoReader *reader, UndoPtr address, FullTransactionId xid,
 void
 UndoReadHeader(UndoReader *reader, UndoPtr address, UndoRecordHeader *header)
 {
-	Assert(BufferIsValid(reader->buffer));
-	Assert(reader->page == address - UndoPtrPageOffset(address));
-	LockBuffer(reader->buffer, BUFFER_LOCK_SHARE);
-	(void) parse_record(BufferGetPage(reader->buffer), address, header);
-	LockBuffer(reader->buffer, BUFFER_LOCK_UNLOCK);
+	Buffer		buffer = reader->buffers[reader->last];
+
+	Assert(reader->count > 0 && reader->pages[reader->last] == address - UndoPtrPageOffset(address));
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	(void) parse_record(BufferGetPage(buffer), address, header);
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
 }
 
 /*
- * Release the reader's pin, if it has one; it can then be used again.  A drop
- * of the segment waits for that pin, so call this before any long wait.
+ * Release the reader's pins and memory; it can then be used again.  A drop of a
+ * segment waits for those pins, so call this before any long wait.
  */
 void
 UndoReaderEnd(UndoReader *reader)
 {
-	if (BufferIsValid(reader->buffer))
-		ReleaseBuffer(reader->buffer);
-	reader->buffer = InvalidBuffer;
-	reader->page = InvalidUndoPtr;
+	while (reader->count > 0)
+		ReleaseBuffer(reader->buffers[--reader->count]);
+	if (reader->copy != NULL)
+		pfree(reader->copy);
+	UndoReaderBegin(reader);
 }
 
 /*

@@ -9,6 +9,7 @@ OBJS = \
 	zheap_keys.o \
 	zheap_recomputable.o \
 	zheap_relcache.o \
+	zheap_sieve.o \
 	zheap_spans.o
 
 include $(top_srcdir)/src/backend/common.mk

@@ -3,5 +3,6 @@ backend_sources += files(
   'zheap_keys.c',
   'zheap_recomputable.c',
   'zheap_relcache.c',
+  'zheap_sieve.c',
   'zheap_spans.c',
 )

@@ -29,12 +29,29 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-/* The undo records that one verdict may cost. */
+/* What the walk for one verdict may cost. */
 #define QUICK_BUDGET	32
 #define THOROUGH_BUDGET 4096
 
-/* Those that a serializable scan spends on stale entries; see reads_row(). */
-#define STALE_BUDGET	65536
+/* What a serializable scan spends on one stale entry, and on all; see reads_row(). */
+#define ENTRY_BUDGET	1024
+#define STALE_BUDGET	8192
+
+/* See wants_verdict(). */
+#define PATIENCE		3
+#define LONGEST_PAUSE	4096
+
+/* A scan makes a sieve after so many entries in a row that it cannot use or delete. */
+#define SIEVE_AFTER		8
+
+/* What has come of a scan's visit to an entry's row. */
+typedef enum ZFetchResult
+{
+	ZFETCH_FOUND,				/* the entry stands for the version in the slot */
+	ZFETCH_OTHER_KEY,			/* it does not */
+	ZFETCH_NO_ROW,				/* the snapshot sees no version */
+	ZFETCH_UNREAD,				/* the entry is of no use, whatever it sees */
+} ZFetchResult;
 
 typedef struct ZEntryChecker
 {
@@ -43,6 +60,8 @@ typedef struct ZEntryChecker
 	ZKeys	   *keys;			/* made when first needed */
 	FullTransactionId cutoff;	/* likewise; see cutoff_of() */
 	int64		wasted;			/* against STALE_BUDGET */
+	uint64		fruitless;		/* a scan's misses since it found a dead entry */
+	ZSieve	   *sieve;			/* or NULL */
 	Buffer		recent;			/* pinned, since the next entry's row is often
 								 * on the same page */
 } ZEntryChecker;
@@ -82,6 +101,8 @@ checker_end(EntryChecker *base)
 {
 	ZEntryChecker *checker = (ZEntryChecker *) base;
 
+	if (checker->sieve != NULL)
+		zsieve_destroy(checker->sieve);
 	if (checker->keys != NULL)
 		zkeys_destroy(checker->keys);
 	if (BufferIsValid(checker->recent))
@@ -120,28 +141,13 @@ zheap_checker_for_cleanup(Relation rel, Relation index, FullTransactionId cutoff
 	return checker;
 }
 
-/*
- * The xid below which everyone sees what has committed.  Like a
- * GlobalVisState, this is worked out again only after a newer snapshot.
- */
+/* The xid below which everyone sees what has committed. */
 static FullTransactionId
 cutoff_of(ZEntryChecker *checker)
 {
-	static TransactionId known_for;
-	static FullTransactionId known;
-
-	if (FullTransactionIdIsValid(checker->cutoff))
-		return checker->cutoff;
-
-	/* A table that only we can see has a later cutoff than any other. */
-	if (RELATION_IS_LOCAL(checker->base.table))
-		return checker->cutoff = zheap_removable_before(checker->base.table);
-	if (known_for != RecentXmin)
-	{
-		known = zheap_removable_before(checker->base.table);
-		known_for = RecentXmin;
-	}
-	return checker->cutoff = known;
+	if (!FullTransactionIdIsValid(checker->cutoff))
+		checker->cutoff = zheap_recent_cutoff(checker->base.table);
+	return checker->cutoff;
 }
 
 static Bitmapset *
@@ -346,6 +352,9 @@ judge_on_page(ZEntryChecker *checker, ZPage *zp, IndexTuple entry, ItemPointer t
 			ENTRY_DEAD : ENTRY_NEEDED;
 	else if (keys == NULL && !item.deleted)
 		verdict = ENTRY_NEEDED;
+	else if (item.deleted && !base->thorough && ZWriterIsTransSlot(item.writer) &&
+			 !FullTransactionIdPrecedes(zpage_writer_xid(zp, item.writer), visibility.cutoff))
+		verdict = ENTRY_UNKNOWN;	/* all its entries will be dead together */
 	else
 	{
 		writer = zpage_visible_after(zp, item.writer);
@@ -375,12 +384,22 @@ checker_judge(EntryChecker *base, IndexTuple entry, ItemPointer tid)
 	return judge_on_page(checker, open_page(checker, &zp, tid), entry, tid);
 }
 
+/* Has this writer of a row on a locked page committed, or is it ourselves? */
+static inline bool
+is_final(const ZPage *zp, int writer)
+{
+	ZXactStatus status = ZWriterIsTransSlot(writer) ? zheap_xact_status(zpage_writer_xid(zp, writer)) : ZXACT_COMMITTED;
+
+	return status == ZXACT_COMMITTED || status == ZXACT_OWN;
+}
+
 /*
  * Heap shows a dirty snapshot the newest version that has committed or is our
  * own, and each one that a running transaction has made, but the last only
  * once its entry is in the index.  Find the oldest of those that has this
  * entry, and fill the snapshot in.  Returns ENTRY_NEEDED, or ENTRY_DEAD if
- * there is none.
+ * there is none.  Where a transaction has made too many to look at, one is taken
+ * to have it, which at worst costs a wait.
  *
  * With a slot, the version is copied there, and no index page may be locked.
  * Without one, the result can also be ENTRY_PENDING.  The table page is locked
@@ -393,15 +412,19 @@ find_dirty(ZEntryChecker *checker, const ZKeys *keys, ZPage *zp, IndexTuple entr
 	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
 	EntryVerdict verdict = ENTRY_DEAD;
 	ZItem		item;
-	bool		speculative = zpage_item(zp, offset, &item) && item.row != NULL && (zrow_info(item.row) & ZROW_SPECULATIVE);
+	bool		exists = zpage_item(zp, offset, &item);
+	bool		speculative = exists && item.row != NULL && (zrow_info(item.row) & ZROW_SPECULATIVE);
 	ZSpans		spans;
 
 	dirty->xmin = dirty->xmax = InvalidTransactionId;
 	dirty->speculativeToken = 0;
 	DirtySavepoint(dirty) = InvalidSubTransactionId;
 
-	/* Waiting for a retracted speculative insert could deadlock. */
-	if (speculative && item.deleted)
+	/*
+	 * Waiting for a retracted speculative insert could deadlock.  And a key may
+	 * have had any number of rows, so be quick about those that are gone.
+	 */
+	if (exists && item.deleted && (speculative || is_final(zp, item.writer)))
 	{
 		zpage_unlock(zp);
 		return ENTRY_DEAD;
@@ -425,6 +448,8 @@ find_dirty(ZEntryChecker *checker, const ZKeys *keys, ZPage *zp, IndexTuple entr
 			(verdict == ENTRY_NEEDED && maker->known && keys != NULL &&
 			 zheap_entry_is_to_come(checker->base.index, zp->rel, tid, maker->author, maker->change)))
 			verdict = ENTRY_DEAD;
+		if (verdict == ENTRY_DEAD && spans.partial && maker->known && spans.spans[i].version.state == ZROW_LIVE)
+			verdict = ENTRY_NEEDED;
 		if (verdict != ENTRY_NEEDED)
 			continue;
 
@@ -446,7 +471,7 @@ find_dirty(ZEntryChecker *checker, const ZKeys *keys, ZPage *zp, IndexTuple entr
 	return verdict;
 }
 
-/* Has no budget, since a unique check must get an answer. */
+/* A unique check must get an answer, so this never gives ENTRY_UNKNOWN. */
 static EntryVerdict
 checker_find_dirty(EntryChecker *base, IndexTuple entry, ItemPointer tid, Snapshot dirty)
 {
@@ -459,48 +484,73 @@ checker_find_dirty(EntryChecker *base, IndexTuple entry, ItemPointer tid, Snapsh
 }
 
 /*
+ * Report a serializable scan's conflicts with those who have given a row this
+ * entry since its snapshot.  Returns false if that has cost too much to finish.
+ * The page is pinned, and is not locked on entry or on return.
+ */
+static bool
+report_key_givers(ZEntryChecker *checker, ZPage *zp, IndexTuple entry, OffsetNumber offset, Snapshot snapshot)
+{
+	ZSpans		spans;
+	bool		complete;
+
+	zpage_lock(zp, BUFFER_LOCK_SHARE);
+	complete = zheap_find_spans(&spans, checker->keys, zp, offset, ZVisSnapshot(snapshot), ENTRY_BUDGET);
+	for (int i = 0; complete && i < spans.count - 1; i++)
+	{
+		if (spans.spans[i].maker.conflicts && compare_span(checker, entry, &spans, i, ZKEYS_GUARDED) != ENTRY_DEAD)
+			CheckForSerializableConflictOut(zp->rel, XidFromFullTransactionId(spans.spans[i].maker.author), snapshot);
+	}
+	checker->wasted += spans.cost + 1;
+	zheap_free_spans(&spans);
+	return complete;
+}
+
+/* Likewise with all who have changed it, which costs little. */
+static void
+report_all_writers(ZPage *zp, OffsetNumber offset, Snapshot snapshot)
+{
+	List	   *writers = NIL;
+	ZVersion	version;
+
+	zpage_lock(zp, BUFFER_LOCK_SHARE);
+	zheap_visit_versions(zp, offset, ZVisSnapshot(snapshot), false, zwalk_collect_writers, zwalk_always_leap, &writers, &version);
+	zpage_unlock(zp);
+	foreach_xid(xid, writers)
+		CheckForSerializableConflictOut(zp->rel, xid, snapshot);
+	list_free(writers);
+}
+
+/*
  * Does a serializable scan read the row through this entry?  If its version
  * has another entry, it does not.  It then depends only on those who gave the
  * row this entry since, and this reports those conflicts.  The page is locked
  * on entry, and only pinned on return.
  *
  * A row with many versions has as many entries, so finding them for each takes
- * quadratic time.  Once STALE_BUDGET is spent, the reader conflicts with all
- * the page's writers instead.
+ * quadratic time.  Once that has cost enough, the scan reads the row all the
+ * same, and conflicts with all its writers.  The sieve then deals with its other
+ * entries.  So it does with a row that the scan sees as deleted, at no cost.
  */
 static bool
 reads_row(ZEntryChecker *checker, ZPage *zp, IndexTuple entry, OffsetNumber offset, Snapshot snapshot)
 {
-	ZSpans		spans;
-	ZItem		item;
+	ZVersion	version;
 	bool		reads;
-	bool		exact = checker->wasted < STALE_BUDGET || !zpage_item(zp, offset, &item) ||
-		FullTransactionIdEquals(zpage_writer_xid(zp, item.writer), GetTopFullTransactionIdIfAny());
 
-	if (!zheap_find_spans(&spans, checker->keys, zp, offset, ZVisSnapshot(snapshot), exact ? PG_INT32_MAX : QUICK_BUDGET))
+	if (checker->wasted >= STALE_BUDGET)
 	{
-		const ZVersion *version;
-
-		zheap_free_spans(&spans);
-		zpage_lock(zp, BUFFER_LOCK_SHARE);
-		version = zview_serializable_row(zp, offset, snapshot);
-
-		/* Reading a row needlessly is safe. */
-		return version == NULL ||
-			(version->state == ZROW_LIVE &&
-			 compare_row(checker, entry, version->row, version->length, ZKEYS_TRUSTED) == ENTRY_NEEDED);
+		zpage_unlock(zp);
+		return true;
 	}
 
-	reads = compare_span(checker, entry, &spans, spans.count - 1, ZKEYS_TRUSTED) == ENTRY_NEEDED;
-	for (int i = 0; i < spans.count - 1 && !reads; i++)
-	{
-		if (spans.spans[i].maker.conflicts && compare_span(checker, entry, &spans, i, ZKEYS_GUARDED) != ENTRY_DEAD)
-			CheckForSerializableConflictOut(zp->rel, XidFromFullTransactionId(spans.spans[i].maker.author), snapshot);
-	}
-	if (!reads)
-		checker->wasted += spans.cost;
-	zheap_free_spans(&spans);
-	return reads;
+	zheap_find_version(zp, offset, ZVisSnapshot(snapshot), true, &version);
+	zversion_own_row(&version);
+	zpage_unlock(zp);
+	reads = version.state == ZROW_GONE ||
+		(version.state == ZROW_LIVE && compare_row(checker, entry, version.row, version.length, ZKEYS_TRUSTED) == ENTRY_NEEDED);
+	zheap_release_version(&version);
+	return reads || !report_key_givers(checker, zp, entry, offset, snapshot);
 }
 
 /*
@@ -522,19 +572,30 @@ checker_fits(EntryChecker *base, IndexTuple entry, TupleTableSlot *slot)
 	return slot_fits((ZEntryChecker *) base, entry, slot, ZKEYS_GUARDED);
 }
 
+static inline bool
+is_serializable(IndexScanDesc scan)
+{
+	return scan->xs_snapshot->snapshot_type == SNAPSHOT_MVCC && IsolationIsSerializable() &&
+		CheckForSerializableConflictOutNeeded(scan->heapRelation, scan->xs_snapshot);
+}
+
 /*
- * checker_fetch() for an entry that may be stale.  The page is pinned, and is
- * not locked on entry or on return.  After false, the slot may hold a version
- * that the entry does not stand for.
+ * checker_fetch() for an entry that may be stale.  The page is locked on entry,
+ * and only pinned on return.
  */
-static pg_noinline bool
+static pg_noinline ZFetchResult
 fetch_suspect(ZEntryChecker *checker, IndexScanDesc scan, ZPage *zp, TupleTableSlot *slot)
 {
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&scan->xs_heaptid);
 	Snapshot	snapshot = scan->xs_snapshot;
-	ZKeys	   *keys = keys_of(checker);
 
-	Assert(!zp->locked);
+	if (checker->keys == NULL)
+	{
+		zpage_unlock(zp);
+		(void) keys_of(checker);
+		zpage_lock(zp, BUFFER_LOCK_SHARE);
+	}
+
 	if (snapshot->snapshot_type == SNAPSHOT_DIRTY)
 	{
 		/*
@@ -544,27 +605,29 @@ fetch_suspect(ZEntryChecker *checker, IndexScanDesc scan, ZPage *zp, TupleTableS
 		 */
 		do
 		{
-			zpage_lock(zp, BUFFER_LOCK_SHARE);
-			if (find_dirty(checker, keys, zp, scan->xs_itup, &scan->xs_heaptid, snapshot, slot) != ENTRY_NEEDED)
-				return false;
+			if (!zp->locked)
+				zpage_lock(zp, BUFFER_LOCK_SHARE);
+			if (find_dirty(checker, checker->keys, zp, scan->xs_itup, &scan->xs_heaptid, snapshot, slot) != ENTRY_NEEDED)
+				return ZFETCH_UNREAD;
 		} while (TransactionIdIsValid(snapshot->xmin) && !tts_zheap_flatten(slot, NULL) &&
 				 !TransactionIdIsInProgress(snapshot->xmin));
-		return true;
+		return ZFETCH_FOUND;
 	}
 
-	if (snapshot->snapshot_type == SNAPSHOT_MVCC && CheckForSerializableConflictOutNeeded(zp->rel, snapshot))
+	if (is_serializable(scan) && !reads_row(checker, zp, scan->xs_itup, offset, snapshot))
+		return ZFETCH_UNREAD;
+
+	if (!zheap_fetch_row(zp, offset, snapshot, slot, NULL))
+		return ZFETCH_NO_ROW;
+	if (!slot_fits(checker, scan->xs_itup, slot, IsMVCCSnapshot(snapshot) ? ZKEYS_TRUSTED : ZKEYS_GUARDED))
 	{
-		zpage_lock(zp, BUFFER_LOCK_SHARE);
-		if (!reads_row(checker, zp, scan->xs_itup, offset, snapshot))
-			return false;
+		if (is_serializable(scan))
+			report_all_writers(zp, offset, snapshot);
+		return ZFETCH_OTHER_KEY;
 	}
-
-	if (!zheap_fetch_row(zp, offset, snapshot, slot, NULL) ||
-		!slot_fits(checker, scan->xs_itup, slot, IsMVCCSnapshot(snapshot) ? ZKEYS_TRUSTED : ZKEYS_GUARDED))
-		return false;
 	if (scan->xs_want_itup)
 		scan->xs_itup = checker->base.fresh;
-	return true;
+	return ZFETCH_FOUND;
 }
 
 /* For a thorough checker, this also brings the cutoff up to date. */
@@ -589,7 +652,7 @@ checker_resolve(EntryChecker *base)
  * not locked, so _bt_kill_inexact() judges it again, with the keys that are
  * worked out here.  The table page is pinned and not locked.
  */
-static pg_noinline bool
+static bool
 entry_is_dead(IndexScanDesc scan, ZPage *zp)
 {
 	ZEntryChecker *checker = (ZEntryChecker *) scan->xs_checker;
@@ -605,26 +668,66 @@ entry_is_dead(IndexScanDesc scan, ZPage *zp)
 	return judge_on_page(checker, zp, scan->xs_itup, &scan->xs_heaptid) == ENTRY_DEAD;
 }
 
+/*
+ * Should a scan judge its entry, if that turns out to be of no use?  An entry
+ * that is not dead has others behind it that are not, as a rule, since an old
+ * snapshot keeps them all.  So the scan asks more and more seldom.
+ */
+static inline bool
+wants_verdict(const ZEntryChecker *checker)
+{
+	uint64		count = checker->fruitless;
+
+	return count < PATIENCE || count % LONGEST_PAUSE == 0 ||
+		((count & (count - 1)) == 0 && (count & UINT64CONST(0x5555555555555555)) != 0);
+}
+
+/*
+ * A scan has visited its entry's row in vain, at this cost.  Returns true if the
+ * entry is dead.  The table page is pinned and not locked.
+ */
+static pg_noinline bool
+note_miss(ZEntryChecker *checker, IndexScanDesc scan, ZPage *zp, ZFetchResult result, TupleTableSlot *slot, int64 cost)
+{
+	if (wants_verdict(checker) && entry_is_dead(scan, zp))
+	{
+		checker->fruitless = 0;
+		return true;
+	}
+
+	if (++checker->fruitless < SIEVE_AFTER || result == ZFETCH_UNREAD || scan->xs_snapshot->snapshot_type != SNAPSHOT_MVCC)
+		return false;
+	if (checker->sieve == NULL)
+		checker->sieve = zsieve_create(keys_of(checker), is_serializable(scan), GetMemoryChunkContext(checker));
+	zsieve_learn(checker->sieve, scan, zp, result == ZFETCH_OTHER_KEY ? slot : NULL, cost);
+	return false;
+}
+
 /* The row's page stays pinned, by the scan's xs_heapfetch. */
 static bool
 checker_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 {
 	ZEntryChecker *checker = (ZEntryChecker *) scan->xs_checker;
-	ZPage	   *zp = zheap_index_fetch_page(scan->xs_heapfetch, &scan->xs_heaptid);
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&scan->xs_heaptid);
+	int64		cost = zwalk_total_cost;
+	ZFetchResult result;
 	ZVersion	version;
-	bool		found;
+	ZPage	   *zp;
+
+	if (unlikely(checker->sieve != NULL) && !wants_verdict(checker) && zsieve_rejects(checker->sieve, scan))
+	{
+		checker->fruitless++;
+		return false;
+	}
 
 	/*
 	 * Race: since the scan read the entry, a cleanup may have removed it and
 	 * cleared the flags.  The clock has then moved.
 	 */
+	zp = zheap_index_fetch_page(scan->xs_heapfetch, &scan->xs_heaptid);
 	zpage_lock(zp, BUFFER_LOCK_SHARE);
 	if (unlikely(is_suspect(checker, zp) || entry_clock_moved(checker->base.clock, scan->xs_entry_clock)))
-	{
-		zpage_unlock(zp);
-		found = fetch_suspect(checker, scan, zp, slot);
-	}
+		result = fetch_suspect(checker, scan, zp, slot);
 	else if (scan->xs_snapshot->snapshot_type == SNAPSHOT_MVCC && !IsolationIsSerializable() &&
 			 zheap_find_frozen(zp, offset, &version) && version.state == ZROW_LIVE)
 	{
@@ -635,13 +738,18 @@ checker_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 		return true;
 	}
 	else
-		found = zheap_fetch_row(zp, offset, scan->xs_snapshot, slot, NULL);
+		result = zheap_fetch_row(zp, offset, scan->xs_snapshot, slot, NULL) ? ZFETCH_FOUND : ZFETCH_NO_ROW;
 
 	Assert(!zp->locked);
-	if (found)
-		zheap_note_fetched(scan->xs_heapfetch, scan->xs_snapshot, slot);
-	*dead = !found && entry_is_dead(scan, zp);
-	return found;
+	if (result != ZFETCH_FOUND)
+	{
+		*dead = note_miss(checker, scan, zp, result, slot, zwalk_total_cost - cost);
+
+		/* The planner wants any key that someone may still see, as on heap. */
+		return !*dead && result == ZFETCH_OTHER_KEY && scan->xs_snapshot->snapshot_type == SNAPSHOT_NON_VACUUMABLE;
+	}
+	zheap_note_fetched(scan->xs_heapfetch, scan->xs_snapshot, slot);
+	return true;
 }
 
 /*

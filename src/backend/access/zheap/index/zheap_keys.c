@@ -27,6 +27,7 @@
 #include "access/toast_internals.h"
 #include "access/zheap_index.h"
 #include "catalog/pg_authid_d.h"
+#include "catalog/pg_type_d.h"
 #include "common/hashfn.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -79,11 +80,15 @@ struct ZKeys
 	Size		safe_length;	/* of a row; an index may repeat a column */
 	MemoryContext context;
 	MemoryContext scratch;		/* for one call, and its result */
+	MemoryContext garbage;		/* for one comparison */
 
 	/* for the expressions, when they are first needed */
 	ExprContext *econtext;
 	List	   *expressions;
 	ExprState  *predicate;
+
+	/* for the hashes, likewise; by key column, with no OID if it has none */
+	FmgrInfo   *hash_functions;
 
 	/* for ZKEYS_LOCKED, likewise */
 	MemoryContext memory_context;
@@ -114,6 +119,7 @@ zkeys_create(Relation rel, Relation index, MemoryContext parent)
 	keys->safe_length = SAFE_ROW_LENGTH / Max(index->rd_index->indnatts - bms_num_members(keys->columns) + 1, 1);
 	keys->context = context;
 	keys->scratch = AllocSetContextCreate(context, "zheap key", ALLOCSET_DEFAULT_SIZES);
+	keys->garbage = AllocSetContextCreate(context, "zheap key comparison", ALLOCSET_SMALL_SIZES);
 	MemoryContextSwitchTo(caller_context);
 
 	/* This comes last, since reading the catalogs can free the facts. */
@@ -265,15 +271,13 @@ compress_values(const ZKeys *keys, Datum *values, const bool *isnull, int count)
 }
 
 /*
- * Make the entry for some values, in the current context.  Returns ZKEY_FOUND
- * or ZKEY_NONE, and raises any error that they cause.
+ * Work out the index's values from a row's.  Returns false if the predicate
+ * leaves it out, and raises any error that they cause.
  */
-static ZKeyResult
-form_entry(ZKeys *keys, const ZValues *row, IndexTuple *entry)
+static bool
+compute_values(ZKeys *keys, const ZValues *row, Datum *values, bool *isnull)
 {
 	const FormData_pg_index *form = keys->index->rd_index;
-	Datum		values[INDEX_MAX_KEYS];
-	bool		isnull[INDEX_MAX_KEYS];
 	int			count = form->indnatts;
 	int			expression = 0;
 
@@ -287,7 +291,7 @@ form_entry(ZKeys *keys, const ZValues *row, IndexTuple *entry)
 		ExecStoreVirtualTuple(slot);
 		ResetExprContext(keys->econtext);
 		if (!ExecQual(keys->predicate, keys->econtext))
-			return ZKEY_NONE;
+			return false;
 	}
 
 	for (int i = 0; i < count; i++)
@@ -303,7 +307,22 @@ form_entry(ZKeys *keys, const ZValues *row, IndexTuple *entry)
 			values[i] = isnull[i] ? (Datum) 0 : row->values[column - 1];
 		}
 	}
-	compress_values(keys, values, isnull, count);
+	return true;
+}
+
+/*
+ * Make the entry for a row's values, in the current context.  Returns ZKEY_FOUND
+ * or ZKEY_NONE, and raises any error that they cause.
+ */
+static ZKeyResult
+form_entry(ZKeys *keys, const ZValues *row, IndexTuple *entry)
+{
+	Datum		values[INDEX_MAX_KEYS];
+	bool		isnull[INDEX_MAX_KEYS];
+
+	if (!compute_values(keys, row, values, isnull))
+		return ZKEY_NONE;
+	compress_values(keys, values, isnull, IndexRelationGetNumberOfAttributes(keys->index));
 	*entry = index_form_tuple(RelationGetDescr(keys->index), values, isnull);
 	return ZKEY_FOUND;
 }
@@ -460,15 +479,16 @@ zkeys_entry(ZKeys *keys, const char *row, Size length, ZKeyMode mode, IndexTuple
 }
 
 /*
- * _bt_compare_keys(), with its garbage kept only until the next zkeys_entry().
+ * _bt_compare_keys(), without its garbage.
  */
 int
 zkeys_compare(ZKeys *keys, IndexTuple a, IndexTuple b)
 {
-	MemoryContext caller_context = MemoryContextSwitchTo(keys->scratch);
+	MemoryContext caller_context = MemoryContextSwitchTo(keys->garbage);
 	int			order = _bt_compare_keys(keys->index, a, b);
 
 	MemoryContextSwitchTo(caller_context);
+	MemoryContextReset(keys->garbage);
 	return order;
 }
 
@@ -500,4 +520,96 @@ zkeys_resolve(ZKeys *keys)
 	}
 	list_free_deep(keys->pending);
 	keys->pending = NIL;
+}
+
+/*
+ * Look up the hash function that goes with each key column's equality.  That of
+ * a container could fail for its elements' type, so such a column has none.
+ */
+static void
+prepare_hashes(ZKeys *keys)
+{
+	Relation	index = keys->index;
+	FmgrInfo   *functions = MemoryContextAllocZero(keys->context, IndexRelationGetNumberOfKeyAttributes(index) * sizeof(FmgrInfo));
+
+	for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++)
+	{
+		Oid			type = index->rd_opcintype[i];
+		Oid			equality = get_opfamily_member(index->rd_opfamily[i], type, type, BTEqualStrategyNumber);
+		RegProcedure function;
+
+		if (OidIsValid(equality) && type != RECORDOID && (!IsPolymorphicType(type) || type == ANYENUMOID) &&
+			op_hashjoinable(equality, type) && get_op_hash_functions(equality, &function, NULL))
+			fmgr_info_cxt(function, &functions[i], keys->context);
+	}
+	keys->hash_functions = functions;
+}
+
+static inline uint32
+add_to_hash(ZKeys *keys, uint32 hash, int column, Datum value, bool isnull)
+{
+	FmgrInfo   *function = &keys->hash_functions[column];
+
+	if (isnull || !OidIsValid(function->fn_oid))
+		return hash_combine(hash, isnull);
+	return hash_combine(hash, DatumGetUInt32(FunctionCall1Coll(function, keys->index->rd_indcollation[column], value)));
+}
+
+/* Switch to the emptied scratch space, and return the caller's context. */
+static inline MemoryContext
+begin_hash(ZKeys *keys)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(keys->scratch);
+
+	Assert(!HoldsPageLock(NULL));
+	MemoryContextReset(keys->scratch);
+	if (unlikely(keys->hash_functions == NULL))
+		prepare_hashes(keys);
+	return caller_context;
+}
+
+/*
+ * A hash that is the same for entries whose keys are equal.  No page may be
+ * locked.  The entry from zkeys_entry() is void afterwards.
+ */
+uint32
+zkeys_hash_entry(ZKeys *keys, IndexTuple entry)
+{
+	MemoryContext caller_context = begin_hash(keys);
+	uint32		hash = 0;
+
+	for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(keys->index); i++)
+	{
+		bool		isnull;
+		Datum		value = index_getattr(entry, i + 1, RelationGetDescr(keys->index), &isnull);
+
+		hash = add_to_hash(keys, hash, i, value, isnull);
+	}
+	MemoryContextSwitchTo(caller_context);
+	return hash;
+}
+
+/*
+ * The same for the entry of a version that has been indexed.  Returns ZKEY_FOUND
+ * or ZKEY_NONE, or ZKEY_PENDING rather than fetch a TOAST value.
+ */
+ZKeyResult
+zkeys_hash_row(ZKeys *keys, const char *row, Size length, uint32 *hash)
+{
+	MemoryContext caller_context = begin_hash(keys);
+	ZKeyResult	result = ZKEY_PENDING;
+	Datum		values[INDEX_MAX_KEYS];
+	bool		isnull[INDEX_MAX_KEYS];
+	ZValues		columns;
+
+	if (keys->computed && keys->econtext == NULL)
+		prepare_expressions(keys);
+	if (!get_columns(keys, row, length, &columns))
+		result = compute_values(keys, &columns, values, isnull) ? ZKEY_FOUND : ZKEY_NONE;
+
+	*hash = 0;
+	for (int i = 0; result == ZKEY_FOUND && i < IndexRelationGetNumberOfKeyAttributes(keys->index); i++)
+		*hash = add_to_hash(keys, *hash, i, values[i], isnull[i]);
+	MemoryContextSwitchTo(caller_context);
+	return result;
 }

@@ -15,6 +15,9 @@
 
 #include "access/zheap_index.h"
 
+/* A walk without a budget looks at each version until it has cost so much. */
+#define EXACT_COST	1024
+
 /*
  * Let a copy of this version stand for the span.  Its maker is not known yet.
  */
@@ -79,14 +82,27 @@ note_version(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCh
 	return true;
 }
 
+/* The ZLeapTest that goes with it.  Only a walk without a budget loses spans. */
+static bool
+may_pass_versions(ZWalk *walk, const ZVersion *version, const ZChange *oldest)
+{
+	ZSpans	   *spans = walk->arg;
+
+	if (version->state != ZROW_LIVE || (spans->keys != NULL && (walk->budget > 0 || walk->cost < EXACT_COST)))
+		return false;
+	spans->partial |= spans->keys != NULL;
+	return true;
+}
+
 /*
  * Collect the spans of a row, back to the version that "visibility" wants.
  * Without "keys" no bytes are rebuilt, and only an insert or a delete ends a
  * span.  There is always at least one, which need not be live.
  *
  * The page is locked on entry, in either mode, and only pinned on return; the
- * spans do not point into it.  Returns false if the budget of undo records, 0
- * for none, ran out; the older spans are then missing.  The caller must call
+ * spans do not point into it.  Returns false if the walk's budget ran out;
+ * the older spans are then missing.  With 0 for none it reaches the version, but
+ * the spans may be "partial".  The caller must call
  * zheap_free_spans() in any case.
  */
 bool
@@ -98,7 +114,7 @@ zheap_find_spans(ZSpans *spans, const ZKeys *keys, ZPage *zp, OffsetNumber offse
 
 	Assert(zp->locked && budget >= 0);
 	spans->keys = keys;
-	spans->successor.known = false;
+	spans->successor.known = spans->partial = false;
 	spans->count = 0;
 	spans->capacity = ZINLINE_SPANS;
 	spans->spans = spans->inline_spans;
@@ -107,13 +123,14 @@ zheap_find_spans(ZSpans *spans, const ZKeys *keys, ZPage *zp, OffsetNumber offse
 	walk.contents = keys != NULL;
 	walk.budget = budget;
 	walk.visitor = note_version;
+	walk.may_leap = may_pass_versions;
 	walk.arg = spans;
 	zwalk_add_rows(&walk);
 	if (keys == NULL)
 		version.row = NULL;
 	add_span(spans, &version);
 	complete = zwalk_run(&walk) == ZWALK_DONE;
-	spans->cost = budget - walk.budget;
+	spans->cost = walk.cost;
 	zheap_release_version(&version);
 	zpage_unlock(zp);
 	return complete;

@@ -20,6 +20,7 @@
 #include "access/zheap_lock.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
+#include "utils/injection_point.h"
 #include "utils/rel.h"
 
 /* The heavyweight modes that conflict as the row lock modes do. */
@@ -75,6 +76,22 @@ note_successor(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const Z
 	return true;
 }
 
+/*
+ * The ZLeapTest that goes with it.  The successors are at either end, but for the
+ * oldest exclusive one.  A later one does as well if its author is no different
+ * to wait for, or it has committed too.
+ */
+static bool
+passes_no_successor(ZWalk *walk, const ZVersion *version, const ZChange *oldest)
+{
+	const ZClaim *claim = walk->arg;
+	const ZSuccessor *exclusive = &claim->first_exclusive;
+
+	return Exists(claim->last) && (Exists(claim->last_finished) || oldest->status == ZXACT_RUNNING) &&
+		(claim->mode != LockTupleKeyShare || !(oldest->undo.entry_flags & ZENTRY_HIDES_EXCLUSIVE) ||
+		 (Exists(*exclusive) && exclusive->status == oldest->status && exclusive->type != ZUNDO_DELETE));
+}
+
 /* Set the claim's row and its successors, from the locked page and undo. */
 static void
 walk_to_version(ZClaim *claim, ZVisibility visibility)
@@ -87,10 +104,30 @@ walk_to_version(ZClaim *claim, ZVisibility visibility)
 	if (Exists(claim->first))
 		claim->first = claim->first_exclusive = claim->last_finished = claim->last = none;
 	zheap_release_version(&claim->row);
-	zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), visibility,
-					   claim->contents, note_successor, claim, &claim->row);
+	zheap_visit_versions(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), visibility,
+					   claim->contents, note_successor, passes_no_successor, claim, &claim->row);
 	if ((claim->first.flags & ZUNDO_BESIDE_LOCK) && !claim->after_move)
 		claim->first_exclusive = claim->first;
+}
+
+/*
+ * If the walk undid a change and did not report it, its transaction has aborted.
+ * Return its transaction slot, or else ZHEAP_NO_TRANS_SLOT.
+ *
+ * Race: one that aborts after the walk has been reported as running, so the wait
+ * for it returns at once, and the next look finds it.
+ */
+static inline int
+aborted_writer(const ZClaim *claim)
+{
+	const ZPage *zp = &claim->page;
+	ZItem		item;
+
+	if (zpage_item(zp, ItemPointerGetOffsetNumber(&claim->tid), &item) && ZWriterIsTransSlot(item.writer) &&
+		claim->row.version != zp->opaque->change && claim->last.status != ZXACT_RUNNING &&
+		zheap_xact_status(zpage_writer_xid(zp, item.writer)) == ZXACT_ABORTED)
+		return item.writer;
+	return ZHEAP_NO_TRANS_SLOT;
 }
 
 /*
@@ -103,35 +140,32 @@ examine(ZClaim *claim)
 	ZPage	   *zp = &claim->page;
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&claim->tid);
 	ZVisibility visibility = zheap_visibility_of_version(claim->version, claim->snapshot, claim->cid);
-	ZItem		item;
 
-	CHECK_FOR_INTERRUPTS();
+	/* A transaction that the snapshot takes for running may have ended since. */
+	visibility.exact = true;
 	if (!BufferIsValid(zp->buffer))
 		zpage_open(zp, claim->rel, ItemPointerGetBlockNumber(&claim->tid), NULL);
-	zpage_lock_for_change(zp);
-	walk_to_version(claim, visibility);
 
-	/*
-	 * Race: a transaction that the snapshot takes for running may have ended
-	 * since.  A walk by change number asks for its present state.
-	 */
-	if (visibility.kind == ZVIS_SNAPSHOT && Exists(claim->first) && claim->row.state == ZROW_LIVE)
-		walk_to_version(claim, ZVisAsOf(claim->row.version));
+	for (;;)
+	{
+		int			aborted;
 
-	/* It may point into the page, where a rollback can shift it. */
-	if (claim->contents)
-		zversion_own_row(&claim->row);
+		CHECK_FOR_INTERRUPTS();
+		zpage_lock_for_change(zp);
+		walk_to_version(claim, visibility);
 
-	/*
-	 * If the walk undid a change and did not report it, its transaction has
-	 * aborted.  Race: one that aborts after the walk has been reported as
-	 * running, so the wait for it returns at once, and the next look gets
-	 * here.
-	 */
-	if (zpage_item(zp, offset, &item) && ZWriterIsTransSlot(item.writer) &&
-		claim->row.version != zp->opaque->change && claim->last.status != ZXACT_RUNNING &&
-		zheap_xact_status(zpage_writer_xid(zp, item.writer)) == ZXACT_ABORTED)
-		zheap_rollback_trans_slot(zp, item.writer, InvalidUndoPtr);
+		/* It may point into the page, where a rollback can shift it. */
+		if (claim->contents)
+			zversion_own_row(&claim->row);
+
+		if (likely((aborted = aborted_writer(claim)) == ZHEAP_NO_TRANS_SLOT))
+			break;
+		zheap_rollback_step(zp, aborted, InvalidUndoPtr);
+		if (ZTransSlotIsEmpty(zpage_trans_slot(zp, aborted)))
+			break;
+		zpage_unlock(zp);
+		INJECTION_POINT("zheap-between-rollback-steps", NULL);
+	}
 
 	/* From now on the claim means this version, whatever commits. */
 	if (claim->row.state == ZROW_LIVE)
@@ -317,8 +351,8 @@ is_unexpected(ZClaim *claim)
 	ZVersion	version;
 
 	if (RowVersionIsExact(claim->expected))
-		zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), ZVisAsOf(claim->expected),
-						   false, stop_at_committed, &changed, &version);
+		zheap_visit_versions(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), ZVisAsOf(claim->expected),
+						   false, stop_at_committed, zwalk_always_leap, &changed, &version);
 	claim->expected = ROW_VERSION_SCANNED;
 	return changed;
 }

@@ -9,7 +9,9 @@ OBJS = \
 	zheap_indexbuild.o \
 	zheap_indexclean.o \
 	zheap_prune.o \
+	zheap_repeat.o \
 	zheap_rewrite.o \
+	zheap_spool.o \
 	zheap_vacuum.o
 
 include $(top_srcdir)/src/backend/common.mk

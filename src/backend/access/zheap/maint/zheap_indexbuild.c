@@ -3,9 +3,8 @@
  * zheap_indexbuild.c
  *	  Feeding a table's rows to a new index.
  *
- * See "Index builds" in the README.  Versions are copied with their page
- * locked.  Expressions are evaluated, and the index is called, with no table
- * page locked.
+ * See "Index builds" in the README.  Undo is read, expressions are evaluated,
+ * and the index is called, with no table page locked.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/maint/zheap_indexbuild.c
@@ -51,7 +50,22 @@ typedef struct ZBuild
 	bool		has_dead;		/* has the page an entry for a deleted row? */
 	bool		has_stale;		/* or a row whose versions differ? */
 	double		live_rows;
+
+	/* for the page whose histories are being read */
+	BlockNumber block;
+	MemoryContext caller_context;
+	ZVersion   *compared;		/* by offset: the last version that mattered */
+	Tuplesortstate *older_keys; /* made when first needed */
+	uint64		nolder_keys;	/* that it has */
 } ZBuild;
+
+/*
+ * The entries of older versions are sorted, to find those of a row that have the
+ * same key.  In place of a TID they have the row's offset and then a serial
+ * number, which is 0 for its last contents.
+ */
+#define SERIAL_LOW_BITS		15
+#define SERIAL_HIGH_BITS	22
 
 static void
 begin_build(ZBuild *build, Relation rel, Relation index, IndexInfo *info)
@@ -80,6 +94,8 @@ end_build(ZBuild *build)
 	ExecDropSingleTupleTableSlot(build->slot);
 	FreeExecutorState(build->estate);
 	bms_free(build->columns);
+	if (build->older_keys != NULL)
+		tuplesort_end(build->older_keys);
 	if (build->keys != NULL)
 		zkeys_destroy(build->keys);
 
@@ -127,123 +143,155 @@ index_version(ZBuild *build, BlockNumber block, OffsetNumber offset,
 }
 
 /*
- * A ZStepFilter.  A row may have millions of versions, so keep only its last
- * contents and the versions that differ in the index's columns.  Unless all
- * get entries, one of those is enough.
+ * Put a version's entry among the page's older keys.  If one that needs it cannot
+ * have it, keep older snapshots off the index.
+ */
+static void
+sort_older_key(ZBuild *build, OffsetNumber offset, const ZVersion *version, bool is_last)
+{
+	IndexTuple	entry;
+	ZKeyResult	result = zkeys_entry(build->keys, version->row, version->length, ZKEYS_GUARDED, &entry);
+	uint64		serial;
+	ItemPointerData label;
+
+	if (result == ZKEY_UNFIT || (result == ZKEY_FOUND && IndexTupleSize(entry) > BTMaxItemSize))
+	{
+		build->info->ii_BrokenHotChain |= !is_last;
+		return;
+	}
+	if (result != ZKEY_FOUND)
+		return;
+
+	if (build->older_keys == NULL)
+		build->older_keys = tuplesort_begin_index_btree(build->rel, build->index, false, false,
+														Min(work_mem, maintenance_work_mem), NULL, TUPLESORT_NONE);
+	build->nolder_keys++;
+	serial = is_last ? 0 : build->nolder_keys;
+	ItemPointerSet(&label, (uint32) offset << SERIAL_HIGH_BITS | (uint32) (serial >> SERIAL_LOW_BITS),
+				   FirstOffsetNumber + serial % (1 << SERIAL_LOW_BITS));
+	index_deform_tuple(entry, RelationGetDescr(build->index), build->values, build->isnull);
+	tuplesort_putindextuplevalues(build->older_keys, build->index, &label, build->values, build->isnull);
+}
+
+/*
+ * A ZStepFunction, for the versions that differ from the next in the index's
+ * columns.  If such a one cannot get an entry, snapshots that old must not use
+ * the index.
  */
 static bool
-step_matters(const ZVersionList *versions, const ZVersion *before, void *arg)
+index_older_version(const ZHistory *history, OffsetNumber offset, const ZVersion *before, const ZChange *change, void *arg)
 {
-	const ZBuild *build = arg;
-	const ZVersion *last = zheap_last_contents(versions);
-	const ZVersion *kept = versions->steps != NIL ? &((ZStep *) llast(versions->steps))->before : last;
+	ZBuild	   *build = arg;
+	ZVersion   *compared = &build->compared[offset - 1];
+	bool		first = compared->row == NULL;
+	const ZVersion *next = first ? &history->last : compared;
+	MemoryContext walk_context;
 
-	if (last == NULL)
+	if (before->state != ZROW_LIVE ||
+		!zrows_differ(RelationGetDescr(build->rel), build->columns, next->row, next->length, before->row, before->length))
 		return true;
-	return before->state == ZROW_LIVE && (build->all_versions || kept == last) &&
-		zrows_differ(RelationGetDescr(build->rel), build->columns,
-					 kept->row, kept->length, before->row, before->length);
+	if (!build->all_versions)
+	{
+		build->info->ii_BrokenHotChain = true;
+		return false;
+	}
+	zheap_release_version(compared);
+	zversion_copy(compared, before);
+
+	walk_context = MemoryContextSwitchTo(build->caller_context);
+	if (build->keys == NULL)
+		index_version(build, build->block, offset, compared, false);
+	else
+	{
+		if (first)
+			sort_older_key(build, offset, &history->last, true);
+		sort_older_key(build, offset, before, false);
+		build->has_stale = true;
+	}
+	MemoryContextSwitchTo(walk_context);
+	return true;
+}
+
+static void
+forget_older_keys(ZBuild *build)
+{
+	if (build->nolder_keys > 0)
+		tuplesort_reset(build->older_keys);
+	build->nolder_keys = 0;
 }
 
 /*
- * Give each older version an inexact entry, unless a version with an equal key
- * gets one.  If a version cannot have its entry, keep older snapshots off the
- * index.  This leaks memory in the current context.
+ * Give the index the page's older keys, unless a newer version of the same row
+ * has an equal one.
  */
 static void
-index_older_keys(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZVersionList *versions,
-				 const ZVersion *last)
+index_older_keys(ZBuild *build)
 {
-	IndexTuple *entries = palloc_array(IndexTuple, list_length(versions->steps));
-	IndexTuple	newest = NULL;
+	IndexTuple	previous = NULL;
 	IndexTuple	entry;
-	int			count = 0;
 
-	Assert(build->keys != NULL && !build->info->ii_Concurrent);
-	if (zkeys_entry(build->keys, last->row, last->length, ZKEYS_GUARDED, &entry) == ZKEY_FOUND)
-		newest = CopyIndexTuple(entry);
-
-	foreach_ptr(ZStep, step, versions->steps)
+	tuplesort_performsort(build->older_keys);
+	while ((entry = tuplesort_getindextuple(build->older_keys, true)) != NULL)
 	{
-		ZKeyResult	result = zkeys_entry(build->keys, step->before.row, step->before.length, ZKEYS_GUARDED, &entry);
+		BlockNumber label = ItemPointerGetBlockNumber(&entry->t_tid);
+		bool		is_last = label % (1 << SERIAL_HIGH_BITS) == 0 && ItemPointerGetOffsetNumber(&entry->t_tid) == FirstOffsetNumber;
+		ItemPointerData tid;
 
 		CHECK_FOR_INTERRUPTS();
-		build->has_stale |= &step->before != last;
-		if (result == ZKEY_UNFIT || (result == ZKEY_FOUND && IndexTupleSize(entry) > BTMaxItemSize))
-			build->info->ii_BrokenHotChain = true;
-		else if (result == ZKEY_FOUND && (newest == NULL || zkeys_compare(build->keys, entry, newest) != 0))
-		{
-			entries[count] = CopyIndexTuple(entry);
-			ItemPointerSet(&entries[count++]->t_tid, block, offset);
-		}
-	}
-
-	count = _bt_sort_entries(build->index, entries, count);
-	for (int i = 0; i < count; i++)
-	{
-		index_deform_tuple(entries[i], RelationGetDescr(build->index), build->values, build->isnull);
-		build->callback(build->index, &entries[i]->t_tid, build->values, build->isnull, false, build->callback_state);
-	}
-}
-
-/*
- * A TID gets an entry for its last contents.  If an older version that is still
- * needed would get another and cannot, snapshots that old must not use the index.
- */
-static void
-index_versions(ZBuild *build, BlockNumber block, OffsetNumber offset, const ZVersionList *versions,
-			   MemoryContext context)
-{
-	const ZVersion *last = zheap_last_contents(versions);
-	bool		alive = versions->newest.state == ZROW_LIVE;
-
-	if (last == NULL)
-		return;
-	build->live_rows += alive;
-	index_version(build, block, offset, last, alive);
-	build->has_dead |= !alive;
-
-	if (build->keys != NULL && versions->steps != NIL)
-	{
-		MemoryContext caller_context = MemoryContextSwitchTo(context);
-
-		index_older_keys(build, block, offset, versions, last);
-		MemoryContextSwitchTo(caller_context);
-		return;
-	}
-
-	foreach_ptr(ZStep, step, versions->steps)
-	{
-		if (&step->before == last)
+		ItemPointerSet(&tid, build->block, label >> SERIAL_HIGH_BITS);
+		if (previous != NULL && ItemPointerEquals(&previous->t_tid, &tid) && zkeys_compare(build->keys, previous, entry) == 0)
 			continue;
-		if (build->all_versions)
-			index_version(build, block, offset, &step->before, false);
-		else
-			build->info->ii_BrokenHotChain = true;
+		if (previous != NULL)
+			pfree(previous);
+		previous = CopyIndexTuple(entry);
+		previous->t_tid = tid;
+
+		index_deform_tuple(previous, RelationGetDescr(build->index), build->values, build->isnull);
+		if (!is_last)
+			build->callback(build->index, &tid, build->values, build->isnull, false, build->callback_state);
 	}
+	if (previous != NULL)
+		pfree(previous);
+	forget_older_keys(build);
 }
 
 /*
  * Index all versions of a page's rows that anyone may need, and count a
- * leftover if some entries are for old ones.  The page is pinned, and is not
- * locked on entry or on return.  "context" is reset.
+ * leftover if some entries are for old ones.  Each TID gets an entry for its last
+ * contents.  The page is pinned, and is not locked on entry or on return.
+ * "context" is reset.
  */
 static void
 index_all_needed(ZBuild *build, ZPage *zp, TransactionId oldest_xmin, MemoryContext context)
 {
-	MemoryContext caller_context = MemoryContextSwitchTo(context);
-	ZVersionList *lists;
+	ZHistory   *histories;
 	OffsetNumber max_offset;
 
-	zpage_lock(zp, BUFFER_LOCK_SHARE);
-	max_offset = zp->max_offset;
-	lists = palloc_array(ZVersionList, max_offset);
-	zheap_list_versions(zp, FirstOffsetNumber, max_offset, oldest_xmin, step_matters, build, lists);
-	zpage_unlock(zp);
-	MemoryContextSwitchTo(caller_context);
+	build->block = zp->target.block;
+	build->caller_context = MemoryContextSwitchTo(context);
+	do
+	{
+		forget_older_keys(build);
+		zpage_lock(zp, BUFFER_LOCK_SHARE);
+		max_offset = zp->max_offset;
+		histories = palloc_array(ZHistory, max_offset);
+		build->compared = palloc0_array(ZVersion, max_offset);
+	} while (!zheap_read_histories(zp, FirstOffsetNumber, max_offset, oldest_xmin, index_older_version, build, histories));
+	MemoryContextSwitchTo(build->caller_context);
 
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= max_offset; offset++)
-		index_versions(build, zp->target.block, offset, &lists[offset - 1], context);
+	{
+		const ZHistory *history = &histories[offset - 1];
+		bool		alive = history->newest.state == ZROW_LIVE;
+
+		if (history->last.state != ZROW_LIVE)
+			continue;
+		build->live_rows += alive;
+		build->has_dead |= !alive;
+		index_version(build, build->block, offset, &history->last, alive);
+	}
+	if (build->nolder_keys > 0)
+		index_older_keys(build);
 
 	if ((build->has_dead || build->has_stale) && !build->index->rd_indam->amsummarizing)
 		zheap_add_leftover(zp, build->has_stale ? build->stale_columns : 0);

@@ -4,14 +4,11 @@
  *	  Copying a table for VACUUM FULL and CLUSTER.
  *
  * A row that everyone sees is written frozen.  For any other, we write its
- * oldest version that is still needed, and repeat the later changes.  Their
- * undo is ours, and so lasts until every snapshot sees the rewrite, but each
- * record names the transaction that first made the change.  A snapshot that
- * does not see us judges by those.
+ * oldest version that is still needed, and repeat the later changes; see
+ * zheap_repeat.c.  Undo gives those newest first, so they go through a spool.
  *
  * The horizon can pass our cutoff, and take the TOAST values of old versions.
- * Everyone then sees the change that deleted them, so the row's version list
- * ends there.
+ * Everyone then sees the change that replaced such a version, so it is left out.
  *
  * Both tables are locked exclusively, so only rollbacks run beside us.  Rows
  * are copied out of the old page before any new one is locked.
@@ -30,47 +27,42 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/lmgr.h"
-#include "utils/hsearch.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/tuplesort.h"
 
-#define BATCH_ROWS		256
-#define REWRITE_OPTIONS (TABLE_INSERT_SKIP_FSM | TABLE_INSERT_NO_LOGICAL)
-
-/* Where a recently inserted row of the old table has been put. */
-typedef struct ZArrival
+/* A step in the spool.  The row before it follows, unless it is an insert. */
+typedef struct ZSpooledStep
 {
-	ItemPointerData old_tid;	/* hash key */
-	ZNewRow		place;			/* only its TID and version stay valid */
-} ZArrival;
+	ZStep		step;
+	uint16		length;
+} ZSpooledStep;
 
-/* A move that is repeated last, when the row's next place is known. */
-typedef struct ZPendingMove
+/* What we keep of a row's steps beside that. */
+typedef struct ZRowSteps
 {
-	ItemPointerData tid;		/* in the new table */
-	ItemPointerData old_target; /* where the row went in the old table */
-	ZAuthor		author;
-} ZPendingMove;
+	bool		is_new;			/* is the only one an insert, and not of a move? */
+	ZAuthor		inserter;		/* if so; it is then not in the spool */
+	uint16		longest;		/* of its older versions */
+} ZRowSteps;
 
 typedef struct ZRewrite
 {
 	Relation	old_rel;
 	Relation	new_rel;
 	TransactionId oldest_xmin;
-	BufferAccessStrategy strategy;
+	ZRepeater  *repeater;
 	Tuplesortstate *sort;		/* NULL unless CLUSTER sorts */
-	TransactionId page_xmin;	/* for a lone row of the page just read */
 	MemoryContext row_context;	/* for one page or row of the old table */
-	MemoryContext move_context; /* for the next two */
-	HTAB	   *arrivals;		/* of ZArrival */
-	List	   *moves;			/* of ZPendingMove */
+	MemoryContext step_context; /* for one version */
 
-	/* frozen rows that wait to be written */
-	MemoryContext batch_context;
-	ZNewRow		batch[BATCH_ROWS];
-	int			nbatch;
+	/* the rows that have just been read, from offset "first" on */
+	bool		for_sort;		/* then no step is spooled */
+	TransactionId page_xmin;	/* for a lone row */
+	OffsetNumber first;
+	ZRowSteps  *rows;
+	ZSpool		steps;
 
 	int64		written;		/* these four count rows */
 	double		kept;
@@ -95,8 +87,8 @@ reform(const ZRewrite *rewrite, const ZValues *values, TransactionId xmin, bool 
 	if (!zheap_needs_toast(rewrite->new_rel, &row))
 		return row;
 	if (!superseded)
-		zheap_toast_row(rewrite->new_rel, &row, NULL, REWRITE_OPTIONS);
-	else if (!zheap_toast_old_row(rewrite->new_rel, &row, REWRITE_OPTIONS))
+		zheap_toast_row(rewrite->new_rel, &row, NULL, ZREWRITE_OPTIONS);
+	else if (!zheap_toast_old_row(rewrite->new_rel, &row, ZREWRITE_OPTIONS))
 		row.row = NULL;
 	return row;
 }
@@ -116,184 +108,105 @@ reform_version(const ZRewrite *rewrite, const ZVersion *version, bool superseded
 	return reform(rewrite, &values, xmin_of(rewrite, version), superseded);
 }
 
-/*
- * Write the frozen rows that wait.  To keep the order, this must come before
- * any other row is placed.
- */
-static void
-flush_batch(ZRewrite *rewrite)
-{
-	ZPlacement	placement = {REWRITE_OPTIONS | TABLE_INSERT_FROZEN, rewrite->strategy,.exact = true};
-	ZAuthor		nobody = {0};
-
-	if (rewrite->nbatch > 0)
-		zheap_place_rows(rewrite->new_rel, &nobody, &placement,
-						 rewrite->batch, rewrite->nbatch);
-	rewrite->nbatch = 0;
-	MemoryContextReset(rewrite->batch_context);
-}
-
-/* Add a copy of a row that everyone sees to the batch. */
-static void
-write_frozen(ZRewrite *rewrite, ZNewRow row)
-{
-	Assert(rewrite->nbatch < BATCH_ROWS);
-	row.row = memcpy(MemoryContextAlloc(rewrite->batch_context, row.length), row.row, row.length);
-	rewrite->batch[rewrite->nbatch++] = row;
-	if (rewrite->nbatch == BATCH_ROWS)
-		flush_batch(rewrite);
-}
-
-/* The author under whose name a step is repeated. */
+/* The author under whose name a change is repeated. */
 static ZAuthor
-author_of(const ZStep *step)
+author_of(const ZUndo *undo)
 {
-	const ZUndo *undo = &step->change.undo;
-	uint8		flags = ZUNDO_REWRITTEN | (undo->header.flags & (ZUNDO_EXCLUSIVE | ZUNDO_BESIDE_LOCK | ZUNDO_OTHER_PARTITION));
+	uint16		kept = ZUNDO_EXCLUSIVE | ZUNDO_BESIDE_LOCK | ZUNDO_OTHER_PARTITION | ZUNDO_SERIALIZABLE | ZUNDO_ARRIVAL;
 
 	return (ZAuthor)
 	{
-		undo->header.cid, flags,.xid = undo->author,.subxid = undo->header.subxid
+		undo->header.cid, ZUNDO_REWRITTEN | (undo->header.flags & kept),.xid = undo->author,.subxid = undo->header.subxid
 	};
 }
 
-/*
- * Repeat a change to a row of the new table: an update in place, or with
- * "moved" a move to a row that has been placed, or with no row a delete.  No
- * page is locked on entry or on return.
- */
-static void
-repeat_change(ZRewrite *rewrite, ItemPointer tid, const ZAuthor *author, ZNewRow *after, bool moved)
+/* A ZStepFunction.  The spool will give the steps by offset, and oldest first. */
+static bool
+keep_step(const ZHistory *history, OffsetNumber offset, const ZVersion *before, const ZChange *change, void *arg)
 {
-	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
-	ZPage		zp;
-	int			trans_slot;
+	ZRewrite   *rewrite = arg;
+	ZRowSteps  *row = &rewrite->rows[offset - rewrite->first];
+	ZSpooledStep spooled = {{author_of(&change->undo), change->undo.header.type}};
 
-	UndoBeginWriting();
-	zpage_open(&zp, rewrite->new_rel, ItemPointerGetBlockNumber(tid), NULL);
-	zpage_lock_for_change(&zp);
-	trans_slot = zheap_reserve_own_trans_slot(&zp);
-	Assert(trans_slot != ZHEAP_NO_TRANS_SLOT);
-	if (after != NULL && !moved)
-		zheap_overwrite_row(&zp, trans_slot, author, offset, after);
-	else
-		zheap_remove_row(&zp, trans_slot, author, offset, after);
-	zpage_close(&zp);
+	row->is_new = history->steps == 1 && spooled.step.type == ZUNDO_INSERT && !(spooled.step.author.undo_flags & ZUNDO_ARRIVAL);
+	if (row->is_new)
+		row->inserter = spooled.step.author;
+	if (row->is_new || rewrite->for_sort)
+		return false;
+
+	if (spooled.step.type == ZUNDO_MOVE)
+		spooled.step.new_tid = change->undo.new_tid;
+	if (before->state == ZROW_LIVE)
+		spooled.length = before->length;
+	row->longest = Max(row->longest, spooled.length);
+	zspool_put(&rewrite->steps, ((uint64) offset << 48) - history->steps, &spooled, sizeof(spooled), before->row, spooled.length);
+	return true;
+}
+
+/* Take the next step from the spool, and the version before it, until the next call. */
+static ZStep
+next_step(ZRewrite *rewrite, ZVersion *before)
+{
+	ZSpooledStep *spooled = zspool_next(&rewrite->steps);
+
+	before->row = (char *) (spooled + 1);
+	before->length = spooled->length;
+	before->state = spooled->length > 0 ? ZROW_LIVE : ZROW_ABSENT;
+	return spooled->step;
 }
 
 /*
- * Repeat the step that replaced the placed row "before", and set the TID of
- * "after".  A move is only noted, for repeat_moves().
+ * Write the oldest version of a row that can be had, and repeat the steps since.
+ * They are the next in the spool.
  */
 static void
-repeat_step(ZRewrite *rewrite, const ZPlacement *placement, const ZStep *step, ZNewRow *before, ZNewRow *after)
+write_versions(ZRewrite *rewrite, const ZHistory *history, Size longest, ItemPointer old_tid)
 {
-	ZAuthor		author = author_of(step);
-	MemoryContext caller_context;
-	ZPendingMove *move;
+	MemoryContext caller_context = MemoryContextSwitchTo(rewrite->step_context);
+	ZStep		made = {0};		/* the step that made the version, if needed */
+	ItemPointerData tid;
 
-	if (step->change.undo.header.type != ZUNDO_MOVE)
+	ItemPointerSetInvalid(&tid);
+	longest = Max(longest, history->last.length);
+	for (int64 left = history->steps; left >= 0; left--)
 	{
-		/*
-		 * A column that was added since can make a version so long that its
-		 * xmin goes to the special space.  Such a row is updated by a move.
-		 */
-		bool		moves = after->row != NULL && Max(before->length, after->length) > ZHEAP_MAX_ROW_SIZE;
-		ZAuthor		inserter = author;
+		ZVersion	version = history->newest;
+		ZStep		next = left > 0 ? next_step(rewrite, &version) : made;
+		ZNewRow		row = {0};
+		Size		room = 0;
 
-		inserter.undo_flags = ZUNDO_REWRITTEN;
-		after->tid = before->tid;
-		if (moves)
-			zheap_place_rows(rewrite->new_rel, &inserter, placement, after, 1);
-		repeat_change(rewrite, &before->tid, &author, after->row != NULL ? after : NULL, moves);
-		return;
+		if (version.state == ZROW_LIVE)
+		{
+			row = reform_version(rewrite, &version, left > 0);
+			room = Min(row.length + longest - version.length, ZHEAP_MAX_ROW_SIZE);
+		}
+
+		if (ItemPointerIsValid(&tid) && (row.row != NULL || version.state == ZROW_GONE))
+			zrepeat_step(rewrite->repeater, &made, &tid, row.row != NULL ? &row : NULL, room);
+		else if (row.row != NULL && left == 0 && made.type != ZUNDO_INSERT)
+			zrepeat_row(rewrite->repeater, NULL, row);
+		else if (row.row != NULL)
+		{
+			zrepeat_first(rewrite->repeater, made.type == ZUNDO_INSERT ? &made.author : NULL, old_tid, &row, room);
+			tid = row.tid;
+		}
+		made = next;
+		MemoryContextReset(rewrite->step_context);
 	}
-
-	caller_context = MemoryContextSwitchTo(rewrite->move_context);
-	move = palloc_object(ZPendingMove);
-	move->tid = before->tid;
-	move->old_target = step->change.undo.new_tid;
-	move->author = author;
-	rewrite->moves = lappend(rewrite->moves, move);
 	MemoryContextSwitchTo(caller_context);
 }
 
-/* Repeat the noted moves, now that all rows have been placed. */
 static void
-repeat_moves(ZRewrite *rewrite)
+write_row(ZRewrite *rewrite, const ZHistory *history, BlockNumber block, OffsetNumber offset)
 {
-	Assert(rewrite->nbatch == 0);
-	foreach_ptr(ZPendingMove, move, rewrite->moves)
-	{
-		ZArrival   *arrival = hash_search(rewrite->arrivals, &move->old_target, HASH_FIND, NULL);
-
-		CHECK_FOR_INTERRUPTS();
-
-		/*
-		 * Race: the insert's undo may have been discarded before we read the
-		 * new row.  Everyone then sees the move, and a delete serves as well.
-		 */
-		repeat_change(rewrite, &move->tid, &move->author, arrival != NULL ? &arrival->place : NULL, true);
-	}
-}
-
-/*
- * Place the oldest version of a row that can be had, and repeat the steps
- * since.
- */
-static void
-write_versions(ZRewrite *rewrite, const ZVersionList *versions, ItemPointer old_tid)
-{
-	int			nsteps = list_length(versions->steps);
-	ZNewRow    *rows = palloc0_array(ZNewRow, nsteps + 1);
-	ZPlacement	placement = {REWRITE_OPTIONS, rewrite->strategy,.exact = true};
-	ZAuthor		author = {.undo_flags = ZUNDO_REWRITTEN,.xid = ZXID_FROZEN,.subxid = FrozenTransactionId};
-	int			base;
-
-	/* Step i leads from rows[i + 1] to rows[i].  The page must fit each. */
-	for (int i = 0; i <= nsteps; i++)
-	{
-		const ZVersion *version = i == 0 ? &versions->newest :
-			&((ZStep *) list_nth(versions->steps, i - 1))->before;
-
-		if (version->state == ZROW_LIVE)
-			rows[i] = reform_version(rewrite, version, i > 0);
-		if (version->state == ZROW_LIVE && rows[i].row == NULL)
-			nsteps = i - 1;
-	}
-	for (int i = 0; i <= nsteps; i++)
-		placement.room = Max(placement.room, ZRowStoredLength(rows[i].length));
-
-	base = nsteps;
-	if (nsteps == 0)
-	{
-		if (rows[0].row != NULL)
-			write_frozen(rewrite, rows[0]);
-		return;
-	}
-
-	/* Everyone sees the oldest version, unless its insert is a step too. */
-	if (rows[base].row == NULL)
-		author = author_of(list_nth(versions->steps, --base));
-
-	flush_batch(rewrite);
-	zheap_place_rows(rewrite->new_rel, &author, &placement, &rows[base], 1);
-	if (base < nsteps)
-		((ZArrival *) hash_search(rewrite->arrivals, old_tid, HASH_ENTER, NULL))->place = rows[base];
-	for (int i = base - 1; i >= 0; i--)
-		repeat_step(rewrite, &placement, list_nth(versions->steps, i), &rows[i + 1], &rows[i]);
-}
-
-static void
-write_row(ZRewrite *rewrite, const ZVersionList *versions, BlockNumber block, OffsetNumber offset)
-{
+	const ZRowSteps *steps = &rewrite->rows[offset - rewrite->first];
 	ItemPointerData tid;
 
 	ItemPointerSet(&tid, block, offset);
-	if (versions->steps == NIL)
-		write_frozen(rewrite, reform_version(rewrite, &versions->newest, false));
+	if (history->steps == 0 || steps->is_new)
+		zrepeat_row(rewrite->repeater, steps->is_new ? &steps->inserter : NULL, reform_version(rewrite, &history->newest, false));
 	else
-		write_versions(rewrite, versions, &tid);
+		write_versions(rewrite, history, steps->longest, &tid);
 	pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_WRITTEN, ++rewrite->written);
 }
 
@@ -321,24 +234,29 @@ fetch_keys(const ZRewrite *rewrite, ZValues *row)
 }
 
 /*
- * Put a row's last contents into the sort.  One whose version list has steps
- * is sorted with an invalid xmin, and read again later.
+ * Put a row's last contents into the sort.  If it is new, the tuple has its
+ * inserter as xmax.  If that is not all there is to say of its past, it has an
+ * invalid xmin, and is read again later.
  */
 static void
-sort_row(ZRewrite *rewrite, const ZVersionList *versions, BlockNumber block, OffsetNumber offset)
+sort_row(ZRewrite *rewrite, const ZHistory *history, BlockNumber block, OffsetNumber offset)
 {
 	TupleDesc	desc = RelationGetDescr(rewrite->old_rel);
-	const ZVersion *last = zheap_last_contents(versions);
+	const ZRowSteps *steps = &rewrite->rows[offset - rewrite->first];
+	bool		is_new = steps->is_new && steps->inserter.subxid == XidFromFullTransactionId(steps->inserter.xid);
+	const ZVersion *last = &history->last;
 	ZValues		values;
 	HeapTuple	tuple;
 
 	zrow_get_values(last->row, last->length, desc, &values);
-	if (versions->newest.state != ZROW_LIVE && !fetch_keys(rewrite, &values))
+	if (history->newest.state != ZROW_LIVE && !fetch_keys(rewrite, &values))
 		return;
 	tuple = heap_form_tuple(desc, values.values, values.isnull);
 	ItemPointerSet(&tuple->t_self, block, offset);
 	HeapTupleHeaderSetXmin(tuple->t_data,
-						   versions->steps == NIL ? xmin_of(rewrite, last) : InvalidTransactionId);
+						   history->steps == 0 || is_new ? xmin_of(rewrite, last) : InvalidTransactionId);
+	HeapTupleHeaderSetXmax(tuple->t_data, is_new ? steps->inserter.subxid : InvalidTransactionId);
+	HeapTupleHeaderSetCmin(tuple->t_data, steps->inserter.cid);
 	tuplesort_putheaptuple(rewrite->sort, tuple);
 }
 
@@ -351,32 +269,37 @@ static void
 copy_rows(ZRewrite *rewrite, ZPage *zp, OffsetNumber first, OffsetNumber last, bool sorted)
 {
 	MemoryContext caller_context = MemoryContextSwitchTo(rewrite->row_context);
-	ZVersionList *lists;
+	ZHistory   *histories;
 
-	zpage_lock(zp, BUFFER_LOCK_SHARE);
-	last = Max(Min(last, zp->max_offset), first);
-	lists = palloc_array(ZVersionList, last - first + 1);
-	zheap_list_versions(zp, first, last, rewrite->oldest_xmin, NULL, NULL, lists);
-	if (zp->opaque != NULL)
-		rewrite->page_xmin = zp->opaque->frozen_bound;
-	zpage_unlock(zp);
+	rewrite->for_sort = rewrite->sort != NULL && !sorted;
+	rewrite->first = first;
+	do
+	{
+		zspool_reset(&rewrite->steps);
+		zpage_lock(zp, BUFFER_LOCK_SHARE);
+		last = Max(Min(last, zp->max_offset), first);
+		histories = palloc_array(ZHistory, last - first + 1);
+		rewrite->rows = palloc0_array(ZRowSteps, last - first + 1);
+		if (zp->opaque != NULL)
+			rewrite->page_xmin = zp->opaque->frozen_bound;
+	} while (!zheap_read_histories(zp, first, last, rewrite->oldest_xmin, keep_step, rewrite, histories));
 	INJECTION_POINT("zheap-rewrite-rows-read", NULL);
 
 	for (OffsetNumber offset = first; offset <= last; offset++)
 	{
-		const ZVersionList *versions = &lists[offset - first];
-		bool		needed = zheap_last_contents(versions) != NULL;
+		const ZHistory *history = &histories[offset - first];
+		bool		needed = history->last.state == ZROW_LIVE;
 
 		if (!sorted)
 		{
 			rewrite->kept += needed;
-			*(needed ? &rewrite->recently_dead : &rewrite->removed) += versions->newest.state == ZROW_GONE;
+			*(needed ? &rewrite->recently_dead : &rewrite->removed) += history->newest.state == ZROW_GONE;
 			pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_SCANNED, (int64) rewrite->kept);
 		}
-		if (needed && rewrite->sort != NULL && !sorted)
-			sort_row(rewrite, versions, zp->target.block, offset);
+		if (needed && rewrite->for_sort)
+			sort_row(rewrite, history, zp->target.block, offset);
 		else if (needed)
-			write_row(rewrite, versions, zp->target.block, offset);
+			write_row(rewrite, history, zp->target.block, offset);
 	}
 
 	MemoryContextSwitchTo(caller_context);
@@ -434,6 +357,7 @@ write_sorted(ZRewrite *rewrite)
 {
 	TupleDesc	desc = RelationGetDescr(rewrite->old_rel);
 	ZValues		values = {palloc_array(Datum, desc->natts), palloc_array(bool, desc->natts)};
+	FullTransactionId next_xid = ReadNextFullTransactionId();
 	HeapTuple	tuple;
 
 	pgstat_progress_update_param(PROGRESS_CLUSTER_PHASE, PROGRESS_CLUSTER_PHASE_SORT_TUPLES);
@@ -442,6 +366,8 @@ write_sorted(ZRewrite *rewrite)
 	pgstat_progress_update_param(PROGRESS_CLUSTER_PHASE, PROGRESS_CLUSTER_PHASE_WRITE_NEW_HEAP);
 	while ((tuple = tuplesort_getheaptuple(rewrite->sort, true)) != NULL)
 	{
+		TransactionId xid = HeapTupleHeaderGetRawXmax(tuple->t_data);
+		ZAuthor		inserter = {HeapTupleHeaderGetRawCommandId(tuple->t_data), ZUNDO_REWRITTEN,.subxid = xid};
 		MemoryContext caller_context;
 
 		CHECK_FOR_INTERRUPTS();
@@ -453,7 +379,9 @@ write_sorted(ZRewrite *rewrite)
 
 		caller_context = MemoryContextSwitchTo(rewrite->row_context);
 		heap_deform_tuple(tuple, desc, values.values, values.isnull);
-		write_frozen(rewrite, reform(rewrite, &values, HeapTupleHeaderGetRawXmin(tuple->t_data), false));
+		inserter.xid = FullTransactionIdFromAllowableAt(next_xid, xid);
+		zrepeat_row(rewrite->repeater, TransactionIdIsValid(xid) ? &inserter : NULL,
+					reform(rewrite, &values, HeapTupleHeaderGetRawXmin(tuple->t_data), false));
 		pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_TUPLES_WRITTEN, ++rewrite->written);
 		MemoryContextSwitchTo(caller_context);
 		MemoryContextReset(rewrite->row_context);
@@ -474,19 +402,14 @@ zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index, bool 
 					   MultiXactId *multi_cutoff, double *num_tuples, double *tups_vacuumed,
 					   double *tups_recently_dead)
 {
-	ZRewrite	rewrite = {old_rel, new_rel, oldest_xmin, GetAccessStrategy(BAS_BULKWRITE)};
-	HASHCTL		info = {.keysize = sizeof(ItemPointerData),.entrysize = sizeof(ZArrival)};
+	ZRewrite	rewrite = {old_rel, new_rel, oldest_xmin, zrepeat_begin(new_rel)};
 
 	Assert(CheckRelationLockedByMe(old_rel, AccessExclusiveLock, false));
-	UndoBeginWriting();
 	rewrite.row_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite rows",
 												ALLOCSET_DEFAULT_SIZES);
-	rewrite.batch_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite batch",
-												  ALLOCSET_DEFAULT_SIZES);
-	info.hcxt = rewrite.move_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite moves",
-															 ALLOCSET_DEFAULT_SIZES);
-	rewrite.arrivals = hash_create("zheap rewrite arrivals", 64, &info,
-								   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	rewrite.step_context = AllocSetContextCreate(CurrentMemoryContext, "zheap rewrite step",
+												 ALLOCSET_DEFAULT_SIZES);
+	zspool_begin(&rewrite.steps);
 	if (use_sort)
 		rewrite.sort = tuplesort_begin_cluster(RelationGetDescr(old_rel), index,
 											   maintenance_work_mem, NULL, TUPLESORT_NONE);
@@ -497,15 +420,13 @@ zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation index, bool 
 		copy_by_page(&rewrite);
 	if (use_sort)
 		write_sorted(&rewrite);
-	flush_batch(&rewrite);
-	repeat_moves(&rewrite);
+	zspool_end(&rewrite.steps);
+	zrepeat_end(rewrite.repeater);
 	UndoLogCleanup(old_rel, &new_rel->rd_locator, UNDO_CHANGE_ANY,
 				   FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest_xmin));
 
 	MemoryContextDelete(rewrite.row_context);
-	MemoryContextDelete(rewrite.move_context);
-	MemoryContextDelete(rewrite.batch_context);
-	FreeAccessStrategy(rewrite.strategy);
+	MemoryContextDelete(rewrite.step_context);
 
 	*num_tuples = rewrite.kept;
 	*tups_vacuumed = rewrite.removed;

@@ -140,6 +140,7 @@ zheap_store_toast_value(Relation rel, Relation *indexes, int nindexes, Oid value
 		count = cut_chunks(&writer, &place, space.data, rows);
 		Assert(count > 0);
 		zheap_put_rows(&place.page, place.trans_slot, &author, place.offset, rows, count);
+		zheap_keep_digests(&place.page, place.trans_slot);
 		zpage_close(&place.page);
 
 		pgstat_count_heap_insert(rel, count);
@@ -170,6 +171,7 @@ delete_chunk(Relation rel, TupleTableSlot *chunk, const ZAuthor *author)
 		if (trans_slot != ZHEAP_NO_TRANS_SLOT)
 		{
 			zheap_remove_row(&claim.page, trans_slot, author, ItemPointerGetOffsetNumber(tid), NULL);
+			zheap_keep_digests(&claim.page, trans_slot);
 			pgstat_count_heap_delete(rel);
 			break;
 		}

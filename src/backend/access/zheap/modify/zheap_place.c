@@ -513,12 +513,15 @@ zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placemen
 		fitting = count_fitting(&place, rows, count, &bytes);
 		Assert(fitting > 0 && fitting <= count);
 		zheap_put_rows(&place.page, place.trans_slot, author, place.offset, rows, fitting);
+		if (place.trans_slot != ZHEAP_NO_TRANS_SLOT)
+			zheap_keep_digests(&place.page, place.trans_slot);
 		zpage_close(&place.page);
 
 		if (placement->origin == NULL)
 			zheap_inserter(rel)->bytes += bytes;
 		total -= bytes;
 		rows += fitting;
+		author += author->per_row ? fitting : 0;
 		count -= fitting;
 	}
 }

@@ -185,6 +185,13 @@ note_neighbor(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZC
 	return false;
 }
 
+/* The ZLeapTest that goes with it. */
+static bool
+leads_to_successor(ZWalk *walk, const ZVersion *version, const ZChange *oldest)
+{
+	return oldest->undo.header.change > ((ZNeighbors *) walk->arg)->version;
+}
+
 /* Judge a version as a dirty snapshot does, and say there whom to wait for. */
 static bool
 satisfies_dirty(const ZNeighbors *neighbors, Snapshot snapshot)
@@ -224,13 +231,13 @@ satisfies_one_of_many(const ZPage *zp, OffsetNumber offset, const TupleTableSlot
 		DirtySavepoint(snapshot) = InvalidSubTransactionId;
 	}
 
-	zheap_find_version(zp, offset, ZVisAsOf(version), false, NULL, NULL, &row);
+	zheap_find_version(zp, offset, ZVisAsOf(version), false, &row);
 	if (was_rolled_back(zp->rel, slot, &row))
 		return false;
 	if (snapshot->snapshot_type == SNAPSHOT_TOAST)
 		return true;
 
-	zheap_find_version(zp, offset, ZVisAsOf(0), false, note_neighbor, &neighbors, &row);
+	zheap_visit_versions(zp, offset, ZVisAsOf(0), false, note_neighbor, leads_to_successor, &neighbors, &row);
 	if (snapshot->snapshot_type == SNAPSHOT_DIRTY)
 		return satisfies_dirty(&neighbors, snapshot);
 
@@ -265,7 +272,7 @@ zheap_plain_satisfies(Relation rel, TupleTableSlot *slot, Snapshot snapshot)
 	if (snapshot->snapshot_type == SNAPSHOT_MVCC || snapshot->snapshot_type == SNAPSHOT_SELF)
 	{
 		zheap_find_version(&zp, offset, zheap_visibility_of_version(ROW_VERSION_SCANNED, snapshot, InvalidCommandId),
-						   false, NULL, NULL, &seen);
+						   false, &seen);
 		result = seen.state == ZROW_LIVE && !zheap_changed_between(&zp, offset, seen.version, version) &&
 			!was_rolled_back(rel, slot, &seen);
 	}

@@ -76,7 +76,7 @@ claim_for_change(ZClaim *claim, Snapshot crosscheck, const char *invisible_messa
 		return result;
 
 	zheap_find_version(&claim->page, ItemPointerGetOffsetNumber(&claim->tid),
-					   ZVisSnapshot(crosscheck), false, NULL, NULL, &seen);
+					   ZVisSnapshot(crosscheck), false, &seen);
 	return seen.version == claim->page.opaque->change ? TM_Ok : TM_Updated;
 }
 
@@ -136,6 +136,7 @@ zheap_delete_version(Relation rel, ItemPointer tid, RowVersion *version, Command
 			author.undo_flags |= ZUNDO_OTHER_PARTITION;
 		check_readers(&claim);
 		zheap_remove_row(&claim.page, trans_slot, &author, ItemPointerGetOffsetNumber(tid), NULL);
+		zheap_keep_digests(&claim.page, trans_slot);
 		zpage_unlock(&claim.page);
 
 		if (zheap_is_decoded(rel))
@@ -237,7 +238,7 @@ store_update(ZUpdate *update)
 	ZClaim	   *claim = &update->claim;
 	ZPage	   *zp = &claim->page;
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&claim->tid);
-	ZAuthor		author = {claim->cid,.stale_columns = update->stale_columns};
+	ZAuthor		author = {claim->cid, ZUNDO_ARRIVAL,.stale_columns = update->stale_columns};
 	int			trans_slot = get_own_trans_slot(claim);
 
 	if (trans_slot == ZHEAP_NO_TRANS_SLOT)
@@ -260,6 +261,7 @@ store_update(ZUpdate *update)
 			return false;
 		}
 		zheap_put_rows(zp, trans_slot, &author, here, &update->row, 1);
+		zheap_keep_digests(zp, trans_slot);
 		update->placed = true;
 	}
 
@@ -290,6 +292,7 @@ store_update(ZUpdate *update)
 		if (zheap_is_cleaned(claim->rel))
 			zheap_note_leftover(zp, GetTopFullTransactionId(), offset, claim->row.row, claim->row.length, &update->row);
 	}
+	zheap_keep_digests(zp, trans_slot);
 	zpage_unlock(zp);
 
 	if (update->placed || update->held)

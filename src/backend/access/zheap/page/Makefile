@@ -10,10 +10,12 @@ OBJS = \
 	zheap_change.o \
 	zheap_fsm.o \
 	zheap_page.o \
+	zheap_revert.o \
 	zheap_rollback.o \
 	zheap_sweep.o \
 	zheap_tpd.o \
 	zheap_undo.o \
+	zheap_write.o \
 	zheap_xlog.o
 
 include $(top_srcdir)/src/backend/common.mk

@@ -278,21 +278,12 @@ apply_rollback(Page page, BlockNumber block, const ZRecord *record)
 	}
 }
 
-static xl_zheap_sweep
-get_sweep(const ZRecord *record)
-{
-	xl_zheap_sweep sweep;
-
-	memcpy(&sweep, record->extra, sizeof(sweep));
-	return sweep;
-}
-
 static uint16
 get_action(const ZRecord *record, int i)
 {
 	uint16		action;
 
-	memcpy(&action, record->extra + sizeof(xl_zheap_sweep) + i * sizeof(uint16), sizeof(action));
+	memcpy(&action, record->actions + i * sizeof(uint16), sizeof(action));
 	return action;
 }
 
@@ -317,7 +308,7 @@ apply_sweep(Page page, BlockNumber block, const ZRecord *record)
 {
 	ZPageOpaque *opaque = ZPageGetOpaque(page);
 	OffsetNumber max_offset = PageGetMaxOffsetNumber(page);
-	xl_zheap_sweep sweep = get_sweep(record);
+	xl_zheap_sweep sweep = record->sweep;
 	uint16		actions[ZWRITER_CODES] = {0};
 
 	for (int i = 0; i < sweep.nactions; i++)
@@ -371,7 +362,7 @@ apply_sweep(Page page, BlockNumber block, const ZRecord *record)
 		memset(&opaque->retire_chain, 0, sizeof(ZTransSlot));
 	if (sweep.flags & ZSWEEP_AGE)
 		opaque->old_retirer = opaque->retire_chain.xid;
-	if (record->head.undo_length > 0)
+	if (record->head.undo_length > 0 && record->undo[0] == ZUNDO_RETIRE)
 		opaque->retire_chain = record->head.value;
 }
 
@@ -415,18 +406,10 @@ apply_vacuum(Page page, const ZRecord *record)
 static int
 apply_to_trans_slots(ZTransSlot *trans_slots, int first, int count, const ZRecord *record)
 {
-	int			nactions = record->type == XLOG_ZHEAP_SWEEP ? get_sweep(record).nactions : 0;
-	int			index = record->head.trans_slot - first;
+	int			index;
 	int			end = 0;
 
-	if (index >= 0 && index < count)
-	{
-		if (trans_slots != NULL)
-			trans_slots[index] = record->head.value;
-		end = index + 1;
-	}
-
-	for (int i = 0; i < nactions; i++)
+	for (int i = 0; i < record->sweep.nactions; i++)
 	{
 		uint16		action = get_action(record, i);
 
@@ -435,6 +418,14 @@ apply_to_trans_slots(ZTransSlot *trans_slots, int first, int count, const ZRecor
 			continue;
 		if (trans_slots != NULL)
 			memset(&trans_slots[index], 0, sizeof(ZTransSlot));
+		end = Max(end, index + 1);
+	}
+
+	index = record->head.trans_slot - first;
+	if (index >= 0 && index < count)
+	{
+		if (trans_slots != NULL)
+			trans_slots[index] = record->head.value;
 		end = Max(end, index + 1);
 	}
 	return end;
@@ -453,6 +444,9 @@ zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record)
 	ZItem		item;
 
 	Assert(CritSectionCount > 0 || InRecovery);
+
+	if (head->flags & XLZ_SWEEP)
+		apply_sweep(page, block, record);
 
 	switch (record->type)
 	{
@@ -482,7 +476,10 @@ zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record)
 			zrow_set_info(item.row, zrow_info(item.row) & ~ZROW_SPECULATIVE);
 			break;
 		case XLOG_ZHEAP_SWEEP:
-			apply_sweep(page, block, record);
+			break;
+		case XLOG_ZHEAP_DIGEST:
+			if (head->trans_slot == ZHEAP_NO_TRANS_SLOT)
+				opaque->retire_chain = head->value;
 			break;
 		case XLOG_ZHEAP_ROLLBACK:
 			apply_rollback(page, block, record);

@@ -157,6 +157,7 @@ finish_locking(ZPage *zp, int mode)
 
 	zp->page = BufferGetPage(zp->buffer);
 	zp->opaque = NULL;
+	zp->sweep = NULL;
 	zp->max_offset = InvalidOffsetNumber;
 	if (page_kind(zp, zp->page) != ZPAGE_DATA)
 		return;

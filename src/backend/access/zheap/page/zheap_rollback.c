@@ -9,7 +9,7 @@
  * A step undoes part of the chain on copies of the rows, and logs the results
  * with the transaction slot's new address.  So damaged undo is an error before
  * the page changes, and an interrupted rollback goes on where it stopped.  The
- * page is locked exclusively throughout.
+ * page is locked exclusively for one step at a time.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/page/zheap_rollback.c
@@ -24,8 +24,8 @@
 #include "lib/stringinfo.h"
 #include "utils/injection_point.h"
 
-/* How many undo records one WAL record takes back, at most. */
-#define RECORDS_PER_STEP	4096
+/* A step ends once it has taken back so many changes. */
+#define CHANGES_PER_STEP	4096
 
 /*
  * The writer field for a restored row, whose writer an undo record gives as
@@ -69,6 +69,7 @@ typedef struct ZRemovedRow
 /* The rows that one step has rebuilt. */
 typedef struct ZRollbackStep
 {
+	int			changes;		/* that it has undone */
 	int			count;
 	OffsetNumber offsets[ZHEAP_MAX_ROWS];	/* in the order in which they came
 											 * up */
@@ -80,8 +81,7 @@ typedef struct ZRollbackStep
 
 /* Undo one record's change to one row, on the step's version of that. */
 static void
-revert_row(ZPage *zp, ZRollbackStep *step, UndoReader *reader, const ZUndo *undo,
-		   OffsetNumber offset)
+revert_row(ZPage *zp, ZRollbackStep *step, const ZUndo *undo, OffsetNumber offset)
 {
 	ZVersion   *version;
 	ZItem		item;
@@ -105,11 +105,34 @@ revert_row(ZPage *zp, ZRollbackStep *step, UndoReader *reader, const ZUndo *undo
 		memcpy(removed->row, version->row, version->length);
 		step->removed = lappend(step->removed, removed);
 	}
-	if (!FullTransactionIdEquals(version->writer, undo->source.xid) ||
-		!zundo_revert(reader, undo, version, true) ||
-		(version->length > ItemIdGetLength(PageGetItemId(zp->page, offset)) &&
-		 !(ZPageGetTrailer(zp->page)->flags & ZPAGE_BORROWED)))
+	if (!FullTransactionIdEquals(version->writer, undo->source.xid))
 		UndoReportDamage(undo->source.undo, _("The record does not fit the row."));
+	zundo_revert(undo, version, true);
+	if (version->length > ItemIdGetLength(PageGetItemId(zp->page, offset)) &&
+		!(ZPageGetTrailer(zp->page)->flags & ZPAGE_BORROWED))
+		UndoReportDamage(undo->source.undo, _("The record does not fit the row."));
+	step->chunks |= (undo->header.flags & ZUNDO_CHUNK) != 0;
+	step->changes++;
+}
+
+/* Undo a record of the chain.  A digest only repeats those that follow it. */
+static void
+revert_record(ZPage *zp, ZRollbackStep *step, const ZUndo *undo)
+{
+	ZUndoCursor cursor = {undo->bytes};
+	ZUndo		entry;
+
+	if (undo->header.type != ZUNDO_LIST)
+	{
+		for (uint32 row = 0; row < undo->count; row++)
+			revert_row(zp, step, undo, undo->header.offset + row);
+		return;
+	}
+	while (!ZUndoIsDigest(undo) && zundo_next_entry(undo, &cursor) != InvalidOffsetNumber)
+	{
+		zundo_get_entry(undo, &cursor, &entry);
+		revert_row(zp, step, &entry, entry.header.offset);
+	}
 }
 
 /*
@@ -156,11 +179,17 @@ note_leftovers(const ZPage *zp, FullTransactionId xid, List *rows)
 }
 
 /*
- * Take back the newest records of a chain, none before "since", in one WAL
- * record.
+ * Take back the newest changes in a transaction slot's chain, in one WAL record.
+ * There is at least one that is not before "since", the start of one of our
+ * savepoints.  If that is invalid, the transaction has aborted, and the last
+ * step empties the transaction slot and drops its row locks.
+ *
+ * The page stays locked exclusively, but any ZItem is void.  This writes no
+ * undo, and needs neither zp->rel nor a pin on the VM: a page with an
+ * unfinished change is not all-visible.
  */
-static void
-roll_back_step(ZPage *zp, int trans_slot, UndoPtr since)
+void
+zheap_rollback_step(ZPage *zp, int trans_slot, UndoPtr since)
 {
 	ZRecord		record = {XLOG_ZHEAP_ROLLBACK,.head = {*zpage_trans_slot(zp, trans_slot), (int16) trans_slot}};
 	ZTransSlot *chain = &record.head.value;
@@ -171,22 +200,21 @@ roll_back_step(ZPage *zp, int trans_slot, UndoPtr since)
 	StringInfoData data;
 	FullTransactionId xid = chain->xid;
 
-	step.count = 0;
+	Assert(ZPageIsExclusive(zp) && zp->sweep == NULL);
+	Assert(ZTransSlotHasChanges(chain) && chain->undo >= since);
+
+	step.changes = step.count = 0;
 	step.chunks = false;
 	step.removed = NIL;
 	memset(step.position, 0, sizeof(step.position));
-	for (int i = 0; i < RECORDS_PER_STEP && UndoPtrIsValid(chain->undo) && chain->undo >= since; i++)
+	while (step.changes < CHANGES_PER_STEP && UndoPtrIsValid(chain->undo) && chain->undo >= since)
 	{
 		ZUndo		undo;
 
 		if (!zundo_read(&reader, *chain, &undo))
 			UndoReportDamage(chain->undo, _("Records that a rollback needs are missing."));
-		if (undo.header.type == ZUNDO_RETIRE)
-			UndoReportDamage(chain->undo, _("The transaction's chain leads to a retire record."));
-		for (uint32 row = 0; row < undo.count; row++)
-			revert_row(zp, &step, &reader, &undo, undo.header.offset + row);
+		revert_record(zp, &step, &undo);
 		chain->undo = undo.header.previous;
-		step.chunks |= (undo.header.flags & ZUNDO_CHUNK) != 0;
 	}
 	UndoReaderEnd(&reader);
 	if (ZPageGetTrailer(zp->page)->flags & ZPAGE_BORROWED)
@@ -227,28 +255,21 @@ roll_back_step(ZPage *zp, int trans_slot, UndoPtr since)
 	INJECTION_POINT("zheap-rollback-step-done", NULL);
 }
 
-/*
- * Take back the changes in a transaction slot's chain that are at or after
- * "since", the start of one of our savepoints.  If that is invalid, the
- * transaction has aborted: take back all, empty the transaction slot and drop
- * its row locks.  One that has no changes is left for a sweep.
- *
- * The page stays locked exclusively, but any ZItem is void.  This writes no
- * undo, and needs neither zp->rel nor a pin on the VM: a page with an
- * unfinished change is not all-visible.
- */
-void
-zheap_rollback_trans_slot(ZPage *zp, int trans_slot, UndoPtr since)
+/* The transaction slot with a transaction's chain, or ZHEAP_NO_TRANS_SLOT. */
+static int
+find_chain(const ZPage *zp, FullTransactionId xid)
 {
-	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
-
-	while (ZTransSlotHasChanges(zpage_trans_slot(zp, trans_slot)) && zpage_trans_slot(zp, trans_slot)->undo >= since)
-		roll_back_step(zp, trans_slot, since);
+	for (int i = 0; zp->opaque != NULL && i < zpage_trans_slot_count(zp); i++)
+	{
+		if (FullTransactionIdEquals(zpage_trans_slot(zp, i)->xid, xid) && ZTransSlotHasChanges(zpage_trans_slot(zp, i)))
+			return i;
+	}
+	return ZHEAP_NO_TRANS_SLOT;
 }
 
 /*
  * The undo layer's UndoRollbackFunction: take a transaction's changes off one
- * page, with "since" as in zheap_rollback_trans_slot().  It may have none
+ * page, with "since" as in zheap_rollback_step().  It may have none
  * there, if someone else has rolled them back.
  *
  * No page is locked on entry or on return.  The caller has seen that the block
@@ -259,7 +280,7 @@ void
 zheap_undo(const UndoTarget *target, FullTransactionId xid, UndoPtr since)
 {
 	ZPage		zp = {.target = *target,.buffer = UndoReadTarget(target, target->block)};
-	bool		found = false;
+	int			trans_slot;
 
 	Assert(zheap_may_lock_page());
 	Assert(!UndoPtrIsValid(since) || FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()));
@@ -278,16 +299,23 @@ zheap_undo(const UndoTarget *target, FullTransactionId xid, UndoPtr since)
 	 * make it a TPD page.  It then has no "opaque".
 	 */
 	zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
-	for (int i = 0; zp.opaque != NULL && i < zpage_trans_slot_count(&zp); i++)
-	{
-		if (!FullTransactionIdEquals(zpage_trans_slot(&zp, i)->xid, xid))
-			continue;
-		zheap_rollback_trans_slot(&zp, i, since);
-		found = true;
-	}
+	trans_slot = find_chain(&zp, xid);
 
 	/* A crash may have come between a rollback and the news of its space. */
-	if (!found && zp.opaque != NULL)
+	if (trans_slot == ZHEAP_NO_TRANS_SLOT && zp.opaque != NULL)
 		zheap_review_space(&zp, false);
+
+	while (trans_slot != ZHEAP_NO_TRANS_SLOT && zpage_trans_slot(&zp, trans_slot)->undo >= since)
+	{
+		zheap_rollback_step(&zp, trans_slot, since);
+		if (!ZTransSlotHasChanges(zpage_trans_slot(&zp, trans_slot)) || zpage_trans_slot(&zp, trans_slot)->undo < since)
+			break;
+
+		/* Let in those who have waited for the page. */
+		zpage_unlock(&zp);
+		INJECTION_POINT("zheap-between-rollback-steps", NULL);
+		zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
+		trans_slot = find_chain(&zp, xid);
+	}
 	zpage_close(&zp);
 }

@@ -8,9 +8,8 @@
  * up stay allocated, until someone who needs either sweeps the page.  See
  * zheap_sweep(), and "Sweeping" in the README.
  *
- * This file only decides.  It puts its decisions into a ZSweepPlan, which is
- * the payload of a WAL record, and apply_sweep() in zheap_apply.c carries them
- * out.
+ * This file only decides.  It puts its decisions into a ZSweep, which becomes
+ * part of a WAL record, and apply_sweep() in zheap_apply.c carries them out.
  *
  * Except for zheap_xact_status(), the functions here take a data page that is
  * locked exclusively, and never unlock it.
@@ -27,19 +26,12 @@
 #include "access/zheap_page.h"
 #include "common/int.h"
 #include "storage/procarray.h"
-#include "utils/injection_point.h"
 
-#define MAX_RETIRE_BYTES	(UNDO_MAX_BODY - ZUNDO_MAX_RETIRE_FIELDS)
+StaticAssertDecl(ZRetireMaxSize(1, sizeof(ZRetiredRow) + ZHEAP_MAX_ROW_SIZE + sizeof(TransactionId) - ZROW_STATE_SIZE) <=
+				 UNDO_MAX_BODY, "a slot's deleted rows do not fit in a retire record");
 
-StaticAssertDecl(sizeof(uint16) + sizeof(ZTransSlot) + sizeof(ZRetiredRow) +
-				 ZHEAP_MAX_ROW_SIZE + sizeof(TransactionId) - ZROW_STATE_SIZE <= MAX_RETIRE_BYTES, "a slot's deleted rows do not fit in a retire record");
-
-/* The "extra" of a sweep's WAL record. */
-typedef struct ZSweepPlan
-{
-	xl_zheap_sweep sweep;
-	uint16		actions[ZHEAP_MAX_TRANS_SLOTS]; /* see ZACTION_MASK */
-} ZSweepPlan;
+/* One is enough, since only one page is locked at a time. */
+static ZSweep the_plan;
 
 /*
  * The status of a top-level transaction that has a change on a page.
@@ -95,39 +87,6 @@ is_locker(const ZPage *zp, int trans_slot, bool *locks, bool *known)
 }
 
 /*
- * Apply and log a plan.  If "length" is not zero, "retired" is the contents of
- * a retire record, which becomes the head of the retire chain.
- */
-static void
-write_sweep(ZPage *zp, const ZSweepPlan *plan, const char *retired, Size length)
-{
-	ZRecord		record = {
-		XLOG_ZHEAP_SWEEP,.head.trans_slot = ZHEAP_NO_TRANS_SLOT,
-		.extra = (const char *) plan,
-		.extra_length = sizeof(xl_zheap_sweep) + plan->sweep.nactions * sizeof(uint16),
-	};
-
-	if (length > 0)
-	{
-		ZUndo		undo = {
-			.header = {.type = ZUNDO_RETIRE,.change = zp->opaque->change},
-			.nbytes = (int) length,
-		};
-
-		/* Link to the older records, unless this sweep freezes their rows. */
-		if (!(plan->sweep.flags & ZSWEEP_FREEZE_ALL))
-		{
-			undo.header.previous = zp->opaque->retire_chain.undo;
-			undo.header.previous_writer = zp->opaque->retire_chain.xid;
-		}
-		record.head.undo_flags = UNDO_NO_ROLLBACK;
-		zheap_write_with_undo(zp, &record, &undo, retired);
-	}
-	else
-		zheap_write(zp, &record);
-}
-
-/*
  * Return the size of the rows that a transaction slot has deleted, as a retire
  * record has them.  Unless "to" is NULL, also put them there.
  */
@@ -168,41 +127,41 @@ save_deleted(const ZPage *zp, int trans_slot, char *to)
 }
 
 /*
- * Fill a retire record with as many of the plan's transaction slots as fit,
- * and return its length.  Those get ZACTION_RETIRE, and nactions becomes their
- * number.  The others stay in the array behind them.
+ * Fill the plan's retire with as many of its transaction slots as fit in one
+ * record.  Those get ZACTION_RETIRE, and nactions becomes their number.  The
+ * others stay in the array behind them.
  */
-static Size
-fill_retire_record(const ZPage *zp, ZSweepPlan *plan, char *record)
+static void
+fill_retire(const ZPage *zp, ZSweep *plan)
 {
-	Size		length = sizeof(uint16);
-	Size		deleted = 0;
-	uint16		count;
+	ZRetire    *retire = &plan->retire;
 
-	for (count = 0; count < plan->sweep.nactions; count++)
+	retire->change = zp->opaque->change;
+	retire->length = 0;
+
+	/* Link to the older records, unless this sweep freezes their rows. */
+	retire->previous = zp->opaque->retire_chain;
+	if (plan->head.flags & ZSWEEP_FREEZE_ALL)
+		retire->previous.undo = InvalidUndoPtr;
+
+	for (retire->count = 0; retire->count < plan->head.nactions; retire->count++)
 	{
-		int			trans_slot = plan->actions[count] & ~ZACTION_MASK;
+		int			trans_slot = plan->actions[retire->count] & ~ZACTION_MASK;
 		Size		more = save_deleted(zp, trans_slot, NULL);
 
 		Assert(ZTransSlotHasChanges(zpage_trans_slot(zp, trans_slot)));
 		Assert(zheap_xact_status(zpage_trans_slot(zp, trans_slot)->xid) == ZXACT_COMMITTED);
 
-		if (length + sizeof(ZTransSlot) + deleted + more > MAX_RETIRE_BYTES)
+		if (ZRetireMaxSize(retire->count + 1, retire->length + more) > UNDO_MAX_BODY)
 			break;
-		memcpy(record + length, zpage_trans_slot(zp, trans_slot), sizeof(ZTransSlot));
-		plan->actions[count] = ZACTION_RETIRE | trans_slot;
-		length += sizeof(ZTransSlot);
-		deleted += more;
+		retire->trans_slots[retire->count] = *zpage_trans_slot(zp, trans_slot);
+		plan->actions[retire->count] = ZACTION_RETIRE | trans_slot;
+		if (more > 0)
+			retire->length += save_deleted(zp, trans_slot, retire->deleted + retire->length);
 	}
-	if (count == 0)
+	if (retire->count == 0)
 		zpage_report_damage(zp, _("Its rows overlap."));
-
-	memcpy(record, &count, sizeof(count));
-	for (int i = 0; i < count && deleted > 0; i++)
-		length += save_deleted(zp, plan->actions[i] & ~ZACTION_MASK, record + length);
-	Assert(length <= MAX_RETIRE_BYTES);
-	plan->sweep.nactions = count;
-	return length;
+	plan->head.nactions = retire->count;
 }
 
 typedef struct ZTransSlotAge
@@ -224,7 +183,7 @@ compare_ages(const void *a, const void *b)
  * earlier writer behind.  All its changes precede the later one's newest.
  */
 static void
-put_oldest_first(const ZPage *zp, ZSweepPlan *plan, int count)
+put_oldest_first(const ZPage *zp, ZSweep *plan, int count)
 {
 	ZTransSlotAge *ages = palloc_array(ZTransSlotAge, count);
 	UndoReader	reader = {0};
@@ -252,76 +211,45 @@ put_oldest_first(const ZPage *zp, ZSweepPlan *plan, int count)
 /*
  * Move the plan's transaction slots, which are all that have committed, to the
  * retire chain.  That takes as many records as they and their deleted rows
- * need.  The plan's flags go with the first, and the plan is used up.
+ * need.  The plan's flags go with the first, and the last is left waiting in
+ * the ZPage.
  */
 static void
-retire(ZPage *zp, ZSweepPlan *plan)
+retire(ZPage *zp, ZSweep *plan)
 {
 	const ZPageOpaque *opaque = zp->opaque;
-	int			total = plan->sweep.nactions;
-	PGAlignedBlock record;
+	int			total = plan->head.nactions;
 	bool		sorted = false;
 
 	/* If a young generation remains and no old one, the young one ages. */
-	if (!ZTransSlotIsEmpty(&opaque->retire_chain) && !(plan->sweep.flags & ZSWEEP_FREEZE_ALL) &&
-		(!FullTransactionIdIsValid(opaque->old_retirer) || (plan->sweep.flags & ZSWEEP_FREEZE_OLD)))
-		plan->sweep.flags |= ZSWEEP_AGE;
+	if (!ZTransSlotIsEmpty(&opaque->retire_chain) && !(plan->head.flags & ZSWEEP_FREEZE_ALL) &&
+		(!FullTransactionIdIsValid(opaque->old_retirer) || (plan->head.flags & ZSWEEP_FREEZE_OLD)))
+		plan->head.flags |= ZSWEEP_AGE;
 
-	while (total > 0)
+	for (;;)
 	{
-		Size		length;
-		int			count;
-
-		plan->sweep.nactions = total;
-		length = fill_retire_record(zp, plan, record.data);
-		count = plan->sweep.nactions;
-		if (count < total && !sorted)
+		plan->head.nactions = total;
+		fill_retire(zp, plan);
+		if (plan->retire.count < total && !sorted)
 		{
 			put_oldest_first(zp, plan, total);
 			sorted = true;
 			continue;
 		}
-		write_sweep(zp, plan, record.data, length);
-		INJECTION_POINT("zheap-slots-retired", NULL);
+		zp->sweep = plan;
+		total -= plan->retire.count;
+		if (total == 0)
+			return;
 
-		total -= count;
-		memmove(plan->actions, plan->actions + count, total * sizeof(uint16));
-		plan->sweep.flags = 0;
+		zheap_write_sweep(zp);
+		memmove(plan->actions, plan->actions + plan->retire.count, total * sizeof(uint16));
+		plan->head.flags = 0;
 	}
 }
 
-/*
- * Free what finished transactions still take up on a page.
- *
- * First, each transaction slot is dealt with by what it stands for:
- *
- *   only locks, ended or unused   emptied                      ZACTION_FREE
- *   a writer below the horizon    emptied; its rows frozen     ZACTION_FREE
- *   another committed writer      kept; its rows' slack cut    ZACTION_TRIM
- *   an aborted writer             rolled back, and so emptied
- *   a running writer or locker    left alone
- *
- * Retired rows are frozen too, if their generation is below the horizon.  A
- * deleted row that is frozen becomes LP_DEAD.  None of this writes undo.
- *
- * Second, the committed writers that were kept may all be retired.  They and
- * their deleted rows are copied to an undo record of the current transaction,
- * where older snapshots find them.  That empties their transaction slots, and
- * frees those rows' bytes.  It is done for ZSWEEP_FOR_TRANS_SLOT if the first
- * part empties none, and for ZSWEEP_FOR_SPACE if they have deleted rows.  With
- * either purpose, the caller must have called UndoBeginWriting().
- *
- * Each snapshot sees the same rows as before.  The change number stays, no
- * line pointer becomes unused, and the VM is not touched.  A sweep may achieve
- * nothing, and then logs nothing; the caller looks at the page to find out.
- *
- * The page stays locked exclusively, but any ZItem or pointer to a row is
- * void.  A rollback can shift rows, and any row may have a new writer or
- * locker, or have lost its bytes.  Our own transaction slot is emptied if it
- * has no changes and no row names it.
- */
-void
-zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
+/* zheap_sweep(), but its last record is left waiting in the ZPage. */
+static void
+plan_sweep(ZPage *zp, ZSweepPurpose purpose)
 {
 	const ZPageOpaque *opaque = zp->opaque;
 	FullTransactionId horizon = UndoHorizon();
@@ -333,15 +261,15 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 	bool		freed = false;	/* does a transaction slot come free? */
 	bool		all_finished = true;
 	bool		useful = false; /* is the plan worth a WAL record? */
-	ZSweepPlan	plan;
+	ZSweep	   *plan = &the_plan;
 	ZItem		item;
 
 	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
 
-	plan.sweep = (xl_zheap_sweep)
-	{
-		0
-	};
+	zheap_write_sweep(zp);
+	memset(&plan->head, 0, sizeof(plan->head));
+	plan->retire.count = 0;
+	plan->retire.length = 0;
 
 	/*
 	 * Choose an action for each transaction slot.  Only rollbacks happen at
@@ -371,15 +299,16 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 				action = ZACTION_TRIM;
 			else if (status == ZXACT_ABORTED)
 			{
-				zheap_rollback_trans_slot(zp, i, InvalidUndoPtr);
-				freed = true;
+				zheap_rollback_step(zp, i, InvalidUndoPtr);
+				freed |= ZTransSlotIsEmpty(trans_slot);
+				all_finished &= ZTransSlotIsEmpty(trans_slot);
 			}
 			else
 				all_finished = false;
 		}
 
 		if (action != 0)
-			plan.actions[plan.sweep.nactions++] = action | i;
+			plan->actions[plan->head.nactions++] = action | i;
 		committed[i] = action == ZACTION_TRIM;
 		useful |= action == ZACTION_FREE;
 	}
@@ -387,27 +316,27 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 
 	/* Freeze the generations whose retirers are below the horizon. */
 	if (!ZTransSlotIsEmpty(&opaque->retire_chain) && FullTransactionIdPrecedes(opaque->retire_chain.xid, horizon))
-		plan.sweep.flags = ZSWEEP_FREEZE_ALL;
+		plan->head.flags = ZSWEEP_FREEZE_ALL;
 	else if (FullTransactionIdIsValid(opaque->old_retirer) &&
 			 FullTransactionIdPrecedes(opaque->old_retirer, horizon))
-		plan.sweep.flags = ZSWEEP_FREEZE_OLD;
-	useful |= plan.sweep.flags != 0;
-	if (plan.sweep.flags != 0)
-		newest_frozen = FullTransactionIdNewer(newest_frozen, plan.sweep.flags == ZSWEEP_FREEZE_ALL ?
+		plan->head.flags = ZSWEEP_FREEZE_OLD;
+	useful |= plan->head.flags != 0;
+	if (plan->head.flags != 0)
+		newest_frozen = FullTransactionIdNewer(newest_frozen, plan->head.flags == ZSWEEP_FREEZE_ALL ?
 											   opaque->retire_chain.xid : opaque->old_retirer);
 
 	if (all_finished)
-		plan.sweep.flags |= ZSWEEP_ALL_FINISHED;
+		plan->head.flags |= ZSWEEP_ALL_FINISHED;
 
-	plan.sweep.frozen_bound = zpage_frozen_bound(zp, newest_frozen);
+	plan->head.frozen_bound = zpage_frozen_bound(zp, newest_frozen);
 
 	/*
 	 * Nothing comes free, so each action is a ZACTION_TRIM.  Retiring those
 	 * writers does all that it would.
 	 */
-	if (purpose == ZSWEEP_FOR_TRANS_SLOT && !freed && plan.sweep.nactions > 0)
+	if (purpose == ZSWEEP_FOR_TRANS_SLOT && !freed && plan->head.nactions > 0)
 	{
-		retire(zp, &plan);
+		retire(zp, plan);
 		return;
 	}
 
@@ -419,7 +348,7 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 		if (item.writer == ZWRITER_YOUNG && ZTransSlotIsEmpty(&opaque->retire_chain))
 		{
 			/* A rollback restored it, after the retire chain had gone. */
-			plan.sweep.flags |= ZSWEEP_FREEZE_ALL;
+			plan->head.flags |= ZSWEEP_FREEZE_ALL;
 			useful = true;
 		}
 		else if (zheap_is_retracted_chunk(&item))
@@ -428,10 +357,11 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 			useful = (zrow_state(item.row) & ZROW_SLACK) || (item.deleted && item.writer == ZWRITER_FROZEN);
 	}
 	if (useful)
-		write_sweep(zp, &plan, NULL, 0);
+		zp->sweep = plan;
 
 	if (purpose != ZSWEEP_FOR_SPACE)
 		return;
+	zheap_write_sweep(zp);
 
 	/*
 	 * Deleted rows give up their bytes only in a retire.  If there are any,
@@ -439,16 +369,53 @@ zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 	 * last.
 	 */
 	useful = false;
-	plan.sweep.flags = plan.sweep.nactions = 0;
+	plan->head.flags = plan->head.nactions = 0;
 	for (int i = 0; i < ntrans_slots; i++)
 	{
 		if (!committed[i])
 			continue;
-		plan.actions[plan.sweep.nactions++] = i;
+		plan->actions[plan->head.nactions++] = i;
 		useful = useful || save_deleted(zp, i, NULL) > 0;
 	}
 	if (useful)
-		retire(zp, &plan);
+		retire(zp, plan);
+}
+
+/*
+ * Free what finished transactions still take up on a page.
+ *
+ * First, each transaction slot is dealt with by what it stands for:
+ *
+ *   only locks, ended or unused   emptied                      ZACTION_FREE
+ *   a writer below the horizon    emptied; its rows frozen     ZACTION_FREE
+ *   another committed writer      kept; its rows' slack cut    ZACTION_TRIM
+ *   an aborted writer             rolled back by one step
+ *   a running writer or locker    left alone
+ *
+ * Retired rows are frozen too, if their generation is below the horizon.  A
+ * deleted row that is frozen becomes LP_DEAD.  None of this writes undo.
+ *
+ * Second, the committed writers that were kept may all be retired.  They and
+ * their deleted rows are copied to an undo record of the current transaction,
+ * where older snapshots find them.  That empties their transaction slots, and
+ * frees those rows' bytes.  It is done for ZSWEEP_FOR_TRANS_SLOT if the first
+ * part empties none, and for ZSWEEP_FOR_SPACE if they have deleted rows.  With
+ * either purpose, the caller must have called UndoBeginWriting().
+ *
+ * Each snapshot sees the same rows as before.  The change number stays, no
+ * line pointer becomes unused, and the VM is not touched.  A sweep may achieve
+ * nothing, and then logs nothing; the caller looks at the page to find out.
+ *
+ * The page stays locked exclusively, but any ZItem or pointer to a row is
+ * void.  A rollback can shift rows, and any row may have a new writer or
+ * locker, or have lost its bytes.  Our own transaction slot is emptied if it
+ * has no changes and no row names it.
+ */
+void
+zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
+{
+	plan_sweep(zp, purpose);
+	zheap_write_sweep(zp);
 }
 
 /* The wanted transaction slot, else an empty one, else ZHEAP_NO_TRANS_SLOT. */
@@ -471,6 +438,36 @@ find_trans_slot(const ZPage *zp, ZTransSlot wanted)
 	return empty;
 }
 
+/* zheap_reserve_trans_slot(), but a sweep is left waiting in the ZPage. */
+static int
+reserve(ZPage *zp, ZTransSlot wanted)
+{
+	int			trans_slot;
+
+	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
+	Assert(!ZTransSlotIsEmpty(&wanted));
+
+	if (unlikely(zp->sweep != NULL))
+		zheap_write_sweep(zp);
+	if ((trans_slot = find_trans_slot(zp, wanted)) != ZHEAP_NO_TRANS_SLOT)
+		return trans_slot;
+
+	plan_sweep(zp, ZSWEEP_FOR_TRANS_SLOT);
+	for (int i = 0; zp->sweep != NULL && i < zp->sweep->head.nactions; i++)
+	{
+		if ((zp->sweep->actions[i] & ZACTION_MASK) != ZACTION_TRIM)
+			return zp->sweep->actions[i] & ~ZACTION_MASK;
+	}
+	trans_slot = find_trans_slot(zp, wanted);
+
+	/*
+	 * The last TPD page may have room for more than it has brought into use.
+	 */
+	if (trans_slot == ZHEAP_NO_TRANS_SLOT && (zpage_trans_slot_count(zp) - ZHEAP_PAGE_TRANS_SLOTS) % ZHEAP_TPD_TRANS_SLOTS != 0)
+		trans_slot = zpage_trans_slot_count(zp);
+	return trans_slot;
+}
+
 /*
  * Find a transaction slot for "wanted": the lock slot that equals it if it is
  * one, or else the one of its transaction.  Failing that, return an empty one.
@@ -484,30 +481,23 @@ find_trans_slot(const ZPage *zp, ZTransSlot wanted)
 int
 zheap_reserve_trans_slot(ZPage *zp, ZTransSlot wanted)
 {
-	int			trans_slot = find_trans_slot(zp, wanted);
+	int			trans_slot = reserve(zp, wanted);
 
-	Assert(ZPageIsExclusive(zp) && zp->opaque != NULL);
-	Assert(!ZTransSlotIsEmpty(&wanted));
-
-	if (trans_slot != ZHEAP_NO_TRANS_SLOT)
-		return trans_slot;
-
-	zheap_sweep(zp, ZSWEEP_FOR_TRANS_SLOT);
-	trans_slot = find_trans_slot(zp, wanted);
-
-	/*
-	 * The last TPD page may have room for more than it has brought into use.
-	 */
-	if (trans_slot == ZHEAP_NO_TRANS_SLOT && (zpage_trans_slot_count(zp) - ZHEAP_PAGE_TRANS_SLOTS) % ZHEAP_TPD_TRANS_SLOTS != 0)
-		trans_slot = zpage_trans_slot_count(zp);
+	zheap_write_sweep(zp);
 	return trans_slot;
 }
 
-/* zheap_reserve_trans_slot() for the current top-level transaction. */
+/*
+ * zheap_reserve_trans_slot() for a change by the current transaction.
+ *
+ * A sweep waits for the page's next record, and lapses if the page is unlocked
+ * first.  Until then the transaction slot still has its last owner, and the
+ * page has no more free space than it will have.
+ */
 int
 zheap_reserve_own_trans_slot(ZPage *zp)
 {
 	ZTransSlot	own = {GetTopFullTransactionId(), InvalidUndoPtr};
 
-	return zheap_reserve_trans_slot(zp, own);
+	return reserve(zp, own);
 }

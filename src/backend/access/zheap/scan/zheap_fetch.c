@@ -77,20 +77,6 @@ may_kill_entries(const ZPage *zp, OffsetNumber offset)
 }
 
 /*
- * A ZVisitor that adds the authors that may conflict to the List at walk->arg,
- * newest first.
- */
-static bool
-collect_skipped(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
-{
-	List	  **writers = walk->arg;
-
-	if (zheap_conflicts_out(change))
-		*writers = lappend_xid(*writers, XidFromFullTransactionId(change->undo.author));
-	return true;
-}
-
-/*
  * Find a serializable reader's version, take its predicate lock and report its
  * conflicts.  As on heap, a reader depends only on whoever replaced the
  * version that it got.
@@ -104,7 +90,7 @@ find_serializable(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *v
 {
 	List	   *writers = NIL;
 
-	zheap_find_version(zp, offset, ZVisSnapshot(snapshot), true, collect_skipped, &writers, version);
+	zheap_visit_versions(zp, offset, ZVisSnapshot(snapshot), true, zwalk_collect_writers, zwalk_always_leap, &writers, version);
 	if (version->state == ZROW_LIVE)
 	{
 		ItemPointerData tid;
@@ -129,14 +115,12 @@ find_serializable(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *v
 }
 
 /*
- * Find the version that an MVCC snapshot sees.  If the walk is too long, this
- * unlocks the page and puts it in the cache of views, where the version then
- * points.
+ * Find the version that an MVCC snapshot sees.  That may point into the cache of
+ * views, and the page may then have been unlocked.
  */
 static void
 find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 {
-	const ZVersion *cached = NULL;
 	ZWalk		walk;
 	ZItem		item;
 
@@ -151,25 +135,8 @@ find_in_snapshot(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *ve
 
 	zwalk_begin(&walk, zp, ZVisSnapshot(snapshot), version, offset, offset);
 	zwalk_add_rows(&walk);
-	if (!version->open)
-		return;
-
-	/* The cache cannot serve a row that we have changed. */
-	if (!FullTransactionIdEquals(version->writer, walk.self))
-	{
-		cached = zview_cached_row(zp, offset, snapshot);
-		walk.budget = ZWALK_FETCH_BUDGET;
-	}
-	if (cached == NULL)
-	{
-		if (zwalk_run(&walk) == ZWALK_DONE)
-			return;
-		zheap_release_version(version);
-		cached = zview_cache_page(zp, offset, snapshot);
-	}
-	Assert(cached != NULL);
-	*version = *cached;
-	version->owned = false;
+	if (version->open)
+		zheap_finish_fetch(zp, &walk);
 }
 
 /*
@@ -188,8 +155,8 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 	snapshot->speculativeToken = 0;
 	DirtySavepoint(snapshot) = InvalidSubTransactionId;
 
-	zheap_find_version(zp, offset, ZVisSelf(InvalidCommandId), true,
-					   zwalk_keep_oldest, &oldest, version);
+	zheap_visit_versions(zp, offset, ZVisSelf(InvalidCommandId), true,
+					   zwalk_keep_oldest, zwalk_always_leap, &oldest, version);
 	if (!ZChangeWasFound(&oldest) || oldest.status != ZXACT_RUNNING)
 		return;
 	if (oldest.undo.header.type != ZUNDO_INSERT)
@@ -215,9 +182,9 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 static void
 find_last(ZPage *zp, OffsetNumber offset, ZVisibility visibility, ZVersion *version)
 {
-	zheap_find_version(zp, offset, visibility, true, NULL, NULL, version);
+	zheap_find_version(zp, offset, visibility, true, version);
 	if (version->state == ZROW_GONE)
-		zheap_find_version(zp, offset, ZVisAsOf(0), true, zwalk_keep_newest, NULL, version);
+		zheap_undo_newest(zp, offset, true, NULL, version);
 }
 
 /*
@@ -230,7 +197,7 @@ find_chunk(ZPage *zp, OffsetNumber offset, ZVersion *version)
 	ZWalk		walk;
 	ZItem		item;
 
-	zheap_find_version(zp, offset, ZVisNewest(), true, NULL, NULL, version);
+	zheap_find_version(zp, offset, ZVisNewest(), true, version);
 	if (version->state != ZROW_GONE || !zpage_item(zp, offset, &item) ||
 		(item.writer == ZWRITER_FROZEN && !zheap_is_retracted_chunk(&item)))
 		return;
@@ -281,8 +248,7 @@ fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slo
 				find_in_snapshot(zp, offset, snapshot, &version);
 			break;
 		case SNAPSHOT_SELF:
-			zheap_find_version(zp, offset, ZVisSelf(InvalidCommandId), true,
-							   NULL, NULL, &version);
+			zheap_find_version(zp, offset, ZVisSelf(InvalidCommandId), true, &version);
 			break;
 		case SNAPSHOT_DIRTY:
 			find_dirty(zp, offset, snapshot, &version);
@@ -416,18 +382,17 @@ zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid)
 		 * back, and its line pointer reused.
 		 */
 		if (arrival != 0)
-			zheap_find_version(&zp, offset, ZVisAsOf(arrival), false, NULL, NULL, &version);
+			zheap_find_version(&zp, offset, ZVisAsOf(arrival), false, &version);
 		if (version.state == ZROW_LIVE)
 		{
 			zheap_find_version(&zp, offset,
 							   zheap_visibility_of_version(ROW_VERSION_SCANNED, scan->rs_snapshot,
 														   InvalidCommandId),
-							   false, NULL, NULL, &version);
+							   false, &version);
 			if (version.state == ZROW_LIVE)
 				*tid = next;
 			else if (version.state == ZROW_GONE)
-				zheap_find_version(&zp, offset, ZVisAsOf(0), false, zwalk_keep_newest,
-								   &newest, &version);
+				zheap_undo_newest(&zp, offset, false, &newest, &version);
 		}
 		zpage_close(&zp);
 

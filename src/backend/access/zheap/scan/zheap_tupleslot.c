@@ -539,7 +539,7 @@ zheap_save_version(Relation rel, ItemPointer tid, RowVersion version)
 
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
-	zheap_find_version(&zp, offset, ZVisAsOf(version), true, NULL, NULL, &row);
+	zheap_find_version(&zp, offset, ZVisAsOf(version), true, &row);
 	if (row.state != ZROW_LIVE)
 		elog(ERROR, "zheap row (%u,%u) has no version " UINT64_FORMAT,
 			 zp.target.block, offset, version);
@@ -571,26 +571,27 @@ void
 zheap_restore_version(Relation rel, uint64 token, TupleTableSlot *base)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
-	PGAlignedBlock record;
-	const ZUndoImage *image = (ZUndoImage *) record.data;
 	UndoReader	reader = {0};
-	int			length = UndoRead(&reader, token, GetTopFullTransactionId(), record.data, BLCKSZ);
+	int			length;
+	const char *record = UndoRead(&reader, token, GetTopFullTransactionId(), &length);
+	ZUndoImage	image;
 	ZVersion	row;
 
-	UndoReaderEnd(&reader);
-	if (length < (int) sizeof(ZUndoImage) + ZROW_HEADER_SIZE || image->type != ZUNDO_IMAGE)
+	if (record == NULL || length < (int) sizeof(ZUndoImage) + ZROW_HEADER_SIZE || record[0] != ZUNDO_IMAGE)
 		UndoReportDamage(token, _("It is not a saved zheap row."));
 
+	memcpy(&image, record, sizeof(image));
 	row = (ZVersion)
 	{
-		record.data + sizeof(ZUndoImage), image->writer, image->version,
+		unconstify(char *, record) + sizeof(ZUndoImage), image.writer, image.version,
 			length - sizeof(ZUndoImage)
 	};
-	tts_zheap_store(base, rel, ItemPointerGetBlockNumber(&image->tid),
-					ItemPointerGetOffsetNumber(&image->tid), &row, true);
+	tts_zheap_store(base, rel, ItemPointerGetBlockNumber(&image.tid),
+					ItemPointerGetOffsetNumber(&image.tid), &row, true);
+	UndoReaderEnd(&reader);
 	slot->columns = (ZSystemColumns)
 	{
-		image->xmin, image->xmax, image->cid
+		image.xmin, image.xmax, image.cid
 	};
 	slot->have_columns = true;
 }

@@ -220,7 +220,7 @@ version_seen(const ZPage *zp, OffsetNumber offset, Snapshot snapshot)
 	ZVersion	row;
 
 	Assert(snapshot->snapshot_type == SNAPSHOT_MVCC);
-	zheap_find_version(zp, offset, ZVisSnapshot(snapshot), false, NULL, NULL, &row);
+	zheap_find_version(zp, offset, ZVisSnapshot(snapshot), false, &row);
 	return row.state == ZROW_LIVE ? row.version : ROW_VERSION_UNNAMED;
 }
 
@@ -333,7 +333,7 @@ version_removed(const ZPage *zp, OffsetNumber offset, bool ours)
 	Assert(zp->locked);
 	if (!zpage_item(zp, offset, &item) || !item.deleted)
 		return ROW_VERSION_UNNAMED;
-	zheap_find_version(zp, offset, ZVisAsOf(0), false, zwalk_keep_newest, &removal, &row);
+	zheap_undo_newest(zp, offset, false, &removal, &row);
 	if ((removal.undo.header.type != ZUNDO_DELETE && removal.undo.header.type != ZUNDO_MOVE) ||
 		(ours && removal.status != ZXACT_OWN))
 		return ROW_VERSION_UNNAMED;
@@ -378,7 +378,7 @@ check_guess(const ZPage *zp, OffsetNumber offset, RowVersion guess, CommandId ci
 	ZVersion	current;
 	ZVersion	row;
 
-	zheap_find_version(zp, offset, ZVisSelf(cid), false, keep_oldest_unaborted, &pending, &current);
+	zheap_visit_versions(zp, offset, ZVisSelf(cid), false, keep_oldest_unaborted, zwalk_always_leap, &pending, &current);
 
 	/* A command may not write what it has made itself. */
 	if (pending.undo.header.type != 0 && pending.status == ZXACT_OWN && guess >= pending.undo.header.change)
@@ -386,7 +386,7 @@ check_guess(const ZPage *zp, OffsetNumber offset, RowVersion guess, CommandId ci
 
 	if (guess != ROW_VERSION_UNNAMED)
 	{
-		zheap_find_version(zp, offset, ZVisAsOf(guess), false, keep_oldest_unaborted, &successor, &row);
+		zheap_visit_versions(zp, offset, ZVisAsOf(guess), false, keep_oldest_unaborted, zwalk_always_leap, &successor, &row);
 
 		/*
 		 * To write a version that an earlier command of ours has replaced is

@@ -17,6 +17,9 @@
 #include "storage/procarray.h"
 #include "utils/snapmgr.h"
 
+/* What zheap_recent_creator() may cost. */
+#define CREATOR_BUDGET	64
+
 /*
  * Every snapshot that matters to the table sees what has committed below the
  * result, which may be ahead of the horizon.  This scans the procarray.
@@ -27,6 +30,27 @@ zheap_removable_before(Relation rel)
 	TransactionId oldest = GetOldestNonRemovableTransactionId(rel);
 
 	return FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest);
+}
+
+/*
+ * A result of zheap_removable_before() that may be a little old.  Like a
+ * GlobalVisState, it is worked out again only after a newer snapshot.
+ */
+FullTransactionId
+zheap_recent_cutoff(Relation rel)
+{
+	static TransactionId known_for;
+	static FullTransactionId known;
+
+	/* A table that only we can see has a later cutoff than any other. */
+	if (RELATION_IS_LOCAL(rel))
+		return zheap_removable_before(rel);
+	if (known_for != RecentXmin)
+	{
+		known = zheap_removable_before(rel);
+		known_for = RecentXmin;
+	}
+	return known;
 }
 
 /*
@@ -101,7 +125,7 @@ zheap_changed_between(const ZPage *zp, OffsetNumber offset, uint64 a, uint64 b)
 	Assert(zp->locked);
 	if (a == b)
 		return false;
-	zheap_find_version(zp, offset, ZVisAsOf(Min(a, b)), false, stop_below, &limit, &version);
+	zheap_visit_versions(zp, offset, ZVisAsOf(Min(a, b)), false, stop_below, zwalk_always_leap, &limit, &version);
 	return limit == 0;
 }
 
@@ -120,7 +144,7 @@ zheap_recent_creator(const ZPage *zp, OffsetNumber offset)
 	zwalk_begin(&walk, zp, ZVisAsOf(zp->opaque->change), &row, offset, offset);
 	walk.contents = false;
 	walk.origin = &origin;
-	walk.budget = ZWALK_FETCH_BUDGET;
+	walk.budget = CREATOR_BUDGET;
 	zwalk_add_rows(&walk);
 	if (!FullTransactionIdIsNormal(row.writer) || !FullTransactionIdPrecedes(row.writer, walk.horizon))
 		(void) zwalk_run(&walk);
@@ -149,6 +173,7 @@ zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemC
 	zwalk_begin(&walk, &zp, ZVisAsOf(version), &row, offset, offset);
 	walk.origin = &origin;
 	walk.visitor = zwalk_keep_oldest;
+	walk.may_leap = zwalk_always_leap;
 	walk.arg = &successor;
 	zwalk_add_rows(&walk);
 	(void) zwalk_run(&walk);
@@ -168,4 +193,46 @@ zheap_system_columns(Relation rel, ItemPointer tid, RowVersion version, ZSystemC
 			ZTransSlotLockId(locker) : XidFromFullTransactionId(locker->xid);
 	}
 	zpage_close(&zp);
+}
+
+/*
+ * A ZVisitor that notes the author of a row's last change, and drops the row.
+ */
+static bool
+note_writer(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
+{
+	((FullTransactionId *) walk->arg)[offset - 1] = change->undo.author;
+	zwalk_drop_row(walk, offset);
+	return true;
+}
+
+/*
+ * For a retired row, zpage_visible_after() is only a bound, which can rise at
+ * any time, even on an all-visible page.  "writers" has one of its results, or
+ * an invalid xid, for each row of a locked page.  Replace the bounds with the
+ * rows' writers; one below the cutoff gives an invalid xid.
+ */
+void
+zheap_name_retired_writers(const ZPage *zp, FullTransactionId cutoff, FullTransactionId *writers)
+{
+	ZVisibility visibility = {ZVIS_OLDEST,.cutoff = cutoff};
+	ZVersion   *rows = palloc_array(ZVersion, zp->max_offset);
+	ZWalk		walk;
+	ZItem		item;
+
+	zwalk_begin(&walk, zp, visibility, rows, FirstOffsetNumber, zp->max_offset);
+	walk.contents = false;
+	walk.visitor = note_writer;
+	walk.arg = writers;
+	zwalk_add_rows(&walk);
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
+	{
+		if (FullTransactionIdIsValid(writers[offset - 1]) &&
+			zpage_item(zp, offset, &item) && !ZWriterIsTransSlot(item.writer))
+			writers[offset - 1] = InvalidFullTransactionId;
+		else
+			zwalk_drop_row(&walk, offset);
+	}
+	(void) zwalk_run(&walk);
+	pfree(rows);
 }

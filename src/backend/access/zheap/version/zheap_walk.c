@@ -5,9 +5,13 @@
  *
  * Every reader and writer gets its versions here, for one row or a whole page.
  * A row that is not wanted as stored is "open", and names the writer whose
- * change must be undone next.  That writer's chain joins a merge of chains in
- * descending order of change number, so each record is read once however many
- * rows need it, and each row's changes come newest first.
+ * change must be undone next.
+ *
+ * The walk takes the page's transaction slots, and then those of each retire
+ * record.  Among them it follows one chain after another, from the one with the
+ * newest change on.  A row's earlier writer had ended before a later one came to
+ * it, and is not retired after that, so each row's changes come newest first.
+ * A digest in any chain lets the walk pass over the records that it covers.
  *
  * A caller takes these steps, all with the page locked, in either mode:
  *
@@ -17,7 +21,7 @@
  *
  * After zwalk_detach(), the last step needs no lock.  A walk never changes,
  * locks or unlocks the page.  It locks undo pages, allocates memory and can
- * raise errors.  zheap_find_version() does all of this for one row.
+ * raise errors.  zheap_visit_versions() does all of this for one row.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/version/zheap_walk.c
@@ -29,13 +33,11 @@
 #include "access/xact.h"
 #include "access/zheap_version.h"
 #include "miscadmin.h"
-#include "utils/snapmgr.h"
 
-/* ZWalk.writers caches this about each value of a row's writer field. */
-#define WRITER_STATUS_MASK	0x03	/* a ZXactStatus */
-#define WRITER_KNOWN		0x04
-#define WRITER_SEEN			0x08	/* its rows are wanted as stored */
-#define WRITER_OPENED		0x10	/* its chain is, or was, in the merge */
+/* Passing over so many of a list's entries costs as much as reading a record. */
+#define ENTRIES_PER_RECORD	8
+
+int64		zwalk_total_cost;
 
 #ifdef USE_ASSERT_CHECKING
 
@@ -73,13 +75,14 @@ zwalk_begin(ZWalk *walk, const ZPage *zp, ZVisibility visibility, ZVersion *rows
 {
 	Assert(zp->locked && CritSectionCount == 0);
 	walk->contents = true;
-	walk->budget = walk->nopen = walk->ntrans_slots = walk->nchains = walk->nretires = 0;
+	walk->budget = walk->cost = 0;
+	walk->nopen = walk->ntrans_slots = 0;
 	walk->visitor = NULL;
+	walk->may_leap = NULL;
 	walk->arg = walk->origin = NULL;
-	walk->retire_chain_open = walk->lost = false;
-	walk->trans_slots = NULL;
+	walk->chain_end = walk->retire_end = InvalidUndoPtr;
+	walk->retired = false;
 	memset(&walk->retire_chain, 0, sizeof(walk->retire_chain));
-	memset(&walk->reader, 0, sizeof(walk->reader));
 	walk->visibility = visibility;
 	walk->zp = zp;
 	walk->self = GetTopFullTransactionIdIfAny();
@@ -90,8 +93,6 @@ zwalk_begin(ZWalk *walk, const ZPage *zp, ZVisibility visibility, ZVersion *rows
 	walk->rows = rows;
 	walk->first = first;
 	walk->last = last;
-	walk->chains = walk->inline_chains;
-	walk->max_chains = ZWALK_INLINE_CHAINS;
 
 	if (zp->opaque != NULL)
 	{
@@ -105,168 +106,6 @@ zwalk_begin(ZWalk *walk, const ZPage *zp, ZVisibility visibility, ZVersion *rows
 }
 
 /*
- * Was a transaction other than ours still to end when the snapshot was taken?
- */
-static inline bool
-snapshot_misses(const ZWalk *walk, FullTransactionId xid)
-{
-	return !FullTransactionIdPrecedes(xid, walk->horizon) &&
-		XidInMVCCSnapshot(XidFromFullTransactionId(xid), walk->visibility.snapshot);
-}
-
-/*
- * Does the walk leave alone every change of a transaction in this state?
- * False only means that its records must be read, as they must to find an
- * origin.
- */
-static bool
-sees_transaction(const ZWalk *walk, FullTransactionId xid, ZXactStatus status)
-{
-	const ZVisibility *visibility = &walk->visibility;
-
-	if (status == ZXACT_ABORTED || walk->origin != NULL)
-		return false;
-	if (FullTransactionIdPrecedes(xid, walk->horizon))
-		return true;
-
-	switch (visibility->kind)
-	{
-		case ZVIS_SNAPSHOT:
-		case ZVIS_SELF:
-			if (status == ZXACT_OWN)
-				return visibility->curcid == InvalidCommandId || zheap_sees_own_changes(visibility->curcid);
-			return status == ZXACT_COMMITTED &&
-				(visibility->kind == ZVIS_SELF || !snapshot_misses(walk, xid));
-		case ZVIS_NEWEST:
-			return true;
-		case ZVIS_AS_OF:
-			return false;
-		case ZVIS_OLDEST:
-			return status == ZXACT_COMMITTED && FullTransactionIdPrecedes(xid, visibility->cutoff);
-	}
-	pg_unreachable();
-}
-
-/*
- * Does the walk leave alone all that had been retired when this transaction
- * retired something?  Those had committed before the retirer finished, which
- * our own transaction has not, although snapshots omit it.
- */
-static bool
-sees_retired(const ZWalk *walk, FullTransactionId retirer)
-{
-	const ZVisibility *visibility = &walk->visibility;
-
-	if (!FullTransactionIdIsValid(retirer))
-		return true;
-	if (walk->origin != NULL)
-		return false;
-	if (FullTransactionIdPrecedes(retirer, walk->horizon))
-		return true;
-	if (visibility->kind == ZVIS_SNAPSHOT)
-		return !FullTransactionIdEquals(retirer, walk->self) && !snapshot_misses(walk, retirer);
-	if (visibility->kind == ZVIS_OLDEST)
-		return FullTransactionIdPrecedes(retirer, visibility->cutoff);
-	return visibility->kind != ZVIS_AS_OF;
-}
-
-/* Does the walk leave this change alone, and so all earlier ones of its row? */
-static bool
-sees_change(const ZWalk *walk, const ZChange *change)
-{
-	const ZVisibility *visibility = &walk->visibility;
-	const ZUndo *undo = &change->undo;
-
-	if (change->status == ZXACT_ABORTED)
-		return false;
-	if (FullTransactionIdPrecedes(undo->author, walk->horizon))
-		return true;
-
-	switch (visibility->kind)
-	{
-		case ZVIS_SNAPSHOT:
-		case ZVIS_SELF:
-			if (change->status == ZXACT_OWN)
-				return undo->header.cid < visibility->curcid;
-			return change->status == ZXACT_COMMITTED &&
-				(visibility->kind == ZVIS_SELF || !snapshot_misses(walk, undo->author));
-		case ZVIS_NEWEST:
-			return true;
-		case ZVIS_AS_OF:
-			return undo->header.change <= visibility->as_of;
-		case ZVIS_OLDEST:
-			return FullTransactionIdPrecedes(undo->author, visibility->cutoff);
-	}
-	pg_unreachable();
-}
-
-/*
- * The status of a transaction that has a transaction slot on the page.  Needs
- * the page lock, which keeps an aborted transaction from finishing its
- * rollback and then passing for committed.
- */
-static ZXactStatus
-trans_slot_status(const ZWalk *walk, FullTransactionId xid)
-{
-	if (walk->visibility.kind != ZVIS_SNAPSHOT || FullTransactionIdEquals(xid, walk->self) ||
-		FullTransactionIdPrecedes(xid, walk->horizon))
-		return zheap_xact_status(xid);
-	if (snapshot_misses(walk, xid))
-		return ZXACT_RUNNING;
-	return UndoFinishedXidCommitted(xid) ? ZXACT_COMMITTED : ZXACT_ABORTED;
-}
-
-/*
- * Work out the WRITER_* bits for a value of the writer field, and cache them.
- * The page must be locked.
- */
-static pg_noinline uint8
-classify_writer(ZWalk *walk, int writer)
-{
-	FullTransactionId xid = zpage_visible_after(walk->zp, writer);
-	ZXactStatus status = ZXACT_COMMITTED;
-	bool		seen;
-
-	if (ZWriterIsTransSlot(writer))
-	{
-		status = trans_slot_status(walk, xid);
-		seen = sees_transaction(walk, xid, status);
-	}
-	else
-		seen = sees_retired(walk, xid);
-
-	/* The page has not changed since the number that is asked for. */
-	if (walk->visibility.kind == ZVIS_AS_OF && walk->origin == NULL &&
-		walk->zp->opaque->change <= walk->visibility.as_of && status != ZXACT_ABORTED)
-		seen = true;
-	return walk->writers[writer] = WRITER_KNOWN | status | (seen ? WRITER_SEEN : 0);
-}
-
-/*
- * Does an MVCC snapshot see the rows with this writer field as they are
- * stored?  The page is locked, and has passed zpage_check_snapshot().
- *
- * This is classify_writer() without the cost of starting a walk, and must not
- * say yes where that says no.  What our own transaction wrote or retired is
- * left to the walk.
- */
-bool
-zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot)
-{
-	FullTransactionId xid = zpage_visible_after(zp, writer);
-	FullTransactionId horizon = UndoReadingHorizon();
-
-	Assert(zp->locked && IsMVCCSnapshot(snapshot));
-	UndoCheckSnapshot();
-	if (FullTransactionIdPrecedes(xid, horizon))
-		return true;
-	if (XidInMVCCSnapshot(XidFromFullTransactionId(xid), snapshot) ||
-		FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
-		return false;
-	return !ZWriterIsTransSlot(writer) || UndoFinishedXidCommitted(xid);
-}
-
-/*
  * Are all rows wanted as stored?  This looks at no row, so false only means
  * that it cannot tell, as for any page with a TPD page.  Call it after
  * zwalk_begin(), with the page still locked.
@@ -274,7 +113,7 @@ zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot)
 bool
 zwalk_sees_page(ZWalk *walk)
 {
-	uint8		all = WRITER_SEEN;
+	uint8		all = ZWRITER_SEEN;
 
 	Assert(walk->zp != NULL && walk->zp->locked);
 	if (walk->ntrans_slots != ZHEAP_PAGE_TRANS_SLOTS)
@@ -283,10 +122,10 @@ zwalk_sees_page(ZWalk *walk)
 	for (int i = 0; i < ZHEAP_PAGE_TRANS_SLOTS; i++)
 	{
 		if (ZTransSlotHasChanges(&walk->zp->opaque->trans_slots[i]))
-			all &= classify_writer(walk, i);
+			all &= zvis_classify_writer(walk, i);
 	}
 	if (!ZTransSlotIsEmpty(&walk->retire_chain))
-		all &= classify_writer(walk, ZWRITER_YOUNG) & classify_writer(walk, ZWRITER_OLD);
+		all &= zvis_classify_writer(walk, ZWRITER_YOUNG) & zvis_classify_writer(walk, ZWRITER_OLD);
 	return all != 0;
 }
 
@@ -300,7 +139,7 @@ zwalk_add_rows(ZWalk *walk)
 	const ZPage *zp = walk->zp;
 
 	Assert(zp != NULL && zp->locked);
-	Assert(walk->rows != NULL && walk->nopen == 0 && walk->nchains == 0);
+	Assert(walk->rows != NULL && walk->nopen == 0);
 	Assert(walk->origin == NULL || walk->first == walk->last);
 	/* A user's TID can have the highest offset, at which 16 bits would wrap. */
 	for (int offset = walk->first; offset <= walk->last; offset++)
@@ -321,9 +160,47 @@ zwalk_add_rows(ZWalk *walk)
 		zversion_from_item(version, zp, &item);
 		writer = walk->writers[item.writer];
 		if (writer == 0)
-			writer = classify_writer(walk, item.writer);
-		version->open = !(writer & WRITER_SEEN);
-		walk->nopen += version->open;
+			writer = zvis_classify_writer(walk, item.writer);
+		if ((writer & ZWRITER_SEEN) || (!ZWriterIsTransSlot(item.writer) && zvis_sees_version(walk, version)))
+			continue;
+		walk->writers[item.writer] |= ZWRITER_WANTED;
+		version->open = true;
+		walk->nopen++;
+	}
+}
+
+/* Forget the chains, and make room for so many others. */
+static void
+reset_chains(ZWalk *walk, int count)
+{
+	walk->nchains = 0;
+	if (count <= walk->max_chains)
+		return;
+	if (walk->chains != walk->inline_chains)
+		pfree(walk->chains);
+	walk->chains = palloc_array(ZChain, count);
+	walk->max_chains = count;
+}
+
+/* Begin with the chains of the locked page's transaction slots. */
+static void
+load_page_chains(ZWalk *walk)
+{
+	walk->chains = walk->inline_chains;
+	walk->max_chains = ZWALK_INLINE_CHAINS;
+	reset_chains(walk, walk->ntrans_slots);
+	for (int i = 0; i < walk->ntrans_slots; i++)
+	{
+		const ZTransSlot *trans_slot = zpage_trans_slot(walk->zp, i);
+		uint8		writer = walk->writers[i];
+
+		/* One that we come to only by way of undo was overwritten, so it committed. */
+		if (ZTransSlotHasChanges(trans_slot))
+			walk->chains[walk->nchains++] = (ZChain)
+		{
+			*trans_slot, 0, writer & ZWRITER_KNOWN ? writer & ZWRITER_STATUS_MASK : ZXACT_COMMITTED,
+				writer & ZWRITER_WANTED ? ZCHAIN_WANTED : ZCHAIN_IDLE
+		};
 	}
 }
 
@@ -331,78 +208,25 @@ zwalk_add_rows(ZWalk *walk)
  * Let the caller unlock the page between zwalk_add_rows() and zwalk_run(),
  * which it must then call.  It must have moved the rows' bytes out of the
  * page.
- *
- * Only a walk by snapshot may do this; the others could not tell undo that
- * went with a rollback from undo that the horizon has passed.
  */
 void
 zwalk_detach(ZWalk *walk)
 {
 	Assert(walk->zp != NULL && walk->zp->locked);
-	Assert(walk->visibility.kind == ZVIS_SNAPSHOT);
 	Assert(!any_row_in_page(walk));
 	if (walk->nopen > 0)
-	{
-		walk->trans_slots = palloc_array(ZTransSlot, walk->ntrans_slots);
-		for (int i = 0; i < walk->ntrans_slots; i++)
-			walk->trans_slots[i] = *zpage_trans_slot(walk->zp, i);
-	}
+		load_page_chains(walk);
 	walk->zp = NULL;
 }
 
-/*
- * Undo that the walk needs is gone.  Race: it has been discarded since the
- * walk read the horizon.
- *
- * Under a snapshot, only an aborted transaction's undo can vanish, once it has
- * been rolled back, and the walk is lost.  Under other visibility rules the
- * horizon may have passed a committed one, and discard lags so that it has
- * then passed all earlier writers of the same rows too.  Neither holds for a
- * reader that has been given up, or that replay has passed.
- */
-static void
-note_vanished(ZWalk *walk)
+static inline ZVersion *
+row_at(const ZWalk *walk, int offset)
 {
-	if (walk->visibility.kind == ZVIS_SNAPSHOT)
-		walk->lost = true;
-	walk->horizon = UndoHorizon();
-	UndoCheckSnapshot();
+	Assert(offset >= walk->first && offset <= walk->last);
+	return &walk->rows[offset - walk->first];
 }
 
-/* Read a record, and charge it to the budget.  False if it is gone. */
-static bool
-read_change(ZWalk *walk, ZTransSlot source, ZChange *change)
-{
-	if (!zundo_read(&walk->reader, source, &change->undo))
-	{
-		note_vanished(walk);
-		return false;
-	}
-	if (walk->budget > 1)
-		walk->budget--;
-	return true;
-}
-
-/* Add a chain to the merge, from this record on, unless that is gone. */
-static void
-open_chain(ZWalk *walk, ZTransSlot source, ZXactStatus status)
-{
-	if (walk->nchains == walk->max_chains)
-	{
-		ZChange    *chains = palloc_array(ZChange, (Size) walk->max_chains * 2);
-
-		memcpy(chains, walk->chains, walk->nchains * sizeof(ZChange));
-		if (walk->chains != walk->inline_chains)
-			pfree(walk->chains);
-		walk->chains = chains;
-		walk->max_chains *= 2;
-	}
-	walk->chains[walk->nchains].status = status;
-	if (read_change(walk, source, &walk->chains[walk->nchains]))
-		walk->nchains++;
-}
-
-static void
+static inline void
 close_row(ZWalk *walk, ZVersion *version)
 {
 	Assert(version->open && walk->nopen > 0);
@@ -412,332 +236,526 @@ close_row(ZWalk *walk, ZVersion *version)
 
 /*
  * Undo no more of a row's changes.  Call this after zwalk_add_rows(), or from
- * a visitor.  The row need not be open.
+ * the visitor of that row.  The row need not be open.
  */
 void
 zwalk_drop_row(ZWalk *walk, OffsetNumber offset)
 {
-	Assert(offset >= walk->first && offset <= walk->last);
-	if (walk->rows[offset - walk->first].open)
-		close_row(walk, &walk->rows[offset - walk->first]);
+	if (row_at(walk, offset)->open)
+		close_row(walk, row_at(walk, offset));
+}
+
+/* Close the rows whose next change is this transaction's. */
+static void
+close_rows_of(ZWalk *walk, FullTransactionId xid)
+{
+	for (int i = 0; i <= walk->last - walk->first; i++)
+	{
+		if (walk->rows[i].open && FullTransactionIdEquals(walk->rows[i].writer, xid))
+			close_row(walk, &walk->rows[i]);
+	}
+}
+
+static inline bool
+goes_on(const ZWalk *walk)
+{
+	return walk->nopen > 0 && !walk->ended;
+}
+
+static void
+end_walk(ZWalk *walk, ZWalkResult result)
+{
+	if (!walk->ended)
+		walk->result = result;
+	walk->ended = true;
 }
 
 /*
- * Bring into the merge the chain that has an open row's next change: its
- * writer's, or if that has no transaction slot, the retire chain.  Close the
- * row instead if the walk sees all that could be there.
+ * Could a row's next change be in this transaction's chain?  With an invalid
+ * xid, in any that has been retired.  A retired row does not say who wrote it,
+ * and takes the first change to its offset that comes up.
  */
-static void
-follow_writer(ZWalk *walk, ZVersion *version)
+static inline bool
+awaits(const ZWalk *walk, const ZVersion *version, FullTransactionId xid)
 {
-	Assert(version->open);
-	for (int i = 0; i < walk->ntrans_slots && !ZXidIsRetired(version->writer); i++)
-	{
-		const ZTransSlot *trans_slot = walk->zp != NULL ? zpage_trans_slot(walk->zp, i) : &walk->trans_slots[i];
-		uint8	   *writer = &walk->writers[i];
-
-		if (!FullTransactionIdEquals(trans_slot->xid, version->writer) || !ZTransSlotHasChanges(trans_slot))
-			continue;
-
-		/*
-		 * If it is no stored row's writer, it was overwritten, so it
-		 * committed.
-		 */
-		if (!(*writer & WRITER_OPENED))
-			open_chain(walk, *trans_slot,
-					   *writer & WRITER_KNOWN ? *writer & WRITER_STATUS_MASK : ZXACT_COMMITTED);
-		*writer |= WRITER_OPENED;
-		return;
-	}
-
-	if (sees_retired(walk, walk->retire_chain.xid) ||
-		(!ZXidIsRetired(version->writer) && FullTransactionIdPrecedes(version->writer, walk->horizon)))
-		close_row(walk, version);
-	else if (!walk->retire_chain_open)
-	{
-		walk->retire_chain_open = true;
-		open_chain(walk, walk->retire_chain, ZXACT_COMMITTED);
-	}
-}
-
-/* Give deleted rows their bytes, which a retire record took from the page. */
-static void
-restore_deleted(ZWalk *walk, const ZUndo *undo, const char *from, const char *end)
-{
-	ZRetiredRow row;
-
-	for (; from < end; from += row.length)
-	{
-		ZVersion   *version;
-
-		if (end - from < (int) sizeof(row))
-			UndoReportDamage(undo->source.undo, _("The record does not fit the row."));
-		memcpy(&row, from, sizeof(row));
-		from += sizeof(row);
-		if (row.length > end - from || row.length < ZROW_HEADER_SIZE - ZROW_STATE_SIZE)
-			UndoReportDamage(undo->source.undo, _("The record does not fit the row."));
-		if (row.offset < walk->first || row.offset > walk->last)
-			continue;
-
-		/* An older record may have an earlier row with this offset. */
-		version = &walk->rows[row.offset - walk->first];
-		if (!version->open || version->state != ZROW_GONE || version->row != NULL)
-			continue;
-
-		version->length = ZROW_STATE_SIZE + row.length;
-		version->row = palloc(version->length);
-		version->owned = true;
-		zrow_set_state(version->row, 0);
-		memcpy(version->row + ZROW_STATE_SIZE, from, row.length);
-	}
+	return version->open &&
+		(FullTransactionIdEquals(version->writer, xid) || !FullTransactionIdIsValid(xid) ||
+		 (walk->retired && ZXidIsRetired(version->writer)));
 }
 
 /*
- * Does one of these transaction slots, which are unaligned, have an xid at or
- * above the cutoff?
+ * Undo that the walk needs is gone.  Race: it has been discarded since the
+ * walk read the horizon.
+ *
+ * An aborted transaction's undo can vanish once the page is unlocked and rolled
+ * back, and the walk is then lost.  Under a snapshot nothing else can.  Under
+ * other visibility rules the horizon may have passed a committed transaction,
+ * and discard lags so that it has then passed all earlier writers of the same
+ * rows too.  Neither holds for a reader that has been given up, or that replay
+ * has passed.
  */
-static bool
-any_trans_slot_since(const char *trans_slots, int count, FullTransactionId cutoff)
+static pg_noinline void
+note_vanished(ZWalk *walk, FullTransactionId xid, ZXactStatus status)
 {
-	for (int i = 0; i < count; i++)
-	{
-		ZTransSlot	trans_slot;
+	if (walk->visibility.kind == ZVIS_SNAPSHOT || walk->visibility.kind == ZVIS_NOTHING ||
+		(walk->zp == NULL && status != ZXACT_COMMITTED))
+		end_walk(walk, ZWALK_LOST);
+	close_rows_of(walk, xid);
+	walk->horizon = UndoHorizon();
+	UndoCheckSnapshot();
+}
 
-		memcpy(&trans_slot, trans_slots + i * sizeof(ZTransSlot), sizeof(ZTransSlot));
-		if (!FullTransactionIdPrecedes(trans_slot.xid, cutoff))
-			return true;
+/* Charge the budget for a record that is about to be read.  False if it is spent. */
+static inline bool
+may_read(ZWalk *walk)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (unlikely(walk->budget > 0 && walk->cost >= walk->budget))
+	{
+		end_walk(walk, ZWALK_TOO_LONG);
+		return false;
 	}
+	walk->cost++;
+	return true;
+}
+
+/* Read a record of a transaction's chain.  False if that cannot be done. */
+static inline bool
+read_change(ZWalk *walk, ZTransSlot source, ZXactStatus status, ZChange *change)
+{
+	if (!may_read(walk))
+		return false;
+	change->status = status;
+	if (likely(zundo_read(&walk->reader, source, &change->undo)))
+		return true;
+	note_vanished(walk, source.xid, status);
 	return false;
 }
 
 /*
- * Open the chains in a retire record.  A retired row does not say who wrote
- * it, so it takes the newest record that the merge has for it.  A snapshot
- * that sees a writer sees the earlier ones, so it can leave chains out; for
- * the other visibility rules they are needed to stop at, unless nothing is
- * left to undo.
+ * An open row has come to a version whose writer is not the last one's.  Ask
+ * for the chains at hand that may have its next change.
  */
 static void
-open_retired(ZWalk *walk, const ZUndo *undo)
+follow_writer(ZWalk *walk, ZVersion *version)
 {
-	ZTransSlot	earlier = {undo->header.previous_writer, undo->header.previous};
-	PGAlignedBlock space;
-	const char *bytes = zundo_read_bytes(&walk->reader, undo, &space);
-	const char *trans_slots;
-	uint16		count;
+	bool		found = false;
 
-	/* Race: the record has been discarded since its fields were read. */
-	if (bytes == NULL)
+	for (int i = 0; i < walk->nchains; i++)
 	{
-		note_vanished(walk);
-		return;
+		if (walk->chains[i].state == ZCHAIN_DONE || !awaits(walk, version, walk->chains[i].head.xid))
+			continue;
+		walk->chains[i].state = ZCHAIN_WANTED;
+		found = true;
 	}
-
-	/* Each retires a transaction slot, and only a change can fill one again. */
-	if (walk->nretires == 0 || undo->header.change < walk->retire_change)
-	{
-		walk->retire_change = undo->header.change;
-		walk->nretires = 0;
-	}
-	if (++walk->nretires > ZHEAP_MAX_TRANS_SLOTS)
-		UndoReportDamage(undo->source.undo, _("The page's retire chain goes in a circle."));
-
-	memcpy(&count, bytes, sizeof(count));
-	trans_slots = bytes + sizeof(count);
-	if (undo->nbytes < (int) (sizeof(count) + count * sizeof(ZTransSlot)))
-		UndoReportDamage(undo->source.undo, _("It is not a record of a change to a zheap page."));
-	if (walk->contents)
-		restore_deleted(walk, undo, trans_slots + count * sizeof(ZTransSlot), bytes + undo->nbytes);
-
-	if (walk->visibility.kind == ZVIS_OLDEST && sees_retired(walk, earlier.xid) &&
-		!any_trans_slot_since(trans_slots, count, walk->visibility.cutoff))
-		return;
-
-	for (int i = 0; i < count; i++)
-	{
-		ZTransSlot	trans_slot;
-
-		memcpy(&trans_slot, trans_slots + i * sizeof(ZTransSlot), sizeof(ZTransSlot));
-		if (walk->visibility.kind != ZVIS_SNAPSHOT || snapshot_misses(walk, trans_slot.xid))
-			open_chain(walk, trans_slot, ZXACT_COMMITTED);
-	}
-	if (!sees_retired(walk, earlier.xid))
-		open_chain(walk, earlier, ZXACT_COMMITTED);
+	if (!found && !ZXidIsRetired(version->writer) && FullTransactionIdPrecedes(version->writer, walk->horizon))
+		close_row(walk, version);
 }
 
-/* Offer a change to one of its rows.  Returns false to end the walk. */
-static bool
-undo_change(ZWalk *walk, OffsetNumber offset, const ZChange *change)
+/* Undo the next change of an open row, or close it if the walk sees that. */
+static void
+take_change(ZWalk *walk, OffsetNumber offset, ZChange *change)
 {
-	ZVersion   *version = &walk->rows[offset - walk->first];
-	FullTransactionId owner = change->undo.source.xid;
+	ZVersion   *version = row_at(walk, offset);
 
-	Assert(offset >= walk->first && offset <= walk->last);
-	if (!version->open ||
-		!(ZXidIsRetired(version->writer) || FullTransactionIdEquals(version->writer, owner)))
-		return true;
-
-	if (sees_change(walk, change))
+	if (zvis_sees_change(walk, change))
 	{
 		if (walk->origin != NULL)
 			*walk->origin = *change;
 		close_row(walk, version);
-		return true;
+		return;
 	}
 
-	/* Race: the record may have been discarded since its fields were read. */
-	if (!zundo_revert(&walk->reader, &change->undo, version, walk->contents))
-	{
-		note_vanished(walk);
+	zundo_revert(&change->undo, version, walk->contents);
+	if (walk->visitor != NULL && !walk->visitor(walk, offset, version, change))
+		end_walk(walk, ZWALK_DONE);
+	else if (!version->open || FullTransactionIdEquals(version->writer, change->undo.source.xid))
+		return;
+	else if (ZXidIsFrozen(version->writer) || zvis_sees_version(walk, version))
 		close_row(walk, version);
-		return true;
-	}
-
-	if (ZXidIsFrozen(version->writer))
-		close_row(walk, version);
-	else if (!FullTransactionIdEquals(version->writer, owner))
-	{
-		if (!ZXidIsRetired(version->writer) &&
-			sees_transaction(walk, version->writer, ZXACT_COMMITTED))
-			close_row(walk, version);
-		else
-			follow_writer(walk, version);
-	}
-	return walk->visitor == NULL || walk->visitor(walk, offset, version, change);
+	else
+		follow_writer(walk, version);
 }
 
-/* Is every change from this record of a chain on one that the walk sees? */
-static bool
-sees_rest_of_chain(const ZWalk *walk, const ZChange *change)
+/* A rewrite or a digest repeats only changes that have committed, or are its own. */
+static inline void
+set_status(ZChange *change, ZXactStatus owners)
 {
-	const ZVisibility *visibility = &walk->visibility;
-
-	if (visibility->kind == ZVIS_AS_OF)
-		return walk->origin == NULL && change->status != ZXACT_ABORTED &&
-			change->undo.header.change <= visibility->as_of;
-	return change->status == ZXACT_OWN && change->undo.header.max_cid < visibility->curcid;
+	change->status = FullTransactionIdEquals(change->undo.author, change->undo.source.xid) ? owners : ZXACT_COMMITTED;
 }
 
-/* Handle the record that has just left the merge.  False ends the walk. */
-static bool
-take_change(ZWalk *walk, ZChange *change)
+static inline bool
+may_leap(ZWalk *walk, const ZVersion *version, const ZChange *oldest)
 {
-	const ZUndo *undo = &change->undo;
-	ZXactStatus status = change->status;
-	int			last = Min(undo->header.offset + undo->count - 1, walk->last);
+	if (oldest->status == ZXACT_ABORTED)
+		return true;
+	if (zvis_sees_change(walk, oldest))
+		return false;
 
-	if (sees_rest_of_chain(walk, change))
+	/* By xid, an older change may be missed where a later one is seen. */
+	if (walk->visibility.kind == ZVIS_OLDEST)
+		return false;
+	return walk->may_leap != NULL ? walk->may_leap(walk, version, oldest) : walk->visitor == NULL;
+}
+
+/*
+ * Offer a list's entries to the rows that await "xid".  Those that take one get
+ * their bits set in "served".
+ */
+static void
+take_entries(ZWalk *walk, const ZChange *list, FullTransactionId xid, bits8 *served)
+{
+	ZUndoCursor cursor = {list->undo.bytes};
+	OffsetNumber offset;
+	int			count = 0;
+
+	while (goes_on(walk) && (offset = zundo_next_entry(&list->undo, &cursor)) != InvalidOffsetNumber)
 	{
-		for (int i = 0; i <= walk->last - walk->first; i++)
+		ZChange		entry;
+
+		count++;
+		if (offset > walk->last && ZUndoIsDigest(&list->undo))
+			break;
+		if (offset < walk->first || offset > walk->last || !awaits(walk, row_at(walk, offset), xid))
+			continue;
+
+		count += ENTRIES_PER_RECORD;
+		zundo_get_entry(&list->undo, &cursor, &entry.undo);
+		set_status(&entry, list->status);
+		if (!(entry.undo.entry_flags & ZENTRY_LEAP) || may_leap(walk, row_at(walk, offset), &entry))
 		{
-			if (walk->rows[i].open && FullTransactionIdEquals(walk->rows[i].writer, undo->source.xid))
-				close_row(walk, &walk->rows[i]);
+			take_change(walk, offset, &entry);
+			served[offset / BITS_PER_BYTE] |= 1 << offset % BITS_PER_BYTE;
 		}
-		return true;
+		if (walk->first == walk->last)
+			break;
 	}
-	if (undo->header.type == ZUNDO_RETIRE)
-	{
-		open_retired(walk, undo);
-		return true;
-	}
+	walk->cost += count / ENTRIES_PER_RECORD;
+}
 
-	/* A rewrite repeats only changes that have committed, or are its own. */
-	if (!FullTransactionIdEquals(undo->author, undo->source.xid))
-		change->status = ZXACT_COMMITTED;
-	for (int offset = Max(undo->header.offset, walk->first); offset <= last; offset++)
-	{
-		if (!undo_change(walk, offset, change))
-			return false;
-	}
+/* Does a row that awaits "xid" need the records that a digest covers? */
+static inline bool
+needs_covered(const ZWalk *walk, const ZUndo *digest, FullTransactionId xid, const bits8 *served, int offset)
+{
+	return awaits(walk, row_at(walk, offset), xid) && zundo_digest_has(digest, offset) &&
+		!(served[offset / BITS_PER_BYTE] >> offset % BITS_PER_BYTE & 1);
+}
 
-	if (UndoPtrIsValid(undo->header.previous) && walk->nopen > 0)
-	{
-		ZTransSlot	rest = {undo->source.xid, undo->header.previous};
+/*
+ * Take the rows that await "xid" past a digest, where it has what they need.
+ * Returns false if that is true of all, so that the walk can go on at its base.
+ *
+ * Otherwise the caller must go through the covered records and then call
+ * leave_digest().  Until then the other rows are "parked", and count as closed.
+ */
+static bool
+take_digest(ZWalk *walk, const ZChange *digest, FullTransactionId xid)
+{
+	bits8		served[ZDIGEST_BITMAP_SIZE] = {0};
+	int			offset = walk->first;
 
-		open_chain(walk, rest, status);
+	if (walk->first != walk->last || zundo_digest_has(&digest->undo, walk->first))
+		take_entries(walk, digest, xid, served);
+	while (goes_on(walk) && offset <= walk->last && !needs_covered(walk, &digest->undo, xid, served, offset))
+		offset++;
+	if (!goes_on(walk) || offset > walk->last)
+		return false;
+
+	if (++walk->depth > PG_UINT8_MAX)
+		UndoReportDamage(digest->undo.source.undo, _("The page's digests go in a circle."));
+	for (offset = walk->first; offset <= walk->last; offset++)
+	{
+		if (row_at(walk, offset)->open && !needs_covered(walk, &digest->undo, xid, served, offset))
+		{
+			close_row(walk, row_at(walk, offset));
+			row_at(walk, offset)->parked = walk->depth;
+		}
 	}
 	return true;
 }
 
+static void
+leave_digest(ZWalk *walk)
+{
+	for (int i = 0; i <= walk->last - walk->first; i++)
+	{
+		if (walk->rows[i].parked != walk->depth)
+			continue;
+		walk->rows[i].parked = 0;
+		walk->rows[i].open = true;
+		walk->nopen++;
+	}
+	walk->depth--;
+}
+
+/* Go through a transaction's chain, from a record to just before "end". */
+static void
+follow_chain(ZWalk *walk, ZTransSlot at, UndoPtr end, ZXactStatus status)
+{
+	ZChange		change;
+	const ZUndo *undo = &change.undo;
+
+	while (at.undo > end && goes_on(walk) && (walk->first != walk->last || awaits(walk, walk->rows, at.xid)) &&
+		   read_change(walk, at, status, &change))
+	{
+		if (zvis_sees_rest_of_chain(walk, &change))
+		{
+			close_rows_of(walk, at.xid);
+			return;
+		}
+
+		at.undo = undo->header.previous;
+		if (likely(undo->header.type != ZUNDO_LIST))
+		{
+			int			last = Min(undo->header.offset + undo->count - 1, walk->last);
+
+			set_status(&change, status);
+			for (int offset = Max(undo->header.offset, walk->first); offset <= last && !walk->ended; offset++)
+			{
+				if (awaits(walk, row_at(walk, offset), at.xid))
+					take_change(walk, offset, &change);
+			}
+		}
+		else if (!ZUndoIsDigest(undo))
+		{
+			bits8		served[ZDIGEST_BITMAP_SIZE] = {0};
+
+			take_entries(walk, &change, at.xid, served);
+		}
+		else
+		{
+			if (take_digest(walk, &change, at.xid))
+			{
+				follow_chain(walk, at, undo->base.undo, status);
+				leave_digest(walk);
+			}
+			at.undo = undo->base.undo;
+		}
+	}
+}
+
 /*
- * Undo changes until no row is open.  The page is locked, unless the walk is
- * detached.  Rows that are rebuilt are palloc'd in the current context, and
- * are the caller's to release whatever the result.
+ * Learn the newest change number of a wanted chain.  Most have one record, and
+ * it is done with if that concerns none of the rows.
+ */
+static void
+date_chain(ZWalk *walk, ZChain *chain)
+{
+	ZChange		head;
+	const ZUndoHeader *header = &head.undo.header;
+
+	if (!read_change(walk, chain->head, chain->status, &head) ||
+		(header->type != ZUNDO_LIST && !UndoPtrIsValid(header->previous) && head.undo.count == 1 &&
+		 (header->offset < walk->first || header->offset > walk->last || !row_at(walk, header->offset)->open)))
+		chain->state = ZCHAIN_DONE;
+	else
+		chain->change = header->change;
+}
+
+/* The wanted chain that has the newest change, or NULL. */
+static ZChain *
+next_chain(ZWalk *walk)
+{
+	ZChain	   *newest = NULL;
+
+	for (int i = 0; i < walk->nchains; i++)
+	{
+		ZChain	   *chain = &walk->chains[i];
+
+		if (chain->state != ZCHAIN_WANTED)
+			continue;
+		if (newest != NULL && newest->change == 0)
+			date_chain(walk, newest);
+		if (newest != NULL && chain->change == 0)
+			date_chain(walk, chain);
+		if (newest == NULL || chain->change > newest->change)
+			newest = chain;
+		if (newest->state != ZCHAIN_WANTED)
+			newest = NULL;
+	}
+	return newest;
+}
+
+static void
+follow_chains(ZWalk *walk)
+{
+	ZChain	   *chain;
+
+	while (goes_on(walk) && (chain = next_chain(walk)) != NULL)
+	{
+		chain->state = ZCHAIN_DONE;
+		follow_chain(walk, chain->head, walk->chain_end, chain->status);
+		if (UndoPtrIsValid(walk->chain_end))
+			end_walk(walk, ZWALK_DONE);
+	}
+}
+
+/*
+ * Go on to the chains in a retire record, and give deleted rows the bytes that
+ * it took from the page.
+ */
+static void
+open_retire(ZWalk *walk, const ZUndo *retire)
+{
+	const char *from = retire->bytes;
+	bool		useful = walk->visibility.kind != ZVIS_OLDEST || !zvis_sees_retired(walk, retire->header.previous_writer);
+	OffsetNumber offset;
+	Size		size;
+
+	reset_chains(walk, (int) retire->count);
+	for (uint32 i = 0; i < retire->count; i++)
+	{
+		ZTransSlot	head = zundo_next_trans_slot(retire, &from);
+
+		useful |= !FullTransactionIdPrecedes(head.xid, walk->visibility.cutoff);
+		if (zvis_can_skip(walk, head.xid))
+			continue;
+		walk->chains[walk->nchains++] = (ZChain)
+		{
+			head, 0, ZXACT_COMMITTED, walk->first != walk->last ? ZCHAIN_WANTED : ZCHAIN_IDLE
+		};
+		if (walk->first != walk->last)
+			UndoPrefetch(head.undo);
+	}
+
+	/* An older record may have an earlier row with the same offset. */
+	while (walk->contents && (offset = zundo_next_deleted(retire, &from, &size)) != InvalidOffsetNumber)
+	{
+		ZVersion   *version = offset >= walk->first && offset <= walk->last ? row_at(walk, offset) : NULL;
+
+		if (version != NULL && version->open && version->state == ZROW_GONE && version->row == NULL)
+			zversion_set_body(version, from - size, size);
+	}
+
+	if (!useful)
+		end_walk(walk, ZWALK_DONE);
+	else if (walk->first == walk->last)
+		follow_writer(walk, walk->rows);
+}
+
+/* Read a record of the retire chain.  False if the walk needs no more of that. */
+static bool
+read_retired(ZWalk *walk, ZTransSlot source, ZChange *record)
+{
+	if (zvis_sees_retired(walk, source.xid) || !may_read(walk))
+		return false;
+	record->status = ZXACT_COMMITTED;
+	if (!zundo_read_retired(&walk->reader, source, &record->undo))
+	{
+		note_vanished(walk, source.xid, ZXACT_COMMITTED);
+		return false;
+	}
+
+	/* Each needs a transaction slot retired, and only a change can fill one again. */
+	if (walk->nretires == 0 || record->undo.header.change < walk->retire_change)
+	{
+		walk->retire_change = record->undo.header.change;
+		walk->nretires = 0;
+	}
+	if (++walk->nretires > 2 * ZHEAP_MAX_TRANS_SLOTS)
+		UndoReportDamage(source.undo, _("The page's retire chain goes in a circle."));
+	return !zvis_sees_rest_of_chain(walk, record);
+}
+
+/* Go through the retire chain, from a record to just before "end". */
+static void
+follow_retires(ZWalk *walk, ZTransSlot at, UndoPtr end)
+{
+	ZChange		record;
+
+	while (at.undo != end && goes_on(walk))
+	{
+		if (!read_retired(walk, at, &record))
+		{
+			end_walk(walk, ZWALK_DONE);
+			return;
+		}
+
+		at = ZUndoIsDigest(&record.undo) ? record.undo.base : ZUndoPrevious(&record.undo);
+		if (walk->first != walk->last && UndoPtrIsValid(at.undo))
+			UndoPrefetch(at.undo);
+		if (!ZUndoIsDigest(&record.undo))
+		{
+			open_retire(walk, &record.undo);
+			follow_chains(walk);
+			walk->nchains = 0;
+		}
+		else if (take_digest(walk, &record, InvalidFullTransactionId))
+		{
+			follow_retires(walk, ZUndoPrevious(&record.undo), at.undo);
+			leave_digest(walk);
+		}
+	}
+}
+
+/*
+ * Undo changes until each row is the version that is wanted.  The page is
+ * locked, unless the walk is detached.  Rows that are rebuilt are palloc'd in
+ * the current context, and are the caller's to release whatever the result.
  *
  * ZWALK_DONE		Each row is the version that the visibility rule wants, or
  *					the one at which a visitor stopped it.
  * ZWALK_TOO_LONG	The budget ran out, and open rows are somewhere on the way.
- * ZWALK_LOST		The rows are useless.  Only a detached walk returns this.
+ * ZWALK_LOST		The rows are useless.  Only a walk that is detached, or has
+ *					ZVIS_NOTHING, returns this.
  */
 ZWalkResult
 zwalk_run(ZWalk *walk)
 {
-	ZWalkResult result = ZWALK_DONE;
-
 	Assert(walk->zp == NULL || walk->zp->locked);
-	Assert(walk->nchains == 0 && walk->nopen == count_open_rows(walk));
+	Assert(walk->nopen == count_open_rows(walk));
 	if (walk->nopen == 0)
 		return ZWALK_DONE;
 
-	for (int i = 0; i <= walk->last - walk->first; i++)
+	if (walk->zp != NULL)
+		load_page_chains(walk);
+	walk->ended = false;
+	walk->result = ZWALK_DONE;
+	walk->depth = walk->nretires = 0;
+	UndoReaderBegin(&walk->reader);
+
+	/* Each chain is likely to begin with a cache miss. */
+	for (int i = 0; i < walk->nchains && walk->nopen > 1; i++)
 	{
-		if (walk->rows[i].open)
-			follow_writer(walk, &walk->rows[i]);
+		if (walk->chains[i].state == ZCHAIN_WANTED)
+			UndoPrefetch(walk->chains[i].head.undo);
 	}
+	if (walk->nopen > 1 && UndoPtrIsValid(walk->retire_chain.undo))
+		UndoPrefetch(walk->retire_chain.undo);
 
-	while (walk->nopen > 0 && walk->nchains > 0 && !walk->lost)
-	{
-		ZChange    *newest = &walk->chains[0];
-		ZChange		change;
+	follow_chains(walk);
+	walk->nchains = 0;
+	walk->retired = true;
+	follow_retires(walk, walk->retire_chain, walk->retire_end);
 
-		if (walk->budget == 1)
-		{
-			result = ZWALK_TOO_LONG;
-			break;
-		}
-		CHECK_FOR_INTERRUPTS();
-
-		for (int i = 1; i < walk->nchains; i++)
-		{
-			if (walk->chains[i].undo.header.change > newest->undo.header.change)
-				newest = &walk->chains[i];
-		}
-		change = *newest;
-		if (newest != &walk->chains[--walk->nchains])
-			*newest = walk->chains[walk->nchains];
-
-		if (!take_change(walk, &change))
-			break;
-	}
-
-	Assert(walk->nopen == count_open_rows(walk));
+	Assert(walk->depth == 0 && walk->nopen == count_open_rows(walk));
 	UndoReaderEnd(&walk->reader);
 	if (walk->chains != walk->inline_chains)
 		pfree(walk->chains);
-	if (walk->trans_slots != NULL)
-		pfree(walk->trans_slots);
+	zwalk_total_cost += walk->cost;
 
 	/*
 	 * Race: replay has discarded undo that a standby's snapshot needs.
 	 * Nothing else explains the loss, since no rollback finishes while the
 	 * page is locked.
 	 */
-	if (walk->lost && walk->zp != NULL)
+	if (walk->result == ZWALK_LOST && walk->zp != NULL && walk->visibility.kind == ZVIS_SNAPSHOT)
 		UndoReportConflict();
-	return walk->lost ? ZWALK_LOST : result;
+	return walk->result;
 }
 
 /*
  * Find one row's version on a locked page, which stays locked.  There is no
- * budget.  The visitor may be NULL, and finds "arg" in walk->arg.
+ * budget, so the visitor must soon end the walk, or let it leap.  Both callbacks
+ * may be NULL, and find "arg" in walk->arg.
  *
  * With "contents", version->row is either palloc'd or points into the page;
  * give it to zheap_release_version() in any case.  Without, do not use the
  * row, and there is nothing to release.
  */
 void
-zheap_find_version(const ZPage *zp, OffsetNumber offset, ZVisibility visibility, bool contents,
-				   ZVisitor visitor, void *arg, ZVersion *version)
+zheap_visit_versions(const ZPage *zp, OffsetNumber offset, ZVisibility visibility, bool contents,
+					 ZVisitor visitor, ZLeapTest leap_test, void *arg, ZVersion *version)
 {
 	ZWalk		walk;
 
@@ -751,6 +769,7 @@ zheap_find_version(const ZPage *zp, OffsetNumber offset, ZVisibility visibility,
 	zwalk_begin(&walk, zp, visibility, version, offset, offset);
 	walk.contents = contents;
 	walk.visitor = visitor;
+	walk.may_leap = leap_test;
 	walk.arg = arg;
 	zwalk_add_rows(&walk);
 	(void) zwalk_run(&walk);
@@ -779,5 +798,12 @@ zwalk_keep_oldest(ZWalk *walk, OffsetNumber offset, const ZVersion *before, cons
 {
 	Assert(walk->arg != NULL);
 	*(ZChange *) walk->arg = *change;
+	return true;
+}
+
+/* The ZLeapTest of a visitor that needs only the oldest change. */
+bool
+zwalk_always_leap(ZWalk *walk, const ZVersion *version, const ZChange *oldest)
+{
 	return true;
 }
