@@ -377,12 +377,15 @@ static void
 undo_list(ZUndoCheck *walk, const ZCheckChain *chain)
 {
 	ZUndoCursor cursor = {chain->undo.bytes};
+	OffsetNumber previous = InvalidOffsetNumber;
 	ZUndo		entry;
 
-	while (!failed(walk) && zundo_next_entry(&chain->undo, &cursor) != InvalidOffsetNumber)
+	for (; !failed(walk) && zundo_next_entry(&chain->undo, &cursor) != InvalidOffsetNumber; previous = entry.header.offset)
 	{
 		zundo_get_entry(&chain->undo, &cursor, &entry);
-		if (entry.header.change != chain->undo.header.change)
+		if (entry.header.offset <= previous)
+			zcheck_report(walk->check, "list has a misplaced entry for row %u", entry.header.offset);
+		else if (entry.header.change != chain->undo.header.change)
 			zcheck_report(walk->check, "entry has change number %" PRIu64 ", unlike its list", entry.header.change);
 		else
 			check_fields(walk->check, &entry);

@@ -7,6 +7,10 @@
  * A crash leaves no such record.  So each new file gets an undo record, which
  * is applied only if the transaction that wrote it crashed.
  *
+ * Flushing that record at once would make CREATE TABLE several times slower.  It
+ * is flushed before the file grows past a few pages, so a crash can leave only
+ * such a small one behind.
+ *
  * IDENTIFICATION
  *	  src/backend/catalog/storage_undo.c
  *
@@ -25,8 +29,10 @@
 #include "storage/smgr.h"
 #include "utils/relmapper.h"
 
+#define SMALL_FILE_BLOCKS	8
+
 /*
- * Write and flush the undo record for a new file, before that is created.  The
+ * Write the undo record for a new file, before that is created.  The
  * current subtransaction gets an xid.  This may read catalogs, so none of
  * their pages may be locked.
  */
@@ -70,9 +76,23 @@ StorageUndoCreate(RelFileLocator locator)
 	lsn = XLogInsert(RM_SMGR_ID, XLOG_SMGR_UNDO);
 	UndoFinishAppend(&append, lsn);
 	END_CRIT_SECTION();
+}
 
-	/* The file must not outlive the knowledge of it. */
-	XLogFlush(lsn);
+/*
+ * Call this before a fork of a file gets "count" blocks from "first" on.  Buffers
+ * may be locked.
+ *
+ * The process need not be the creator, whose commit may be asynchronous, so it
+ * cannot tell whether the file is new.  It flushes the records of all new files,
+ * which happens at most once or twice in a file's life.  A hash index leaves holes,
+ * but no more than doubles its size.
+ */
+void
+StorageUndoExtend(SMgrRelation file, BlockNumber first, int count)
+{
+	if (first <= 2 * SMALL_FILE_BLOCKS && first + count > SMALL_FILE_BLOCKS &&
+		!SmgrIsTemp(file) && file->smgr_rlocator.locator.dbOid != UndoDbOid)
+		UndoFlushCrashRecords();
 }
 
 /*

@@ -113,6 +113,7 @@ extern void UndoPrepareAppend(UndoAppend *append, RmgrId rmid,
 extern void UndoWrite(UndoAppend *append, const void *body);
 extern void UndoRegisterBuffer(UndoAppend *append, uint8 block_id);
 extern void UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn);
+extern void UndoFlushCrashRecords(void);
 extern void UndoRedoAppend(XLogReaderState *record, uint8 block_id,
 						   UndoPtr address, const UndoRecordHeader *header,
 						   const void *body);

@@ -147,6 +147,9 @@ typedef struct UndoSharedData
 	pg_atomic_uint64 horizon;
 	pg_atomic_uint64 discard_horizon;	/* rises under UndoReadLock */
 
+	/* the end of the WAL for the newest record with UNDO_IF_CRASHED */
+	pg_atomic_uint64 crash_record_lsn;
+
 	/* the highest xid that a client has stored anywhere */
 	pg_atomic_uint64 newest_writer;
 	/* set at the end of recovery, which saw all later transactions end */

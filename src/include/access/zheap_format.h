@@ -340,7 +340,8 @@ znumber_get(const char **from, const char *end)
  *			those that follow, and those.  The rest is entries
  *
  * A list of level 0 has changes that were made together.  Any other is a digest;
- * see "Digests" in the README.  An entry is a number, which is a length shifted
+ * see "Digests" in the README.  Entries are in the order of their offsets, and no
+ * row has two.  An entry is a number, which is a length shifted
  * above the ZENTRY_* flags; the record of a change to one row; and with
  * ZENTRY_HIDES_SERIALIZABLE a FullTransactionId.
  *
@@ -497,6 +498,12 @@ typedef struct ZUndoImage
 #define XLOG_ZHEAP_SPACE		0xB0
 /* its undo is the new head of trans_slot's chain, or else of the retire chain */
 #define XLOG_ZHEAP_DIGEST		0xC0
+/*
+ * its undo is a list of updates, or of deletes
+ * data: for each update that is no patch, a uint16 length and its own data
+ */
+#define XLOG_ZHEAP_MULTI_UPDATE 0xD0
+#define XLOG_ZHEAP_MULTI_DELETE 0xE0
 
 #define XLZ_CLEAR_VISIBLE		0x01	/* in the page and in the VM */
 #define XLZ_SET_VISIBLE			0x02

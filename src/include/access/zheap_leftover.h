@@ -52,10 +52,23 @@ typedef struct ZSurvey
 	TimestampTz due;			/* 0 if none is planned */
 	int			delays;			/* its wait, in index_cleaner_delays */
 	FullTransactionId quiet;	/* pages with changes from here on are left */
-	BlockNumber next_block;		/* where it goes on */
+	Oid			next_table;		/* where a census goes on */
+	BlockNumber next_block;		/* and where in the table */
 	bool		left_some;		/* must another survey follow? */
 	int64		leftovers;		/* counted on the pages that it has swept */
 } ZSurvey;
+
+/*
+ * The older of a table's unlisted leftovers.  While large transactions follow each
+ * other, the newest are never ripe.
+ */
+typedef struct ZBacklog
+{
+	int64		count;
+	FullTransactionId ripe;
+	int64		too_few;		/* so many did not justify reading the indexes */
+	int64		index_pages;	/* their size at the last visit, or -1 */
+} ZBacklog;
 
 /*
  * What the cleaner knows of a table.  Work is "ripe" once the table's cutoff
@@ -71,11 +84,21 @@ typedef struct ZAgenda
 	int64		listed;			/* leftovers of rows */
 	int64		unlisted;		/* an estimate of those not on the list */
 	FullTransactionId unlisted_ripe;
+
+	/* Only the cleaner sets the rest. */
+	ZBacklog	backlog;
+	int			refusals;		/* visits in a row that found it locked */
 	ZSurvey		survey;
 } ZAgenda;
 
+/* Is this the key of an agenda for all of a database's tables? */
+#define IsCensus(locator)	(!RelFileNumberIsValid((locator).relNumber))
+
+/* Is a visit worthwhile?  This may change the agenda, and must be quick. */
+typedef bool (*ZAgendaTest) (ZAgenda *agenda, void *arg);
+
 /*
- * Is this leftover to be cancelled?  Runs under IndexCleanerLock, so it must
+ * Is this leftover to be cancelled?  Runs under a lock of the list, so it must
  * be quick and lock no page.
  */
 typedef bool (*ZLeftoverTest) (const ZLeftover *leftover, void *arg);
@@ -92,12 +115,19 @@ extern Size zheap_take_leftovers(RelFileLocator locator, ZLeftoverKind kind, Ful
 								 char *out, Size size, FullTransactionId *newest);
 extern void zheap_cancel_leftovers(RelFileLocator locator, ZLeftoverTest test, void *arg);
 extern void zheap_forget_leftovers(Relation rel);
-extern void zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int count);
-extern int	zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted);
+extern uint32 zheap_era_of(RelFileLocator locator);
 extern void zheap_set_cleaner(ProcNumber number);
-extern TimestampTz zheap_next_agenda(Oid database, TimestampTz round, TimestampTz now, ZAgenda *agenda);
+extern int	zheap_choose_agendas(ZAgendaTest test, void *arg, TimestampTz now, int delay_ms,
+								 RelFileLocator **chosen, TimestampTz *next);
+extern bool zheap_get_agenda(RelFileLocator locator, ZAgenda *agenda);
 extern void zheap_update_agenda(const ZAgenda *before, const ZAgenda *after, bool completed);
 extern void zheap_drop_agenda(RelFileLocator locator);
+
+/* zheap_receipts.c */
+extern Size ZheapReceiptsShmemSize(void);
+extern void ZheapReceiptsShmemInit(int tranche);
+extern void zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int count);
+extern int	zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted);
 
 /* zheap_entries.c */
 extern Size ZheapEntriesShmemSize(void);

@@ -11,6 +11,7 @@
 #ifndef ZHEAP_MAINT_H
 #define ZHEAP_MAINT_H
 
+#include "access/zheap.h"
 #include "access/zheap_modify.h"
 
 /* zheap_prune.c */
@@ -131,5 +132,17 @@ extern void zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation 
 								   TransactionId *xid_cutoff, MultiXactId *multi_cutoff,
 								   double *num_tuples, double *tups_vacuumed,
 								   double *tups_recently_dead);
+
+/* zheap_visit.c */
+
+/* index_cleaner_delay, but not so short that the cleaner spins. */
+static inline int
+zheap_cleaner_delay(void)
+{
+	return Max(index_cleaner_delay, 10);
+}
+
+extern bool zheap_agenda_has_work(ZAgenda *agenda, FullTransactionId cutoff, TimestampTz now);
+extern bool zheap_visit_agenda(ZAgenda *agenda, TimestampTz now);
 
 #endif							/* ZHEAP_MAINT_H */

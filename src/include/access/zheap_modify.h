@@ -92,6 +92,10 @@ extern TM_Result zheap_update_version(Relation rel, ItemPointer tid, RowVersion 
 									  Snapshot crosscheck, bool wait, TM_FailureData *tmfd,
 									  LockTupleMode *lockmode, TU_UpdateIndexes *update_indexes);
 
+/* zheap_batch.c */
+extern void zheap_change_batch(Relation rel, BlockNumber block, const OffsetNumber *offsets, TupleTableSlot **slots,
+							   int count, CommandId cid, Snapshot snapshot, bool *done);
+
 /* zheap_plain.c */
 extern bool zheap_plain_fetch(Relation rel, ItemPointer tid, Snapshot snapshot, TupleTableSlot *slot);
 extern bool zheap_plain_satisfies(Relation rel, TupleTableSlot *slot, Snapshot snapshot);

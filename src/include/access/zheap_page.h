@@ -430,6 +430,8 @@ extern void zheap_overwrite_row(ZPage *zp, int trans_slot, const ZAuthor *author
 								OffsetNumber offset, ZNewRow *row);
 extern void zheap_remove_row(ZPage *zp, int trans_slot, const ZAuthor *author,
 							 OffsetNumber offset, const ZNewRow *moved_to);
+extern int	zheap_change_rows(ZPage *zp, int trans_slot, const ZAuthor *author, const OffsetNumber *offsets,
+							  const ZNewRow *rows, int count);
 extern bool zheap_sees_own_changes(CommandId curcid);
 extern void zheap_note_leftover(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
 								const char *row, Size length, const ZNewRow *successor);
@@ -456,6 +458,7 @@ typedef enum ZSweepPurpose
 } ZSweepPurpose;
 
 extern ZXactStatus zheap_xact_status(FullTransactionId xid);
+extern void zheap_plan_sweep(ZPage *zp, ZSweepPurpose purpose);
 extern void zheap_sweep(ZPage *zp, ZSweepPurpose purpose);
 extern int	zheap_reserve_trans_slot(ZPage *zp, ZTransSlot wanted);
 extern int	zheap_reserve_own_trans_slot(ZPage *zp);

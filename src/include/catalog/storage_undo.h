@@ -28,7 +28,10 @@ typedef struct xl_smgr_undo
 	UndoPtr		address;
 } xl_smgr_undo;
 
+struct SMgrRelationData;
+
 extern void StorageUndoCreate(RelFileLocator locator);
+extern void StorageUndoExtend(struct SMgrRelationData *file, BlockNumber first, int count);
 extern void storage_undo(const UndoRecordHeader *header, const char *body);
 extern void storage_undo_redo(XLogReaderState *record);
 

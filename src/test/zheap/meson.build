@@ -128,6 +128,9 @@ tests += {
       't/068_upgrade_rollbacks.pl',
       't/075_heap_lock_races.pl',
       't/076_standby_cleanups.pl',
+      't/077_digests.pl',
+      't/078_batches.pl',
+      't/079_cleaner_scale.pl',
     ],
   },
 }

@@ -64,10 +64,11 @@ def main() -> int:
             say(f"{workload.name:18}{' '.join(workload.groups):17}{pairs:2}  {workload.title}")
         return 0
 
-    if not args.stock_bindir and "stock" not in args.patterns:
-        if any(workload.name == "stock" for workload in workloads):
-            say('Leaving out "stock", which needs --stock-bindir')
-        workloads = [workload for workload in workloads if workload.name != "stock"]
+    if not args.stock_bindir:
+        unasked = [w for w in workloads if "stock" in w.sides and w.name not in args.patterns]
+        for workload in unasked:
+            say(f'Leaving out "{workload.name}", which needs --stock-bindir')
+            workloads.remove(workload)
     stock_bindir = find_bindir(args.stock_bindir) if args.stock_bindir else None
     options = Options(find_bindir(args.bindir), stock_bindir, args.pairs, args.quick)
     # The user who runs servers must be able to read what we write.

@@ -20,9 +20,13 @@
 
 #include "access/nbtinexact.h"
 #include "miscadmin.h"
+#include "storage/indexfsm.h"
 #include "storage/lmgr.h"
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
+
+/* Other pages than leaves are worth a look once they are this part of those. */
+#define SPARE_FRACTION	8
 
 static int
 compare_entries(const void *a, const void *b, void *index)
@@ -414,6 +418,32 @@ outer_leaf(Relation index, bool last)
 }
 
 /*
+ * Give the FSM each deleted page that no scan can reach any more.  It loses some in
+ * a crash, and whenever a split takes one too soon by its own idea of the horizon.
+ */
+static void
+find_lost_pages(BTEntryCleanup *cleanup, BlockNumber nblocks, BufferAccessStrategy strategy)
+{
+	Relation	index = cleanup->checker->index;
+
+	for (BlockNumber block = BTREE_METAPAGE + 1; block < nblocks; block++)
+	{
+		Buffer		buffer = ReadBufferExtended(index, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
+		bool		recyclable;
+
+		_bt_lockbuf(index, buffer, BT_READ);
+		recyclable = !PageIsNew(BufferGetPage(buffer)) && BTPageIsRecyclable(BufferGetPage(buffer), cleanup->checker->table);
+		_bt_relbuf(index, buffer);
+
+		/* Race: a split may have taken it since, and the next will then pass it over. */
+		if (recyclable)
+			RecordFreeIndexPage(index, block);
+		cleanup->pause(cleanup);
+	}
+	IndexFreeSpaceMapVacuum(index);
+}
+
+/*
  * Judge all wanted entries that exist now, however the keys are ordered, and
  * delete or mend them.  No page is locked on entry or on return.
  *
@@ -426,6 +456,8 @@ _bt_clean_all_entries(BTEntryCleanup *cleanup, BufferAccessStrategy strategy)
 {
 	Relation	index = cleanup->checker->index;
 	PGAlignedBlock copy;
+	BlockNumber nblocks = RelationGetNumberOfBlocks(index);
+	BlockNumber leaves = 1;
 	BlockNumber last;
 	BlockNumber block;
 
@@ -447,6 +479,9 @@ _bt_clean_all_entries(BTEntryCleanup *cleanup, BufferAccessStrategy strategy)
 			continue;
 		delete_twins(cleanup, block, copy.data);
 		block = BTPageGetOpaque(copy.data)->btpo_next;
+		leaves++;
 	}
+	if (nblocks > leaves + leaves / SPARE_FRACTION + SPARE_FRACTION)
+		find_lost_pages(cleanup, nblocks, strategy);
 	delete_empty_pages(cleanup);
 }

@@ -16,7 +16,7 @@
 
 /*
  * Take apart a record of any type but XLOG_ZHEAP_LOGICAL and XLOG_ZHEAP_SPACE.
- * The reverse is log_record() in zheap_change.c.
+ * The reverse is log_record() in zheap_write.c.
  *
  * The result points into the reader's record, at unaligned addresses.  Its
  * data is empty if a page image has taken the place of that.
@@ -160,6 +160,8 @@ zheap_identify(uint8 info)
 		[XLOG_ZHEAP_LOGICAL >> 4] = "LOGICAL",
 		[XLOG_ZHEAP_SPACE >> 4] = "SPACE",
 		[XLOG_ZHEAP_DIGEST >> 4] = "DIGEST",
+		[XLOG_ZHEAP_MULTI_UPDATE >> 4] = "MULTI_UPDATE",
+		[XLOG_ZHEAP_MULTI_DELETE >> 4] = "MULTI_DELETE",
 	};
 
 	return info >> 4 < lengthof(names) ? names[info >> 4] : NULL;

@@ -99,6 +99,7 @@ UndoShmemInit(void)
 	memset(UndoShared, 0, size_with_usages());
 	pg_atomic_init_u64(&UndoShared->horizon, 0);
 	pg_atomic_init_u64(&UndoShared->discard_horizon, 0);
+	pg_atomic_init_u64(&UndoShared->crash_record_lsn, InvalidXLogRecPtr);
 	pg_atomic_init_u64(&UndoShared->newest_writer, 0);
 	pg_atomic_init_u32(&UndoShared->closings, 0);
 	pg_atomic_init_u32(&UndoShared->file_removers, 0);

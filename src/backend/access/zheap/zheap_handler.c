@@ -206,6 +206,7 @@ static const TableAmExtRoutine zheap_ext_methods = {
 	.version_restore = zheap_restore_version,
 	.version_search_pending = zheap_search_pending,
 
+	.change_batch = zheap_change_batch,
 	.entry_check = &zheap_entry_check_routine,
 	.check_snapshot = UndoCheckRelation,
 

@@ -9,7 +9,7 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 use ZheapTest qw(kill_and_restart start_zheap_node suspend wait_until);
 
-my $node = start_zheap_node('main', 'max_prepared_transactions = 1',
+my $node = start_zheap_node('main', "max_prepared_transactions = 1\nshared_buffers = 32MB",
 	allows_streaming => 1);
 $node->backup('base');
 my $standby = PostgreSQL::Test::Cluster->new('standby');
@@ -52,7 +52,8 @@ my $work = q{
 	INSERT INTO on_zheap SELECT generate_series(1, 1000);
 	SAVEPOINT a; CREATE TABLE undone (n int); ROLLBACK TO a;
 	TRUNCATE kept;
-	CREATE TABLE last_and_empty ()};
+	CREATE TABLE last_and_empty ();
+	SELECT pg_logical_emit_message(false, 'flush', '', true)};
 
 my $session = $node->background_psql('postgres');
 $session->query_safe($work);
@@ -65,6 +66,25 @@ is($node->safe_psql('postgres', 'SELECT count(*) FROM kept'),
 	1000, 'the table that it truncated is whole');
 $node->wait_for_replay_catchup($standby);
 is(strays($standby), 0, 'the standby has removed them too');
+
+# Nothing flushes the record for a new file until that grows.
+$session = $node->background_psql('postgres');
+suspend($node, 'walwriter', 'undo discard worker', 'background writer');
+my $flushed = 'SELECT pg_current_wal_flush_lsn()';
+my %positions;
+$session->query_safe('SET synchronous_commit = off');
+$positions{ $session->query_safe("CREATE TABLE small$_ (id int PRIMARY KEY, note text); $flushed") } = 1
+  foreach 1 .. 20;
+cmp_ok(scalar keys %positions, '<', 10, 'CREATE TABLE flushes WAL only if a catalog grows');
+my $before = $session->query_safe("CREATE UNLOGGED TABLE large (n int) USING heap; $flushed");
+$node->safe_psql('postgres', 'SET synchronous_commit = off; INSERT INTO large SELECT generate_series(1, 10000)');
+isnt($session->query_safe($flushed), $before, 'another process does before the file is large');
+my $lost = $session->query_safe(
+	"BEGIN; CREATE UNLOGGED TABLE lost USING heap AS SELECT generate_series(1, 10000); SELECT pg_relation_filepath('lost')");
+kill_and_restart($node);
+$session->{run}->kill_kill;
+settle($node);
+ok(!-e $node->data_dir . "/$lost", 'so a crash does not leave that behind');
 
 # The files are removed by an abort whose record nobody flushes.
 $session = $node->background_psql('postgres');

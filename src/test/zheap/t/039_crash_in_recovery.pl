@@ -44,8 +44,8 @@ crash($node, $session);
 foreach my $case (
 	[ 'undo-before-unlink', 1 ],
 	[ 'zheap-redo-undo-appended', 1 ],
-	[ 'zheap-redo-undo-appended', 3000 ],
-	[ 'zheap-redo-undo-appended', 1000 ],
+	[ 'zheap-redo-undo-appended', 1500 ],
+	[ 'zheap-redo-undo-appended', 500 ],
 	[ 'undo-before-unlink', 2 ],
 	[ 'undo-inventory-written', 1 ],
 	[ 'checkpoint-before-old-wal-removal', 1 ],

@@ -258,7 +258,7 @@ my $splice = undo("type = 'update' AND lp = 2");
 my $patch = undo("type = 'update' AND lp = 3");
 my $delete = undo("type = 'delete' AND lp = 4");
 my $retired = undo("type = 'update' AND lp = 1 AND change = 5");
-my $retire = undo("type = 'retire' AND length(body) > 90");
+my $retire = undo("type = 'retire' AND position('aaaa'::bytea IN body) > 0");
 my $type = ord $delete->{bytes};
 
 in_undo($splice, $splice->{at} + 6, pack('Q', $future), '-', 'another transaction');
@@ -266,12 +266,12 @@ in_undo($patch, $patch->{at}, pack('S', 0x7000), '-', 'runs past the end');
 in_undo($patch, $patch->{at} + 2, pack('L', 5), '-', 'belongs to another page');
 in_undo($splice, $splice->{at} + 27, "\1", '-', 'invalid rollback flags');
 in_undo($patch, $size - 4, 'xx', '-', 'does not belong to this segment');
-in_undo($patch, $patch->{body}, "\7", '-', 'not a record of a change');
+in_undo($patch, $patch->{body}, "\0", '-', 'not a record of a change');
 in_undo($patch, $patch->{body} + $lp, "\5", 5, 'is not its writer');
 in_undo($patch, $patch->{body} + $lp, "\x70", 112, 'unfinished transaction');
 in_undo($delete, $delete->{body} + $lp, "\3", 3, 'deletes a row that lives');
 in_undo($delete, $delete->{body}, chr($type - 1) . "\x10", 4, 'not by its last');
-in_undo($delete, $delete->{body}, chr($type + 2), '-', 'leads to a retire');
+in_undo($delete, $delete->{body}, chr(5), '-', 'leads to a retire');
 in_undo($delete, $delete->{body} + $change_number, "\x70", '-', 'is not between');
 in_undo($delete, $delete->{body} + $previous, "\0", 2, 'ends without its change');
 in_undo($patch, $patch->{body} + $previous + 2, "\x70", 3, 'does not fit');
@@ -283,34 +283,54 @@ in_page('busy', $retire_chain + 8, pack('Q', $retire->{address} + 1), '0 - - und
 in_page(
 	'busy', $retire_chain,
 	pack('QQ', $xid, $delete->{address}),
-	'0 - - undo record \d+: retire chain leads to');
+	'0 - - undo record \d+: .*retire chain leads to');
 
-# It has four slots, and then the row that one of them deleted.
-my $entry = $retire->{body} + length($retire->{bytes}) - 27 - 4;
-$entry-- until unpack('S', substr(read_page($retire->{page}), $entry)) == 10;
-in_undo($retire, $entry - 66, pack('S', 900), '-', 'claims to have 900 slots');
-in_undo($retire, $entry - 64, pack('Q', $future), '-', 'retired slot is invalid');
+# The first retire has its type, length and change number, an empty link, a count,
+# four links, and the row that one of them deleted.
+my $count = $retire->{body} + 6;
+my ($links) = $retire->{bytes} =~ /^.{7}((?:[\x80-\xFF]*[\0-\x7F]){8})/s;
+my $entry = $count + 1 + length $links;
+in_undo($retire, $count, "\0", '-', 'not a record of a change');
+in_undo($retire, $count + 1, "\x7F", '-', 'retired slot is invalid');
 in_undo($retire, $entry + 2, pack('S', 900), '-', 'malformed deleted row');
 in_undo($retire, $entry, pack('S', 11), 10, 'neither on the page nor');
 in_undo($retire, $entry + 4, pack('v', 9), 10, 'row has 9 columns');
 
 # No sound record has every flag, but zheap_inspect is also for the others.
 my $unflagged = my $flagged = read_page($splice->{page});
-substr($flagged, $_, 1, "\xFF") for $splice->{at} + 27, $splice->{body} + 1;
+substr($flagged, $splice->{at} + 27, 1, "\xFF");
+substr($flagged, $splice->{body} + 1, length($splice->{bytes}) - 1,
+	"\xFF\x7F" . substr($splice->{bytes}, 2, -1));
 write_page($splice->{page}, $flagged);
 is( query(
 		"SELECT cardinality(flags) FROM undo_records() WHERE address = $splice->{address}"
 	),
-	11,
+	13,
 	'a record with every flag can be inspected');
 write_page($splice->{page}, $unflagged);
 
-# A reader must not go round for ever either, if the record lists itself.
+# A number in so many bytes.
+sub number
+{
+	my ($value, $length) = @_;
+
+	return join '',
+	  map { chr(($value >> 7 * $_ & 0x7F) | ($_ < $length - 1 ? 0x80 : 0)) }
+	  0 .. $length - 1;
+}
+
+# A reader must not go round for ever either.  The first retire loses all but one
+# of its slots, and links to the last.
+my $last = undo("type = 'retire'");
+my ($first_link) = $links =~ /^((?:[\x80-\xFF]*[\0-\x7F]){2})/;
+my $room = 2 + length($links) - length($first_link);
 my $sound = my $circle = read_page($retire->{page});
-substr($circle, $entry - 64, 16,
-	pack('QQ', $retire->{xid}, $retire->{address}));
+substr($circle, $count - 2, 3 + length $links,
+		number(2 * ($last->{xid} - $retire->{xid}) - 1, $room - 5)
+	  . number(2 * ($last->{address} - $retire->{address}) - 1, 5)
+	  . "\1$first_link");
 write_page($retire->{page}, $circle);
-like(verify('busy'), qr/chain leads to a retire record/, 'a circle');
+like(verify('busy'), qr/^0 .* undo record/, 'a circle');
 $old->query('TABLE busy');
 like($old->{stderr}, qr/retire chain goes in a circle/, 'ends a query');
 $old->quit;
@@ -321,13 +341,31 @@ query('CREATE TABLE undone AS SELECT 1 AS n');
 query("BEGIN; DELETE FROM undone; PREPARE TRANSACTION 'undone'");
 my $only = undo("type = 'delete'", 'undone');
 $sound = my $mistyped = read_page($only->{page});
-substr($mistyped, $only->{body}, 1, chr(ord($only->{bytes}) + 2));
+substr($mistyped, $only->{body}, 1, chr(5));
 write_page($only->{page}, $mistyped);
 my $logged = -s $node->logfile;
 query("ROLLBACK PREPARED 'undone'");
 ok($node->log_contains('chain leads to a retire record', $logged), 'a rollback reports a retire record in its chain');
 write_page($only->{page}, $sound);
 is(query('SELECT FROM pg_finish_rollbacks(); TABLE undone'), 1, 'and succeeds once that is mended');
+
+note 'lists';
+query(
+	q{
+	CREATE TABLE listed AS SELECT g AS id, 0 AS n FROM generate_series(1, 100) g;
+	BEGIN; UPDATE listed SET n = 1;
+	DO 'BEGIN FOR i IN 2 .. 40 LOOP UPDATE listed SET n = i WHERE id = 1; END LOOP; END';
+	COMMIT});
+is(verify('listed'), '', 'a table with lists and digests is sound');
+
+# Each ends in a patch, and a list's first entry has its offset after its length,
+# type and flags.
+my $list = undo("type = 'list'", 'listed');
+my $digest = undo("type = 'digest'", 'listed');
+my $end = $digest->{body} + length($digest->{bytes}) - 1;
+finds('listed', $digest->{page}, $end, "\x70", '0 1 - undo record \d+: digest\'s entry does not agree');
+finds('listed', $list->{page}, $list->{body} + index($list->{bytes}, chr(33), 6), chr(50),
+	'0 .* undo record \d+: list has a misplaced entry');
 
 note 'TOAST';
 (undef, $data, $length) = row('wide', 1);

@@ -175,7 +175,7 @@ def bench(arguments: list[str]) -> int:
     if not outdir.exists():
         space.account.provide(outdir)
     command += ["--bindir", str(build.bindir), "--outdir", str(outdir)]
-    if re.search(r"^stock ", chosen, re.MULTILINE):
+    if re.search(r"^stock\b", chosen, re.MULTILINE):
         command += ["--stock-bindir", str(others.stock_build(space).bindir)]
     # The lock keeps another run from replacing the programs under the servers.
     with build.lock():

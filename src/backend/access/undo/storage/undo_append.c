@@ -29,6 +29,7 @@
 
 #include "access/undo_storage.h"
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "access/xloginsert.h"
 #include "access/xlogutils.h"
 #include "catalog/pg_class.h"
@@ -422,16 +423,22 @@ UndoWrite(UndoAppend *append, const void *body)
  * Add the page of a logged record to the WAL record that the client is
  * building, after UndoWrite() and in the same critical section.  The client
  * logs the address, header and body itself.
+ *
+ * The address says which page that is, so most records go without a reference to
+ * it.  But replay cannot translate the number of another tablespace than the first.
  */
 void
 UndoRegisterBuffer(UndoAppend *append, uint8 block_id)
 {
+	UndoSegment segment = UndoPtrSegment(append->address);
+
 	Assert(CritSectionCount > 0);
-	Assert(UndoSegmentPersistence(UndoPtrSegment(append->address)) == UNDO_LOGGED);
+	Assert(UndoSegmentPersistence(segment) == UNDO_LOGGED);
 
 	XLogRegisterBuffer(block_id, append->buffer,
 					   REGBUF_STANDARD |
-					   (StartsPage(append->address) ? REGBUF_WILL_INIT : 0));
+					   (StartsPage(append->address) ? REGBUF_WILL_INIT :
+						UndoSegmentTablespace(segment) == 0 ? REGBUF_IMPLIED : 0));
 }
 
 /*
@@ -450,6 +457,37 @@ UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn)
 	if (!XLogRecPtrIsInvalid(lsn))
 		PageSetLSN(BufferGetPage(append->buffer), lsn);
 	LockBuffer(append->buffer, BUFFER_LOCK_UNLOCK);
+	if (unlikely(append->header.flags & UNDO_IF_CRASHED))
+		pg_atomic_monotonic_advance_u64(&UndoShared->crash_record_lsn, lsn);
+}
+
+/*
+ * Make durable all records with UNDO_IF_CRASHED that any process has finished
+ * appending.  Buffers may be locked.
+ */
+void
+UndoFlushCrashRecords(void)
+{
+	XLogRecPtr	lsn = pg_atomic_read_u64(&UndoShared->crash_record_lsn);
+
+	if (!XLogRecPtrIsInvalid(lsn))
+		XLogFlush(lsn);
+}
+
+/* XLogReadBufferForRedo() for a page that the record names only by an address. */
+static XLogRedoAction
+read_implied_page(XLogReaderState *record, UndoPtr address, Buffer *buffer)
+{
+	UndoSegment segment = UndoPtrSegment(address);
+
+	if (UndoSegmentTablespace(segment) != 0 || StartsPage(address))
+		elog(PANIC, "WAL record lacks a reference to its undo page");
+	*buffer = XLogReadBufferExtended(UndoSegmentLocator(segment), MAIN_FORKNUM, UndoPtrBlock(address),
+									 RBM_NORMAL, InvalidBuffer);
+	if (!BufferIsValid(*buffer))
+		return BLK_NOTFOUND;
+	LockBuffer(*buffer, BUFFER_LOCK_EXCLUSIVE);
+	return record->EndRecPtr <= PageGetLSN(BufferGetPage(*buffer)) ? BLK_DONE : BLK_NEEDS_REDO;
 }
 
 /*
@@ -467,7 +505,10 @@ UndoRedoAppend(XLogReaderState *record, uint8 block_id, UndoPtr address,
 
 	Assert(InRecovery && !HoldsPageLock(BufferIsUndo));
 
-	action = XLogReadBufferForRedoExtended(record, block_id, mode, false, &buffer);
+	if (XLogRecHasBlockRef(record, block_id))
+		action = XLogReadBufferForRedoExtended(record, block_id, mode, false, &buffer);
+	else
+		action = read_implied_page(record, address, &buffer);
 	if (action == BLK_NEEDS_REDO)
 	{
 		put_record(BufferGetPage(buffer), address, header, body);

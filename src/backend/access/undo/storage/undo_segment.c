@@ -37,7 +37,9 @@ UndoSegmentLocator(UndoSegment segment)
 {
 	RelFileLocator locator;
 
-	locator.spcOid = UndoShared->control.tablespaces[UndoSegmentTablespace(segment)];
+	/* The first number never changes, so replay can rely on it without a control page. */
+	locator.spcOid = UndoSegmentTablespace(segment) == 0 ? DEFAULTTABLESPACE_OID :
+		UndoShared->control.tablespaces[UndoSegmentTablespace(segment)];
 	locator.dbOid = UndoDbOid;
 	locator.relNumber = (RelFileNumber) (UndoSegmentSequence(segment) % UNDO_FILE_SEQUENCES * 2 +
 										 UndoSegmentPersistence(segment));

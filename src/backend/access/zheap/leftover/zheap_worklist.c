@@ -11,13 +11,12 @@
  * Each table has an agenda, and for each ZLeftoverKind a queue of buffers from
  * a common pool.  These are not the buffer manager's.
  *
- * Receipts count the entries that have left an index, by table page.  They
- * stand in for lookups that prove nothing; see "Changed orders" in the README.
- * Any may be dropped, but none must outlast the leftover that it is for.
+ * If there is no room for a table's agenda, its database gets a "census": an agenda
+ * without a file, for which the cleaner goes through all the tables there.
  *
- * IndexCleanerLock protects all of it, and is never held on entry from another
- * file or on return.  No page is locked under it, so callers may hold the
- * locks of table and index pages.
+ * An agenda and its buffers are protected by the lock of their partition, which is
+ * never held on entry from another file or on return.  No page is locked under it,
+ * so callers may hold the locks of table and index pages.
  *
  * IDENTIFICATION
  *	  src/backend/access/zheap/leftover/zheap_worklist.c
@@ -29,16 +28,18 @@
 #include "access/xlog.h"
 #include "access/zheap.h"
 #include "access/zheap_leftover.h"
-#include "common/hashfn.h"
 #include "storage/bufmgr.h"
 #include "storage/lwlock.h"
 #include "storage/proc.h"
 #include "storage/shmem.h"
+#include "storage/spin.h"
 #include "utils/hsearch.h"
 #include "utils/rel.h"
 #include "utils/timestamp.h"
 
-#define MAX_TABLES		1024
+#define MAX_TABLES		(2 * index_cleaner_buffers)
+#define MAX_CENSUSES	1024
+#define PARTITIONS		16
 #define NO_WORK_BUFFER		(-1)
 #define LEFTOVER_KINDS		(ZLEFTOVER_INDEX_PAGE + 1)
 
@@ -47,6 +48,10 @@
 #define GREEDY_FRACTION 2
 #define FIRST_WAIT_MS	10
 
+/* So does one with this many unlisted leftovers, and this many for an index page. */
+#define URGENT_UNLISTED		4096
+#define URGENT_PER_PAGE		32
+
 /*
  * When a transaction has listed this many leftovers of a table, and one for
  * every other page, it is cheaper to read the indexes.  The rest stay
@@ -54,22 +59,6 @@
  */
 #define FEW_LEFTOVERS		1024
 #define UNLISTED_AT_A_TIME	256
-
-/* A buffer holds about this many leftovers, each perhaps of another page. */
-#define RECEIPTS_PER_BUFFER	64
-#define BUCKET_RECEIPTS		8
-
-/* The receipts for one index and table page.  All but "count" is the key. */
-typedef struct ZReceipts
-{
-	uint32		era;
-	Oid			index;
-	BlockNumber block;
-	int			count;			/* 0 if this is unused */
-} ZReceipts;
-
-/* Newest first, so that what is never taken drops out at the end. */
-typedef ZReceipts ZReceiptBucket[BUCKET_RECEIPTS];
 
 /* Describes BLCKSZ bytes of ZLeftovers, which lie back to back. */
 typedef struct ZWorkBuffer
@@ -92,21 +81,21 @@ typedef struct ZTableLeftovers
 
 typedef struct ZLeftoverPool
 {
-	LWLockPadded lock;
+	LWLockPadded locks[PARTITIONS];
+	pg_atomic_uint32 ntables;	/* agendas, but for censuses */
+	pg_atomic_uint32 last_era;
+	slock_t		mutex;			/* for the next two */
 	ProcNumber	cleaner;		/* whom to wake, if anyone */
 	int			free;			/* head of the free list */
-	uint32		last_era;
 	ZWorkBuffer buffers[FLEXIBLE_ARRAY_MEMBER]; /* their contents follow */
 } ZLeftoverPool;
-
-#define IndexCleanerLock	(&pool->lock.lock)
 
 int			index_cleaner_delay = 1000;
 int			index_cleaner_buffers = 2048;
 
 static ZLeftoverPool *pool;
 static HTAB *tables;
-static ZReceiptBucket *buckets;
+static LWLock *table_lock;		/* the last that lock_known_table() took */
 
 /* Where a buffer's bytes are, from the start of the pool. */
 static inline Size
@@ -115,40 +104,37 @@ contents_offset(int buffer)
 	return MAXALIGN(offsetof(ZLeftoverPool, buffers) + index_cleaner_buffers * sizeof(ZWorkBuffer)) + (Size) buffer * BLCKSZ;
 }
 
-static inline Size
-count_buckets(void)
-{
-	return (Size) index_cleaner_buffers * (RECEIPTS_PER_BUFFER / BUCKET_RECEIPTS);
-}
-
 /* The shared memory for the agendas, the pool and the receipts. */
 Size
 ZheapLeftoversShmemSize(void)
 {
-	Size		size = add_size(contents_offset(index_cleaner_buffers), mul_size(count_buckets(), sizeof(ZReceiptBucket)));
+	Size		size = hash_estimate_size(MAX_TABLES + MAX_CENSUSES, sizeof(ZTableLeftovers));
 
-	return add_size(size, hash_estimate_size(MAX_TABLES, sizeof(ZTableLeftovers)));
+	return add_size(add_size(size, contents_offset(index_cleaner_buffers)), ZheapReceiptsShmemSize());
 }
 
 /* Create that, or attach to it. */
 void
 ZheapLeftoversShmemInit(void)
 {
-	HASHCTL		info = {.keysize = sizeof(RelFileLocator),.entrysize = sizeof(ZTableLeftovers)};
+	HASHCTL		info = {.num_partitions = PARTITIONS,.keysize = sizeof(RelFileLocator),.entrysize = sizeof(ZTableLeftovers)};
 	bool		found;
+	int			tranche;
 
-	tables = ShmemInitHash("zheap cleaner tables", MAX_TABLES, MAX_TABLES, &info,
-						   HASH_ELEM | HASH_BLOBS | HASH_FIXED_SIZE);
+	tables = ShmemInitHash("zheap cleaner tables", MAX_TABLES + MAX_CENSUSES, MAX_TABLES + MAX_CENSUSES, &info,
+						   HASH_ELEM | HASH_BLOBS | HASH_FIXED_SIZE | HASH_PARTITION);
 	pool = ShmemInitStruct("zheap cleaner leftovers", contents_offset(index_cleaner_buffers), &found);
-	buckets = ShmemInitStruct("zheap cleaner receipts", count_buckets() * sizeof(ZReceiptBucket), &found);
-	if (!found)
-		LWLockInitialize(IndexCleanerLock, LWLockNewTrancheId());
-	LWLockRegisterTranche(IndexCleanerLock->tranche, "IndexCleaner");
+	tranche = found ? pool->locks[0].lock.tranche : LWLockNewTrancheId();
+	LWLockRegisterTranche(tranche, "IndexCleaner");
+	ZheapReceiptsShmemInit(tranche);
 	if (found)
 		return;
 
-	memset(buckets, 0, count_buckets() * sizeof(ZReceiptBucket));
-	pool->last_era = 0;
+	for (int i = 0; i < PARTITIONS; i++)
+		LWLockInitialize(&pool->locks[i].lock, tranche);
+	pg_atomic_init_u32(&pool->ntables, 0);
+	pg_atomic_init_u32(&pool->last_era, 0);
+	SpinLockInit(&pool->mutex);
 	pool->cleaner = INVALID_PROC_NUMBER;
 	pool->free = 0;
 	for (int i = 0; i < index_cleaner_buffers; i++)
@@ -171,64 +157,134 @@ ripe_xid(FullTransactionId xid)
 }
 
 /*
- * Lock the list exclusively, and find or add a table that has work which is
- * ripe at the given xid.  Returns NULL if there are too many tables.  The
- * caller unlocks in either case.
+ * Lock a table's partition exclusively, and find its agenda, or return NULL.  The
+ * caller calls unlock_table() in either case.
+ */
+static ZTableLeftovers *
+lock_known_table(RelFileLocator locator)
+{
+	uint32		hash = get_hash_value(tables, &locator);
+
+	table_lock = &pool->locks[hash % PARTITIONS].lock;
+	LWLockAcquire(table_lock, LW_EXCLUSIVE);
+	return hash_search_with_hash_value(tables, &locator, hash, HASH_FIND, NULL);
+}
+
+static inline void
+unlock_table(void)
+{
+	LWLockRelease(table_lock);
+}
+
+static void
+lock_all_tables(void)
+{
+	for (int i = 0; i < PARTITIONS; i++)
+		LWLockAcquire(&pool->locks[i].lock, LW_EXCLUSIVE);
+}
+
+static void
+unlock_all_tables(void)
+{
+	for (int i = PARTITIONS - 1; i >= 0; i--)
+		LWLockRelease(&pool->locks[i].lock);
+}
+
+/* Add an agenda to its locked partition.  Returns NULL if there are too many. */
+static ZTableLeftovers *
+add_table(RelFileLocator locator)
+{
+	ZTableLeftovers *table;
+
+	/* Race: each partition may add one too many, which leaves less for censuses. */
+	if (!IsCensus(locator) && pg_atomic_read_u32(&pool->ntables) >= MAX_TABLES)
+		return NULL;
+	table = hash_search(tables, &locator, HASH_ENTER_NULL, NULL);
+	if (table == NULL)
+		return NULL;
+
+	memset(table, 0, sizeof(ZTableLeftovers));
+	table->agenda.locator = locator;
+	table->era = pg_atomic_add_fetch_u32(&pool->last_era, 1);
+	table->head[ZLEFTOVER_ROW] = table->head[ZLEFTOVER_INDEX_PAGE] = NO_WORK_BUFFER;
+	pg_atomic_fetch_add_u32(&pool->ntables, !IsCensus(locator));
+	return table;
+}
+
+/*
+ * Like lock_known_table(), but add the table, which has work that is ripe at the
+ * given xid.  If there is no room, ask for a census and return NULL.
  */
 static ZTableLeftovers *
 lock_table(RelFileLocator locator, FullTransactionId ripe)
 {
-	ZTableLeftovers *table;
-	bool		found;
+	ZTableLeftovers *table = lock_known_table(locator);
+	RelFileLocator census = {.dbOid = locator.dbOid};
 
-	LWLockAcquire(IndexCleanerLock, LW_EXCLUSIVE);
-	table = hash_search(tables, &locator, HASH_ENTER_NULL, &found);
-	if (table == NULL)
-		return NULL;
-	if (!found)
+	if (likely(table != NULL) || (table = add_table(locator)) != NULL)
 	{
-		memset(table, 0, sizeof(ZTableLeftovers));
-		table->agenda.locator = locator;
-		table->era = ++pool->last_era;
-		table->head[ZLEFTOVER_ROW] = table->head[ZLEFTOVER_INDEX_PAGE] = NO_WORK_BUFFER;
+		table->agenda.all_ripe = FullTransactionIdNewer(table->agenda.all_ripe, ripe);
+		return table;
 	}
-	table->agenda.all_ripe = FullTransactionIdNewer(table->agenda.all_ripe, ripe);
-	return table;
+
+	unlock_table();
+	if ((table = lock_known_table(census)) != NULL || (table = add_table(census)) != NULL)
+		table->agenda.changed = FullTransactionIdNewer(table->agenda.changed, ripe);
+	return NULL;
 }
 
-/* Like lock_table(), but returns NULL instead of adding the table. */
-static ZTableLeftovers *
-lock_known_table(RelFileLocator locator)
+static inline bool
+is_urgent(const ZTableLeftovers *table)
 {
-	LWLockAcquire(IndexCleanerLock, LW_EXCLUSIVE);
-	return hash_search(tables, &locator, HASH_FIND, NULL);
+	const ZAgenda *agenda = &table->agenda;
+
+	return table->nbuffers >= index_cleaner_buffers / URGENT_FRACTION ||
+		(agenda->backlog.index_pages >= 0 &&
+		 agenda->unlisted >= Max(URGENT_UNLISTED, URGENT_PER_PAGE * agenda->backlog.index_pages));
+}
+
+/* A table has got more work.  If that has made it urgent, it is due at once. */
+static void
+wake_if_urgent(ZTableLeftovers *table, bool was_urgent)
+{
+	ProcNumber	cleaner;
+
+	if (was_urgent || !is_urgent(table))
+		return;
+	table->agenda.due = 1;
+	table->urgent_ms = 0;
+	SpinLockAcquire(&pool->mutex);
+	cleaner = pool->cleaner;
+	SpinLockRelease(&pool->mutex);
+	if (cleaner != INVALID_PROC_NUMBER)
+		SetLatch(&GetPGProcByNumber(cleaner)->procLatch);
 }
 
 /* Add an empty buffer to a table's queue.  False if it can have no more. */
 static bool
 add_buffer(ZTableLeftovers *table, ZLeftoverKind kind)
 {
-	int			number = pool->free;
+	bool		was_urgent = is_urgent(table);
+	int			number;
 
-	Assert(LWLockHeldByMeInMode(IndexCleanerLock, LW_EXCLUSIVE));
-
-	if (number == NO_WORK_BUFFER || table->nbuffers >= index_cleaner_buffers / GREEDY_FRACTION)
+	if (table->nbuffers >= index_cleaner_buffers / GREEDY_FRACTION)
 		return false;
-	pool->free = pool->buffers[number].next;
+	SpinLockAcquire(&pool->mutex);
+	number = pool->free;
+	if (number != NO_WORK_BUFFER)
+		pool->free = pool->buffers[number].next;
+	SpinLockRelease(&pool->mutex);
+	if (number == NO_WORK_BUFFER)
+		return false;
+
 	pool->buffers[number] = (ZWorkBuffer)
 	{
 		.next = NO_WORK_BUFFER
 	};
 	*(table->head[kind] == NO_WORK_BUFFER ? &table->head[kind] : &pool->buffers[table->tail[kind]].next) = number;
 	table->tail[kind] = number;
-
-	/* An urgent table is due at once. */
-	if (++table->nbuffers == index_cleaner_buffers / URGENT_FRACTION)
-	{
-		table->agenda.due = 1;
-		if (pool->cleaner != INVALID_PROC_NUMBER)
-			SetLatch(&GetPGProcByNumber(pool->cleaner)->procLatch);
-	}
+	table->nbuffers++;
+	wake_if_urgent(table, was_urgent);
 	return true;
 }
 
@@ -237,15 +293,16 @@ drop_first_buffer(ZTableLeftovers *table, ZLeftoverKind kind)
 {
 	int			number = table->head[kind];
 
-	Assert(LWLockHeldByMeInMode(IndexCleanerLock, LW_EXCLUSIVE));
 	Assert(number != NO_WORK_BUFFER && table->nbuffers > 0);
 
 	if (kind == ZLEFTOVER_ROW)
 		table->agenda.listed -= pool->buffers[number].count;
 	table->head[kind] = pool->buffers[number].next;
 	table->nbuffers--;
+	SpinLockAcquire(&pool->mutex);
 	pool->buffers[number].next = pool->free;
 	pool->free = number;
+	SpinLockRelease(&pool->mutex);
 }
 
 static void
@@ -270,7 +327,7 @@ append(ZTableLeftovers *table, ZLeftoverKind kind, FullTransactionId ripe, const
 	ZWorkBuffer *buffer;
 	ZLeftover  *stored;
 
-	Assert(LWLockHeldByMeInMode(IndexCleanerLock, LW_EXCLUSIVE));
+	Assert(LWLockHeldByMeInMode(table_lock, LW_EXCLUSIVE));
 
 	if (ZLeftoverSize(leftover) > BLCKSZ)
 		return false;
@@ -291,11 +348,15 @@ append(ZTableLeftovers *table, ZLeftoverKind kind, FullTransactionId ripe, const
 }
 
 static void
-add_unlisted(ZAgenda *agenda, int64 count, FullTransactionId ripe)
+add_unlisted(ZTableLeftovers *table, int64 count, FullTransactionId ripe)
 {
+	ZAgenda    *agenda = &table->agenda;
+	bool		was_urgent = is_urgent(table);
+
 	agenda->unlisted += count;
 	agenda->unlisted_ripe = FullTransactionIdNewer(agenda->unlisted_ripe, ripe);
 	agenda->changed = FullTransactionIdNewer(agenda->changed, ripe);
+	wake_if_urgent(table, was_urgent);
 }
 
 /*
@@ -309,8 +370,8 @@ zheap_note_unlisted_leftovers(RelFileLocator locator, int64 count, FullTransacti
 	ZTableLeftovers *table = lock_table(locator, ripe);
 
 	if (table != NULL)
-		add_unlisted(&table->agenda, count, ripe);
-	LWLockRelease(IndexCleanerLock);
+		add_unlisted(table, count, ripe);
+	unlock_table();
 }
 
 /*
@@ -368,8 +429,8 @@ zheap_list_leftover(Relation rel, RelFileLocator locator, FullTransactionId xid,
 		table->agenda.changed = FullTransactionIdNewer(table->agenda.changed, ripe);
 	}
 	else if (table != NULL)
-		add_unlisted(&table->agenda, 1, ripe);
-	LWLockRelease(IndexCleanerLock);
+		add_unlisted(table, 1, ripe);
+	unlock_table();
 }
 
 /*
@@ -379,11 +440,20 @@ zheap_list_leftover(Relation rel, RelFileLocator locator, FullTransactionId xid,
 void
 zheap_note_change(RelFileLocator locator, FullTransactionId xid)
 {
-	ZTableLeftovers *table = lock_table(locator, ripe_xid(xid));
+	static RelFileLocator last_locator;
+	static FullTransactionId last_xid;
+	ZTableLeftovers *table;
 
+	/* No survey that has been asked for ends while the transaction runs. */
+	if (FullTransactionIdEquals(xid, last_xid) && RelFileLocatorEquals(locator, last_locator))
+		return;
+	last_xid = xid;
+	last_locator = locator;
+
+	table = lock_table(locator, ripe_xid(xid));
 	if (table != NULL)
 		table->agenda.changed = FullTransactionIdNewer(table->agenda.changed, ripe_xid(xid));
-	LWLockRelease(IndexCleanerLock);
+	unlock_table();
 }
 
 /*
@@ -402,7 +472,7 @@ zheap_note_index_page(Relation rel, Relation index, BlockNumber block, FullTrans
 	table = lock_table(rel->rd_locator, ripe_xid(safexid));
 	if (table != NULL)
 		(void) append(table, ZLEFTOVER_INDEX_PAGE, ripe_xid(safexid), &leftover, &RelationGetRelid(index), NULL);
-	LWLockRelease(IndexCleanerLock);
+	unlock_table();
 }
 
 /*
@@ -437,7 +507,7 @@ zheap_take_leftovers(RelFileLocator locator, ZLeftoverKind kind, FullTransaction
 			*newest = FullTransactionIdNewer(*newest, buffer->ripe);
 			drop_first_buffer(table, kind);
 		}
-		LWLockRelease(IndexCleanerLock);
+		unlock_table();
 	}
 	if (taken > 0)
 		FullTransactionIdRetreat(newest);
@@ -447,7 +517,7 @@ zheap_take_leftovers(RelFileLocator locator, ZLeftoverKind kind, FullTransaction
 /*
  * Cancel the listed leftovers of rows that pass the test, before their pages'
  * counts are lowered in another way.  The caller holds
- * ShareUpdateExclusiveLock on the table.  The test runs with the list locked.
+ * ShareUpdateExclusiveLock on the table.  The test runs with its partition locked.
  */
 void
 zheap_cancel_leftovers(RelFileLocator locator, ZLeftoverTest test, void *arg)
@@ -461,75 +531,21 @@ zheap_cancel_leftovers(RelFileLocator locator, ZLeftoverTest test, void *arg)
 		for (Size at = 0; at < pool->buffers[i].used; at += ZLeftoverSize((ZLeftover *) (contents + at)))
 			((ZLeftover *) (contents + at))->cancelled |= test((ZLeftover *) (contents + at), arg);
 	}
-	LWLockRelease(IndexCleanerLock);
+	unlock_table();
 }
 
 /*
- * Find a page's receipts for an index.  If it has none, return NULL, or with
- * "add" make room for them, perhaps by dropping others.  The list is locked
- * exclusively.
+ * A number that names the table in receipts, or 0 if it has no agenda.  It changes
+ * when those are to become void.
  */
-static ZReceipts *
-find_receipts(const ZTableLeftovers *table, Relation index, BlockNumber block, bool add)
+uint32
+zheap_era_of(RelFileLocator locator)
 {
-	ZReceipts	key = {table->era, RelationGetRelid(index), block};
-	ZReceipts  *bucket = buckets[hash_bytes((const unsigned char *) &key, offsetof(ZReceipts, count)) % count_buckets()];
-	int			victim = BUCKET_RECEIPTS - 1;
+	ZTableLeftovers *table = lock_known_table(locator);
+	uint32		era = table != NULL ? table->era : 0;
 
-	Assert(LWLockHeldByMeInMode(IndexCleanerLock, LW_EXCLUSIVE));
-
-	for (int i = BUCKET_RECEIPTS - 1; i >= 0; i--)
-	{
-		if (bucket[i].count == 0)
-			victim = i;
-		else if (memcmp(&bucket[i], &key, offsetof(ZReceipts, count)) == 0)
-			return &bucket[i];
-	}
-	if (!add)
-		return NULL;
-
-	memmove(bucket + 1, bucket, victim * sizeof(ZReceipts));
-	bucket[0] = key;
-	return bucket;
-}
-
-/*
- * Give a receipt for each element of "blocks": an entry that pointed to that
- * table page has left the index.  Its leaf is still locked.  A table without
- * an agenda gets none.
- */
-void
-zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int count)
-{
-	ZTableLeftovers *table;
-
-	if (!zheap_is_cleaned(rel))
-		return;
-	table = lock_known_table(rel->rd_locator);
-	for (int i = 0; i < count && table != NULL; i++)
-	{
-		ZReceipts  *receipts = find_receipts(table, index, blocks[i], true);
-
-		receipts->count += receipts->count < INT_MAX;
-	}
-	LWLockRelease(IndexCleanerLock);
-}
-
-/*
- * Use up at most "wanted" of a table page's receipts for an index, and return
- * how many.
- */
-int
-zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted)
-{
-	ZTableLeftovers *table = lock_known_table(rel->rd_locator);
-	ZReceipts  *receipts = table != NULL ? find_receipts(table, index, block, false) : NULL;
-	int			taken = receipts != NULL ? Min(receipts->count, wanted) : 0;
-
-	if (receipts != NULL)
-		receipts->count -= taken;
-	LWLockRelease(IndexCleanerLock);
-	return taken;
+	unlock_table();
+	return era;
 }
 
 /*
@@ -549,19 +565,18 @@ zheap_forget_leftovers(Relation rel)
 		lock_table(rel->rd_locator, now) : lock_known_table(rel->rd_locator);
 	if (table != NULL)
 	{
-		add_unlisted(&table->agenda, table->agenda.listed, now);
+		add_unlisted(table, table->agenda.listed, now);
 		drop_buffers(table);
-		table->era = ++pool->last_era;
+		table->era = pg_atomic_add_fetch_u32(&pool->last_era, 1);
 	}
-	LWLockRelease(IndexCleanerLock);
+	unlock_table();
 }
 
 static void
 remove_table(ZTableLeftovers *table)
 {
-	Assert(LWLockHeldByMeInMode(IndexCleanerLock, LW_EXCLUSIVE));
-
 	drop_buffers(table);
+	pg_atomic_fetch_sub_u32(&pool->ntables, !IsCensus(table->agenda.locator));
 	hash_search(tables, &table->agenda.locator, HASH_REMOVE, NULL);
 }
 
@@ -573,7 +588,7 @@ zheap_drop_agenda(RelFileLocator locator)
 
 	if (table != NULL)
 		remove_table(table);
-	LWLockRelease(IndexCleanerLock);
+	unlock_table();
 }
 
 /*
@@ -586,23 +601,23 @@ ZheapForgetDatabase(Oid database)
 	HASH_SEQ_STATUS scan;
 	ZTableLeftovers *table;
 
-	LWLockAcquire(IndexCleanerLock, LW_EXCLUSIVE);
+	lock_all_tables();
 	hash_seq_init(&scan, tables);
 	while ((table = hash_seq_search(&scan)) != NULL)
 	{
 		if (table->agenda.locator.dbOid == database)
 			remove_table(table);
 	}
-	LWLockRelease(IndexCleanerLock);
+	unlock_all_tables();
 }
 
 /* Say whom to wake for an urgent table; INVALID_PROC_NUMBER for nobody. */
 void
 zheap_set_cleaner(ProcNumber number)
 {
-	LWLockAcquire(IndexCleanerLock, LW_EXCLUSIVE);
+	SpinLockAcquire(&pool->mutex);
 	pool->cleaner = number;
-	LWLockRelease(IndexCleanerLock);
+	SpinLockRelease(&pool->mutex);
 }
 
 /*
@@ -613,8 +628,6 @@ first_ripe(const ZTableLeftovers *table)
 {
 	FullTransactionId first = InvalidFullTransactionId;
 
-	Assert(LWLockHeldByMe(IndexCleanerLock));
-
 	for (ZLeftoverKind kind = 0; kind < LEFTOVER_KINDS; kind++)
 	{
 		if (table->head[kind] != NO_WORK_BUFFER &&
@@ -624,50 +637,14 @@ first_ripe(const ZTableLeftovers *table)
 	return first;
 }
 
-/*
- * Copy the agenda that is due first, and return when that is, or 0 if there is
- * none.  Tables in the given database go first if they have been due since
- * before "round".  A table that is new here becomes due one delay after "now".
- *
- * Only the cleaner may call this.
- */
-TimestampTz
-zheap_next_agenda(Oid database, TimestampTz round, TimestampTz now, ZAgenda *agenda)
+static inline bool
+is_finished(const ZTableLeftovers *table)
 {
-	FullTransactionId next_xid = ReadNextFullTransactionId();
-	TimestampTz best = 0;
-	HASH_SEQ_STATUS scan;
-	ZTableLeftovers *table;
-
-	/* Under the shared lock, only the one cleaner writes. */
-	LWLockAcquire(IndexCleanerLock, LW_SHARED);
-	hash_seq_init(&scan, tables);
-	while ((table = hash_seq_search(&scan)) != NULL)
-	{
-		ZAgenda    *candidate = &table->agenda;
-		TimestampTz due;
-
-		/* Deleted index pages may wait for an xid that nobody has taken yet. */
-		candidate->first_ripe = first_ripe(table);
-		if (FullTransactionIdFollows(candidate->first_ripe, next_xid) &&
-			!FullTransactionIdIsValid(candidate->changed) && candidate->survey.due == 0)
-			continue;
-
-		if (candidate->due == 0)
-			candidate->due = TimestampTzPlusMilliseconds(now, index_cleaner_delay);
-		due = candidate->locator.dbOid == database && candidate->due < round ? -1 : candidate->due;
-		if (best == 0 || due < best)
-		{
-			best = due;
-			*agenda = *candidate;
-		}
-	}
-	LWLockRelease(IndexCleanerLock);
-	return best != 0 ? agenda->due : 0;
+	return table->nbuffers == 0 && !FullTransactionIdIsValid(table->agenda.changed) && table->agenda.survey.due == 0;
 }
 
 /*
- * A visit has left many leftovers.  Come back at once, or later each time that
+ * A table is urgent, and has had its turn.  Come back at once, or later each time that
  * none was ripe.
  */
 static void
@@ -678,8 +655,84 @@ hurry(ZTableLeftovers *table, bool progress)
 }
 
 /*
+ * Choose the tables for the cleaner's next round, and return their number and a
+ * palloc'd array.  They are in the database of the one that has waited longest.
+ *
+ * Each agenda that is due is shown to the test, with the list locked, and is put
+ * off if it fails.  A new one becomes due after "delay_ms".  *next is the time at
+ * which any other is due first, or 0.
+ */
+int
+zheap_choose_agendas(ZAgendaTest test, void *arg, TimestampTz now, int delay_ms,
+					 RelFileLocator **chosen, TimestampTz *next)
+{
+	RelFileLocator *due = *chosen = palloc_array(RelFileLocator, MAX_TABLES + MAX_CENSUSES);
+	TimestampTz longest = 0;
+	Oid			database = InvalidOid;
+	int			ndue = 0;
+	int			count = 0;
+	HASH_SEQ_STATUS scan;
+	ZTableLeftovers *table;
+
+	*next = 0;
+	lock_all_tables();
+	hash_seq_init(&scan, tables);
+	while ((table = hash_seq_search(&scan)) != NULL)
+	{
+		ZAgenda    *agenda = &table->agenda;
+
+		if (is_finished(table))
+		{
+			remove_table(table);
+			continue;
+		}
+
+		agenda->first_ripe = first_ripe(table);
+		if (agenda->due != 0 && agenda->due <= now && test(agenda, arg))
+		{
+			if (ndue == 0 || agenda->due < longest)
+			{
+				longest = agenda->due;
+				database = agenda->locator.dbOid;
+			}
+			due[ndue++] = agenda->locator;
+			continue;
+		}
+
+		if (agenda->due <= now && is_urgent(table))
+			hurry(table, false);
+		else if (agenda->due <= now)
+			agenda->due = TimestampTzPlusMilliseconds(now, delay_ms);
+		*next = *next == 0 ? agenda->due : Min(*next, agenda->due);
+	}
+	unlock_all_tables();
+
+	for (int i = 0; i < ndue; i++)
+	{
+		if (due[i].dbOid == database)
+			due[count++] = due[i];
+	}
+	return count;
+}
+
+/* Copy a table's agenda.  Returns false if it has none. */
+bool
+zheap_get_agenda(RelFileLocator locator, ZAgenda *agenda)
+{
+	ZTableLeftovers *table = lock_known_table(locator);
+
+	if (table != NULL)
+	{
+		table->agenda.first_ripe = first_ripe(table);
+		*agenda = table->agenda;
+	}
+	unlock_table();
+	return table != NULL;
+}
+
+/*
  * Record what the cleaner has changed in its copy of an agenda during a visit.
- * "before" is what zheap_next_agenda() gave it.  "completed" is false if it is
+ * "before" is what zheap_get_agenda() gave it.  "completed" is false if it is
  * exiting in mid-visit.  A table with nothing left to do is forgotten.
  */
 void
@@ -694,9 +747,9 @@ zheap_update_agenda(const ZAgenda *before, const ZAgenda *after, bool completed)
 		/* Race: a writer may have made the table urgent during the visit. */
 		if (agenda->due == before->due)
 			agenda->due = after->due;
-		if (completed && table->nbuffers >= index_cleaner_buffers / URGENT_FRACTION)
-			hurry(table, !FullTransactionIdEquals(first_ripe(table), before->first_ripe));
 		agenda->survey = after->survey;
+		agenda->backlog = after->backlog;
+		agenda->refusals = after->refusals;
 
 		/*
 		 * Race: writers may have raised "unlisted" and "changed" during the
@@ -708,8 +761,10 @@ zheap_update_agenda(const ZAgenda *before, const ZAgenda *after, bool completed)
 		agenda->changed = FullTransactionIdNewer(agenda->changed, after->changed);
 		agenda->all_ripe = FullTransactionIdNewer(agenda->all_ripe, after->changed);
 
-		if (table->nbuffers == 0 && !FullTransactionIdIsValid(agenda->changed) && agenda->survey.due == 0)
+		if (is_finished(table))
 			remove_table(table);
+		else if (completed && is_urgent(table))
+			hurry(table, after->unlisted < before->unlisted || !FullTransactionIdEquals(first_ripe(table), before->first_ripe));
 	}
-	LWLockRelease(IndexCleanerLock);
+	unlock_table();
 }

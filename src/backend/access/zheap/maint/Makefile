@@ -12,6 +12,7 @@ OBJS = \
 	zheap_repeat.o \
 	zheap_rewrite.o \
 	zheap_spool.o \
-	zheap_vacuum.o
+	zheap_vacuum.o \
+	zheap_visit.o
 
 include $(top_srcdir)/src/backend/common.mk

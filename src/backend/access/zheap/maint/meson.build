@@ -7,4 +7,5 @@ backend_sources += files(
   'zheap_rewrite.c',
   'zheap_spool.c',
   'zheap_vacuum.c',
+  'zheap_visit.c',
 )

@@ -5,6 +5,7 @@ top_builddir = ../../../../..
 include $(top_builddir)/src/Makefile.global
 
 OBJS = \
+	zheap_batch.o \
 	zheap_chunks.o \
 	zheap_insert.o \
 	zheap_logical.o \

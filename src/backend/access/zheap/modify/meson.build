@@ -1,4 +1,5 @@
 backend_sources += files(
+  'zheap_batch.c',
   'zheap_chunks.c',
   'zheap_insert.c',
   'zheap_logical.c',

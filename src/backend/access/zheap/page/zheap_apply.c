@@ -160,6 +160,61 @@ apply_update(Page page, BlockNumber block, const ZRecord *record)
 	put_body(page, offset, body.data, size, state);
 }
 
+/* The row keeps its bytes and its locker. */
+static void
+apply_delete(Page page, BlockNumber block, OffsetNumber offset, int trans_slot)
+{
+	ZItem		item;
+
+	get_row(page, block, offset, &item);
+	set_bits(item.row, ZROW_WRITER_MASK, trans_slot | ZROW_DELETED);
+	ZPageLiveBytes(page) -= item.length;
+	add_leftover(page);
+}
+
+/* Make the changes that the record's undo lists. */
+static void
+apply_list(Page page, BlockNumber block, const ZRecord *record)
+{
+	int			skip = zundo_retire_length(record->undo, record->head.undo_length);
+	const char *splices = record->data;
+	ZRecord		one = *record;
+	ZUndoCursor cursor;
+	ZUndo		list;
+	ZUndo		entry;
+
+	if (!zundo_decode(&list, record->head.value, record->undo + skip, record->head.undo_length - skip))
+		elog(PANIC, "zheap record has an invalid list of changes");
+
+	for (cursor.next = list.bytes; (one.head.offset = zundo_next_entry(&list, &cursor)) != InvalidOffsetNumber;)
+	{
+		uint16		size;
+
+		if (record->type == XLOG_ZHEAP_MULTI_DELETE)
+		{
+			apply_delete(page, block, one.head.offset, record->head.trans_slot);
+			continue;
+		}
+
+		zundo_get_entry(&list, &cursor, &entry);
+		if (entry.header.flags & ZUNDO_PATCH)
+		{
+			one.head.flags = XLZ_PATCH;
+			one.data = entry.bytes;
+			one.data_length = entry.nbytes;
+		}
+		else
+		{
+			memcpy(&size, splices, sizeof(size));
+			one.head.flags = 0;
+			one.data = splices + sizeof(size);
+			one.data_length = size;
+			splices = one.data + size;
+		}
+		apply_update(page, block, &one);
+	}
+}
+
 /* Read the next entry of a rollback record, and return its body. */
 static const char *
 get_restore(const char **data, xl_zheap_restore *restore)
@@ -459,11 +514,13 @@ zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record)
 			opaque->change++;
 			break;
 		case XLOG_ZHEAP_DELETE:
-			get_row(page, block, head->offset, &item);
-			set_bits(item.row, ZROW_WRITER_MASK, head->trans_slot | ZROW_DELETED);
-			ZPageLiveBytes(page) -= item.length;
+			apply_delete(page, block, head->offset, head->trans_slot);
 			opaque->change++;
-			add_leftover(page);
+			break;
+		case XLOG_ZHEAP_MULTI_UPDATE:
+		case XLOG_ZHEAP_MULTI_DELETE:
+			apply_list(page, block, record);
+			opaque->change++;
 			break;
 		case XLOG_ZHEAP_LOCK:
 			get_row(page, block, head->offset, &item);

@@ -3,11 +3,12 @@
  * zheap_change.c
  *	  Inserting, updating and deleting rows of one page.
  *
- * zheap_put_rows(), zheap_overwrite_row() and zheap_remove_row() each build a
- * WAL record and an undo record, for zheap_write_with_undo().
+ * zheap_put_rows(), zheap_overwrite_row(), zheap_remove_row() and
+ * zheap_change_rows() each build a WAL record and an undo record, for
+ * zheap_write_with_undo().
  *
  * Functions that take a ZPage need a data page that is locked exclusively, and
- * leave it so.  For those three, the caller has also
+ * leave it so.  For those four, the caller has also
  *
  * - called UndoBeginWriting(), and then zpage_lock_for_change();
  * - got "trans_slot" from zheap_reserve_own_trans_slot() under this lock;
@@ -369,4 +370,70 @@ zheap_remove_row(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber 
 	write_change(zp, trans_slot, author, &record, &undo, &old);
 	if (undo.header.flags & ZUNDO_INDEXED)
 		zheap_note_leftover(zp, GetTopFullTransactionId(), offset, old.row, old.length, NULL);
+}
+
+/*
+ * Update rows in place, or if "rows" is NULL delete them, as zheap_overwrite_row()
+ * and zheap_remove_row() would.  The offsets rise.  The author has no stale columns,
+ * and no row is as long as half a page.
+ *
+ * This takes as many as one record holds, and returns their number.  They share a
+ * change number.
+ */
+int
+zheap_change_rows(ZPage *zp, int trans_slot, const ZAuthor *author, const OffsetNumber *offsets,
+				  const ZNewRow *rows, int count)
+{
+	FullTransactionId xid = GetTopFullTransactionId();
+	PGAlignedBlock entries;
+	PGAlignedBlock splices;
+	PGAlignedBlock difference;
+	ZRecord		record = {
+		rows != NULL ? XLOG_ZHEAP_MULTI_UPDATE : XLOG_ZHEAP_MULTI_DELETE,.head.offset = offsets[0],.data = splices.data
+	};
+	ZUndo		list;
+	ZUndo		entry;
+	ZItem		old;
+	int			taken;
+
+	Assert(author->stale_columns == 0 && author->wal_flags == 0);
+	begin_undo(&list, ZUNDO_LIST);
+	list.bytes = entries.data;
+	begin_undo(&entry, rows != NULL ? ZUNDO_UPDATE : ZUNDO_DELETE);
+	describe_change(zp, author, offsets[0], NULL, &entry);
+
+	for (taken = 0; taken < count; taken++)
+	{
+		Assert(taken == 0 || offsets[taken - 1] < offsets[taken]);
+		get_live_row(zp, offsets[taken], &old);
+		Assert(old.writer == trans_slot || writer_has_committed(zp, old.writer));
+		entry.header.offset = offsets[taken];
+		entry.header.previous_writer = zpage_writer_xid(zp, old.writer);
+		if (rows != NULL)
+			zundo_set_difference(&entry, old.row, old.length, rows[taken].row, rows[taken].length, &difference);
+		if (ZUNDO_MAX_LIST_FIELDS + list.nbytes + ZUNDO_MAX_ENTRY_FIELDS + entry.nbytes > UNDO_MAX_BODY)
+			break;
+
+		if (rows != NULL && !(entry.header.flags & ZUNDO_PATCH))
+		{
+			char	   *to = splices.data + record.data_length;
+			uint16		size;
+
+			if (record.data_length + 3 * sizeof(uint16) + rows[taken].length > sizeof(splices))
+				break;
+			size = make_redo_splice(&entry, &old, &rows[taken], to + sizeof(size));
+			memcpy(to, &size, sizeof(size));
+			record.data_length += sizeof(size) + size;
+		}
+		list.nbytes += (int) zundo_encode_entry(&entry, xid, entries.data + list.nbytes);
+	}
+	Assert(taken > 0);
+
+	write_change(zp, trans_slot, author, &record, &list, NULL);
+	for (int i = 0; i < taken && rows == NULL && (entry.header.flags & ZUNDO_INDEXED); i++)
+	{
+		if (zpage_item(zp, offsets[i], &old))
+			zheap_note_leftover(zp, xid, offsets[i], old.row, old.length, NULL);
+	}
+	return taken;
 }

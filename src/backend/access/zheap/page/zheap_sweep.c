@@ -247,9 +247,12 @@ retire(ZPage *zp, ZSweep *plan)
 	}
 }
 
-/* zheap_sweep(), but its last record is left waiting in the ZPage. */
-static void
-plan_sweep(ZPage *zp, ZSweepPurpose purpose)
+/*
+ * zheap_sweep(), but its last record is left waiting in the ZPage.  It lapses if
+ * the page is unlocked before zheap_write_sweep() or another record.
+ */
+void
+zheap_plan_sweep(ZPage *zp, ZSweepPurpose purpose)
 {
 	const ZPageOpaque *opaque = zp->opaque;
 	FullTransactionId horizon = UndoHorizon();
@@ -414,7 +417,7 @@ plan_sweep(ZPage *zp, ZSweepPurpose purpose)
 void
 zheap_sweep(ZPage *zp, ZSweepPurpose purpose)
 {
-	plan_sweep(zp, purpose);
+	zheap_plan_sweep(zp, purpose);
 	zheap_write_sweep(zp);
 }
 
@@ -452,7 +455,7 @@ reserve(ZPage *zp, ZTransSlot wanted)
 	if ((trans_slot = find_trans_slot(zp, wanted)) != ZHEAP_NO_TRANS_SLOT)
 		return trans_slot;
 
-	plan_sweep(zp, ZSWEEP_FOR_TRANS_SLOT);
+	zheap_plan_sweep(zp, ZSWEEP_FOR_TRANS_SLOT);
 	for (int i = 0; zp->sweep != NULL && i < zp->sweep->head.nactions; i++)
 	{
 		if ((zp->sweep->actions[i] & ZACTION_MASK) != ZACTION_TRIM)

@@ -276,6 +276,7 @@ zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo)
 void
 zheap_write(ZPage *zp, ZRecord *record)
 {
-	zheap_write_sweep(zp);
+	if (zp->sweep != NULL && (record->type != XLOG_ZHEAP_VACUUM || zp->sweep->retire.count > 0))
+		zheap_write_sweep(zp);
 	write_record(zp, record, NULL);
 }

@@ -3,7 +3,7 @@
  * zheap_xlog.c
  *	  Replay and masking of zheap's WAL records.
  *
- * zheap_change.c writes the records, rmgrdesc/zheapdesc.c takes them apart,
+ * zheap_write.c writes the records, rmgrdesc/zheapdesc.c takes them apart,
  * and zheap_apply.c carries them out.
  *
  * IDENTIFICATION
@@ -96,9 +96,10 @@ redo_pages(XLogReaderState *reader, const ZRecord *record, BlockNumber block)
 static UndoChangeKind
 kind_of_change(const ZRecord *record)
 {
-	if (record->type == XLOG_ZHEAP_UPDATE)
+	if (record->type == XLOG_ZHEAP_UPDATE || record->type == XLOG_ZHEAP_MULTI_UPDATE)
 		return record->extra_length > 0 ? UNDO_CHANGE_REMOVAL : UNDO_CHANGE_OVERWRITE;
-	return record->type == XLOG_ZHEAP_DELETE ? UNDO_CHANGE_REMOVAL : UNDO_CHANGE_ANY;
+	return record->type == XLOG_ZHEAP_DELETE || record->type == XLOG_ZHEAP_MULTI_DELETE ?
+		UNDO_CHANGE_REMOVAL : UNDO_CHANGE_ANY;
 }
 
 /*

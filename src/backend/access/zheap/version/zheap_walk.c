@@ -37,6 +37,12 @@
 /* Passing over so many of a list's entries costs as much as reading a record. */
 #define ENTRIES_PER_RECORD	8
 
+/*
+ * A digest without entries covers no row twice.  A walk for more rows than this
+ * would seldom get past it, and so does not try.
+ */
+#define FEW_ROWS	8
+
 int64		zwalk_total_cost;
 
 #ifdef USE_ASSERT_CHECKING
@@ -414,9 +420,9 @@ take_entries(ZWalk *walk, const ZChange *list, FullTransactionId xid, bits8 *ser
 		ZChange		entry;
 
 		count++;
-		if (offset > walk->last && ZUndoIsDigest(&list->undo))
+		if (offset > walk->last)
 			break;
-		if (offset < walk->first || offset > walk->last || !awaits(walk, row_at(walk, offset), xid))
+		if (offset < walk->first || !awaits(walk, row_at(walk, offset), xid))
 			continue;
 
 		count += ENTRIES_PER_RECORD;
@@ -522,7 +528,7 @@ follow_chain(ZWalk *walk, ZTransSlot at, UndoPtr end, ZXactStatus status)
 
 			take_entries(walk, &change, at.xid, served);
 		}
-		else
+		else if (undo->nbytes > 0 || walk->nopen <= FEW_ROWS)
 		{
 			if (take_digest(walk, &change, at.xid))
 			{

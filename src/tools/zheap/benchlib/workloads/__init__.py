@@ -7,9 +7,23 @@ from fnmatch import fnmatchcase
 from forklib.common import Failure
 
 from ..harness import Workload
-from . import bulk, held, indexes, instructions, memory, oltp, past, replay, space, tpcc, writes
+from . import (
+    bulk,
+    ddl,
+    held,
+    indexes,
+    instructions,
+    memory,
+    oltp,
+    past,
+    replay,
+    space,
+    tpcc,
+    writes,
+)
 
-_MODULES = (held, oltp, bulk, indexes, replay, tpcc, space, past, writes, memory, instructions)
+_TIMED = (held, oltp, bulk, ddl, indexes, replay, tpcc)
+_MODULES = (*_TIMED, space, past, writes, memory, instructions)
 
 # Timings go first: the counts leave the disk busy, since they run without fsync.
 WORKLOADS: list[Workload] = sorted(

@@ -104,12 +104,18 @@ def _timed(
 _at_most = partial(Target, "≤")
 WORKLOADS = [
     _timed(
-        "updates", "Three full-table UPDATEs", accounts, updates, _at_most(0.35), _at_most(0.45)
+        "updates", "Three full-table UPDATEs", accounts, updates, _at_most(0.22), _at_most(0.45)
     ),
     _timed("copy", "COPY of 2 million rows", empty, copy, _at_most(0.85), _at_most(1.0)),
     _timed("insert", "INSERT ... SELECT of 1 million rows", empty, insert, _at_most(1.0)),
     _timed("scan", "Ten cached sequential scans with sum()", accounts, scan, _at_most(0.95)),
-    _timed("delete", "DELETE of every second row", accounts, delete, _at_most(1.3)),
+    _timed("delete", "DELETE of every second row", accounts, delete, _at_most(1.0)),
     _timed("copy-key", "The COPY with a primary key", empty, partial(copy, key=True)),
-    _timed("insert-key", "The INSERT with a primary key", empty, partial(insert, key=True)),
+    _timed(
+        "insert-key",
+        "The INSERT with a primary key",
+        empty,
+        partial(insert, key=True),
+        wal=_at_most(1.0),
+    ),
 ]

@@ -53,7 +53,7 @@ def held(run: Run) -> None:
             outcome = drive(db, f"--time={seconds}", "--progress=1")
         pgbench.check_books(db, outcome.transactions)
 
-    outcome.record(run, Target("≥", 3))
+    outcome.record(run, Target("≥", 4))
     run.record("Updated tables and indexes at the end", samples[-1][1], "MB")
     run.plot("Transactions a second", run.side, outcome.progress)
     shown = samples[: seconds + 1]

@@ -45,7 +45,7 @@ def indexed_update(run: Run) -> None:
         )
         db.expect("SELECT count(*) FROM (SELECT FROM wide ORDER BY a OFFSET 0) s", _wide_rows(db))
         growth = db.size("wide") / table, sum(map(db.size, OTHER_INDEXES)) / others
-    outcome.record(run, Target("≥", 1.75), Target("≤", 0.5))
+    outcome.record(run, Target("≥", 2.25), Target("≤", 0.5))
     run.record("Updates in place", 100 * in_place / updates, "%", Target("≥", 100, False))
     run.record("The table over its start", growth[0], "", Target("≤", 1, False))
     run.record("The other indexes over their start", growth[1], "", Target("≤", 1, False))
@@ -80,6 +80,30 @@ def sessions(run: Run) -> None:
     run.record("The table over its start", growth, "", Target("≤", 1, False))
     run.record("The timestamp's index", index / MB, "MB")
     run.record("The index over a fresh build", index / fresh, "", Target("≤", 2, False))
+
+
+def large_upserts(run: Run) -> None:
+    with run.database() as db:
+        count, early = db.sized(30_000, 3000), db.sized(30, 2)
+        db.sql("CREATE TABLE session (id int PRIMARY KEY, seen timestamptz, data text)")
+        db.sql("CREATE INDEX session_seen ON session (seen)")
+        sizes = []
+        for _ in range(4 * early):
+            db.sql(f"""
+                INSERT INTO session
+                SELECT id, clock_timestamp(), repeat('x', 80) FROM generate_series(1, {count}) id
+                    ON CONFLICT (id) DO UPDATE SET seen = excluded.seen
+            """)
+            # Nothing runs in the pauses on heap.
+            time.sleep(0.3 if db.engine == "zheap" else 0)
+            sizes.append(db.size("session_seen"))
+        db.expect("SELECT count(*) FROM (SELECT FROM session ORDER BY seen OFFSET 0) s", count)
+        db.sql("REINDEX INDEX session_seen")
+        fresh = db.size("session_seen")
+    run.record("The timestamp's index", sizes[-1] / MB, "MB")
+    growth = sizes[-1] / sizes[early - 1]
+    run.record("The index over a quarter of the way", growth, "", Target("≤", 1.1, False))
+    run.record("The index over a fresh build", sizes[-1] / fresh, "", Target("≤", 4, False))
 
 
 JOB = """
@@ -137,5 +161,6 @@ WORKLOADS = [
         pairs=5,
     ),
     Workload("sessions", "Upserts of an indexed timestamp, 50 passes", sessions, GROUPS, pairs=1),
+    Workload("large-upserts", "120 upserts of 30,000 sessions", large_upserts, GROUPS, pairs=1),
     Workload("queue", "A million jobs through a queue, or on heap 100,000", queue, GROUPS, pairs=1),
 ]

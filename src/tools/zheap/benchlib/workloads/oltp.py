@@ -42,11 +42,13 @@ def _expect_count(db: Database, counter: str, wanted: int) -> None:
     db.expect(f"SELECT {counter} FROM pg_stat_user_tables WHERE relname ~ 'accounts'", wanted)
 
 
-def default(run: Run, clients: int = CLIENTS, target: Target | None = None) -> None:
+def default(
+    run: Run, clients: int = CLIENTS, target: Target | None = None, wal: Target | None = None
+) -> None:
     with accounts_in_use(run) as db:
         outcome = drive(db, for_seconds(db), clients=clients)
         pgbench.check_books(db, outcome.transactions)
-    outcome.record(run, target)
+    outcome.record(run, target, wal)
 
 
 def simple_update(run: Run) -> None:
@@ -141,7 +143,20 @@ def scale_100(run: Run) -> None:
 
 MAIN, CLIFFS = ("timings", "main"), ("timings", "cliffs")
 WORKLOADS = [
-    Workload("pgbench", "Default pgbench", partial(default, target=Target("≥", 1.05)), MAIN, 5),
+    Workload(
+        "pgbench",
+        "Default pgbench",
+        partial(default, target=Target("≥", 1.05), wal=Target("≤", 1.15)),
+        MAIN,
+        pairs=5,
+    ),
+    Workload(
+        "clients-64",
+        "Default pgbench, 64 clients",
+        partial(default, clients=64, target=Target("≥", 1.0)),
+        MAIN,
+        pairs=5,
+    ),
     Workload("simple-update", "pgbench -N", simple_update, MAIN, 5),
     Workload("select-only", "pgbench -S", select_only, MAIN, 5),
     Workload("rollback", "One-row UPDATE, then ROLLBACK", rollback, MAIN, 5),
@@ -154,7 +169,6 @@ WORKLOADS = [
         settings={"synchronous_commit": "on"},
     ),
     Workload("clients-1", "Default pgbench, 1 client", partial(default, clients=1), CLIFFS, 3),
-    Workload("clients-64", "Default pgbench, 64 clients", partial(default, clients=64), CLIFFS, 3),
     Workload("zipfian", "Default pgbench with Zipfian accounts", zipfian, CLIFFS, 3),
     *(
         Workload(

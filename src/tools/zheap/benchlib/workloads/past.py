@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -35,7 +36,8 @@ class Trial:
     n: int
 
     def record(self, what: str, value: float, unit: str, little: float) -> None:
-        label = f"{self.title.replace('N', f'{self.n:,}')}{what}"
+        title = re.sub(r"\bN\b", f"{self.n:,}", self.title)
+        label = f"{title}{what}{', CPU' if unit == 'ms' else ''}"
         self.run.record(label, value, unit, Target("≤", 2, little=little))
 
     @contextmanager
