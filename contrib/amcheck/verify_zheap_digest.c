@@ -24,7 +24,8 @@ typedef struct ZCheckDigest
 	bool		retired;		/* is it in the retire chain? */
 	int			users;			/* the lists that have it */
 	ZUndoCursor entries[ZHEAP_MAX_ROWS + 1];	/* by offset; zero for none */
-	ZVersion   *expected[ZHEAP_MAX_ROWS + 1];	/* once the entry has been applied */
+	ZVersion   *expected[ZHEAP_MAX_ROWS + 1];	/* once the entry has been
+												 * applied */
 } ZCheckDigest;
 
 /* Add a digest that has just been read to a list, and return that. */

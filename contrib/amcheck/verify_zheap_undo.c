@@ -264,8 +264,8 @@ take_retired(ZUndoCheck *walk, ZCheckChain *chain)
 	walk->last_retire = undo->header.change;
 
 	/*
-	 * Each needs a transaction slot with changes retired, so this many must go
-	 * in a circle.
+	 * Each needs a transaction slot with changes retired, so this many must
+	 * go in a circle.
 	 */
 	if (++walk->idle_retires > 2 * ZHEAP_MAX_TRANS_SLOTS)
 		zcheck_report(check, "retire chain goes in a circle");
@@ -439,7 +439,7 @@ walk_undo(ZCheck *check, void *arg)
 
 	while (!binaryheap_empty(walk.chains) && !failed(&walk))
 	{
-		ZCheckChain	   *chain = (ZCheckChain *) DatumGetPointer(binaryheap_remove_first(walk.chains));
+		ZCheckChain *chain = (ZCheckChain *) DatumGetPointer(binaryheap_remove_first(walk.chains));
 
 		CHECK_FOR_INTERRUPTS();
 		if (!read_record(&walk, chain, chain->undo.source))

@@ -7,7 +7,7 @@
  * the change_batch callback.  It holds rows back and hands them to the AM together:
  * inserts as COPY does, and the others by block.  A row that is not that simple, or
  * that the AM leaves, goes on to the ModifyTable node.  So waits, rechecks, moves
- * and triggers are all dealt with there.
+ * and triggers are all dealt with there.  Rows are stored in the subplan's order.
  *
  * A held row is stored after later ones have been computed.  No snapshot of the
  * statement's could see it anyway, but a function that takes a new one could.
@@ -22,11 +22,13 @@
 #include "access/heaptoast.h"
 #include "access/tableamext.h"
 #include "catalog/pg_proc_d.h"
+#include "catalog/pg_type_d.h"
 #include "executor/execBatch.h"
 #include "executor/executor.h"
 #include "executor/nodeModifyTable.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/pathnodes.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -52,14 +54,13 @@ struct ModifyBatch
 	int			count;			/* rows that are held */
 	Size		bytes;
 	BlockNumber block;
-	int			next;			/* of the last batch, the next row to look at */
-	int			stored;			/* and how many it had */
+	int			next;			/* rows from here to "closed" are to be stored */
+	int			closed;
 
 	/* The slots are made when first needed. */
 	TupleTableSlot *plan_rows[BATCH_ROWS];	/* the subplan's; not for INSERT */
 	TupleTableSlot *new_rows[BATCH_ROWS];	/* not for DELETE */
 	OffsetNumber offsets[BATCH_ROWS];
-	bool		done[BATCH_ROWS];
 };
 
 /* A user's stable function may call a volatile one, which takes a snapshot. */
@@ -90,7 +91,17 @@ may_look(Node *node, void *context)
 		return false;
 	if (IsA(node, Query))
 		return ((Query *) node)->rowMarks != NIL || query_tree_walker((Query *) node, may_look, NULL, 0);
-	return IsA(node, CoerceToDomain) || check_functions_in_node(node, function_may_look, NULL) ||
+
+	/* An aggregate is called immutable whatever its support functions are. */
+	if ((IsA(node, Aggref) && ((Aggref *) node)->aggfnoid >= FirstGenbkiObjectId) ||
+		(IsA(node, WindowFunc) && ((WindowFunc *) node)->winfnoid >= FirstGenbkiObjectId))
+		return true;
+
+	/* Whatever makes a value of a user's type may check a domain within it. */
+	if ((IsA(node, CoerceViaIO) || IsA(node, JsonExpr) || (IsA(node, FuncExpr) && ((FuncExpr *) node)->funcid < FirstGenbkiObjectId)) &&
+		(exprType(node) == RECORDOID || exprType(node) >= FirstGenbkiObjectId))
+		return true;
+	return IsA(node, CoerceToDomain) || IsA(node, TableFunc) || check_functions_in_node(node, function_may_look, NULL) ||
 		expression_tree_walker(node, may_look, NULL);
 }
 
@@ -181,6 +192,18 @@ is_suitable(ModifyTableState *mtstate, ResultRelInfo *target)
 		if (may_look(stringToNode(constraints->check[i].ccbin), NULL))
 			return false;
 	}
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
+	{
+		if (TupleDescAttr(RelationGetDescr(rel), i)->attgenerated && may_look(build_column_default(rel, i + 1), NULL))
+			return false;
+	}
+	for (int i = 0; i < target->ri_NumIndices; i++)
+	{
+		const IndexInfo *index = target->ri_IndexRelationInfo[i];
+
+		if (may_look((Node *) index->ii_Expressions, NULL) || may_look((Node *) index->ii_Predicate, NULL))
+			return false;
+	}
 	return mtstate->operation == CMD_INSERT || !updates_indexed_column(target, mtstate->ps.state);
 }
 
@@ -239,8 +262,25 @@ get_old_row(ModifyBatch *batch, ItemPointer tid)
 }
 
 /*
+ * Count a row's bytes for the batch.  Returns false if it is too large to gain by
+ * that.
+ */
+static inline bool
+count_bytes(ModifyBatch *batch, TupleTableSlot *row)
+{
+	Size		size;
+
+	slot_getallattrs(row);
+	size = heap_compute_data_size(row->tts_tupleDescriptor, row->tts_values, row->tts_isnull);
+	if (size > TOAST_TUPLE_THRESHOLD)
+		return false;
+	batch->bytes += size;
+	return true;
+}
+
+/*
  * Complete and check a new row, which is in the result relation's ri_newTupleSlot.
- * Returns false if it belongs in another partition.
+ * Returns false if it has become too large, or belongs in another partition.
  */
 static bool
 prepare_new_row(ModifyBatch *batch)
@@ -253,7 +293,11 @@ prepare_new_row(ModifyBatch *batch)
 
 	row->tts_tableOid = RelationGetRelid(rel);
 	if (constraints != NULL && constraints->has_generated_stored)
+	{
 		ExecComputeStoredGenerated(target, estate, row, batch->mtstate->operation);
+		if (!count_bytes(batch, row))
+			return false;
+	}
 	if (rel->rd_rel->relispartition && !ExecPartitionCheck(target, row, estate, false))
 		return false;
 	if (constraints != NULL)
@@ -269,14 +313,11 @@ hold_row(ModifyBatch *batch, TupleTableSlot *plan_row)
 	CmdType		operation = batch->mtstate->operation;
 	int			n = batch->count;
 	ItemPointer tid = NULL;
-	Size		size;
 	bool		isnull;
 
-	if (n == BATCH_ROWS || batch->bytes >= BATCH_BYTES || !choose_target(batch, plan_row))
-		return false;
-	slot_getallattrs(plan_row);
-	size = heap_compute_data_size(plan_row->tts_tupleDescriptor, plan_row->tts_values, plan_row->tts_isnull);
-	if (size > TOAST_TUPLE_THRESHOLD)
+	if (n == 0)
+		batch->bytes = 0;
+	if (n == BATCH_ROWS || batch->bytes >= BATCH_BYTES || !choose_target(batch, plan_row) || !count_bytes(batch, plan_row))
 		return false;
 
 	if (operation != CMD_INSERT)
@@ -306,7 +347,6 @@ hold_row(ModifyBatch *batch, TupleTableSlot *plan_row)
 	}
 
 	batch->count++;
-	batch->bytes += size;
 	return true;
 }
 
@@ -322,45 +362,42 @@ insert_rows(ModifyBatch *batch)
 {
 	EState	   *estate = batch->mtstate->ps.state;
 
-	table_multi_insert(batch->target->ri_RelationDesc, batch->new_rows, batch->count, estate->es_output_cid, 0, NULL);
-	for (int i = 0; i < batch->count; i++)
+	table_multi_insert(batch->target->ri_RelationDesc, batch->new_rows, batch->closed, estate->es_output_cid, 0, NULL);
+	for (int i = 0; i < batch->closed; i++)
 	{
-		/* Only a deferrable index, which has a trigger, can ask for a recheck. */
+		/*
+		 * Only a deferrable index, which has a trigger, can ask for a
+		 * recheck.
+		 */
 		ResetPerTupleExprContext(estate);
 		if (batch->target->ri_NumIndices > 0)
 			(void) ExecInsertIndexTuples(batch->target, batch->new_rows[i], estate, false, false, NULL, NIL, false);
-		batch->done[i] = true;
 	}
 }
 
-/* Hand the held rows to the table AM. */
+/* Offer the table AM the rows that are to be stored, and advance past those that it takes. */
 static void
 store_rows(ModifyBatch *batch)
 {
 	ModifyTableState *mtstate = batch->mtstate;
 	EState	   *estate = mtstate->ps.state;
 	Relation	rel = batch->target->ri_RelationDesc;
-	int			done = 0;
+	int			done = batch->closed - batch->next;
 
 	if (mtstate->operation == CMD_INSERT)
 		insert_rows(batch);
 	else
-		table_ext(rel)->change_batch(rel, batch->block, batch->offsets,
-									 mtstate->operation == CMD_UPDATE ? batch->new_rows : NULL,
-									 batch->count, estate->es_output_cid, estate->es_snapshot, batch->done);
+		done = table_ext(rel)->change_batch(rel, batch->block, batch->offsets + batch->next,
+											mtstate->operation == CMD_UPDATE ? batch->new_rows + batch->next : NULL,
+											done, estate->es_output_cid, estate->es_snapshot);
 
-	for (int i = 0; i < batch->count; i++)
-		done += batch->done[i];
+	batch->next += done;
 	if (mtstate->canSetTag)
 		estate->es_processed += done;
 	if (done < USEFUL_ROWS)
 		pause_batches(batch);
 	else
 		batch->pause = 0;
-
-	batch->stored = batch->count;
-	batch->next = batch->count = 0;
-	batch->bytes = 0;
 }
 
 /*
@@ -377,11 +414,12 @@ ExecNextUnbatchedRow(ModifyBatch *batch)
 	{
 		TupleTableSlot *row = batch->pending;
 
-		while (batch->next < batch->stored)
-		{
-			if (!batch->done[batch->next++])
-				return batch->plan_rows[batch->next - 1];
-		}
+		if (batch->next < batch->closed && batch->passing > 0)
+			batch->passing--;
+		else if (batch->next < batch->closed)
+			store_rows(batch);
+		if (batch->next < batch->closed)
+			return batch->plan_rows[batch->next++];
 
 		batch->pending = NULL;
 		if (row == NULL && !batch->ended)
@@ -407,7 +445,8 @@ ExecNextUnbatchedRow(ModifyBatch *batch)
 			return row;
 		}
 		batch->pending = batch->ended ? NULL : row;
-		store_rows(batch);
+		batch->closed = batch->count;
+		batch->next = batch->count = 0;
 	}
 
 	drop_slots(batch->plan_rows);

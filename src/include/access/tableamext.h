@@ -93,18 +93,19 @@ typedef struct TableAmExtRoutine
 
 	/*
 	 * For an AM that can update or delete several rows of a block for less
-	 * than one at a time.  It takes those that it can without waiting, and sets
-	 * their "done"; the caller deals with the others in the usual way.  The
-	 * executor inserts in batches too if this is set.
+	 * than one at a time.  It takes them in order while it can without
+	 * waiting, and returns how many; the caller deals with the next in the
+	 * usual way. Passing a row over could deadlock where the rows' order does
+	 * not.  The executor inserts in batches too if this is set.
 	 *
-	 * The offsets rise, and each means the version that the MVCC snapshot sees.
-	 * "slots" has the new rows, which change no column of any index and must
-	 * keep their TIDs.  It is NULL for a delete.
+	 * The offsets rise, and each means the version that the MVCC snapshot
+	 * sees. "slots" has the new rows, which change no column of any index and
+	 * must keep their TIDs.  It is NULL for a delete.
 	 */
-	void		(*change_batch) (Relation rel, BlockNumber block,
+	int			(*change_batch) (Relation rel, BlockNumber block,
 								 const OffsetNumber *offsets,
 								 TupleTableSlot **slots, int count,
-								 CommandId cid, Snapshot snapshot, bool *done);
+								 CommandId cid, Snapshot snapshot);
 
 	/* For an AM that changes indexed columns in place. */
 	const struct EntryCheckRoutine *entry_check;

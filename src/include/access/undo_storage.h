@@ -75,6 +75,8 @@ typedef struct UndoOpenSegment
 	pg_atomic_uint64 newest;	/* the highest xid that has written there */
 	bool		owned;			/* has a process taken the entry? */
 	bool		making;			/* the owner is creating the file */
+	bool		unimaged;		/* its last page has had a record without
+								 * full-page writes */
 	bool		unmade;			/* that failed, and is to be tried again */
 	bool		revoked;		/* closed to transactions that start from now
 								 * on */

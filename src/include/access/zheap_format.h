@@ -422,7 +422,10 @@ typedef struct ZUndoHeader
 	uint64		change;			/* the page's change number afterwards */
 	UndoPtr		previous;		/* the transaction's last record for the page */
 
-	/* The row's, see ZXID_RETIRED; in a retire or a list, who wrote "previous". */
+	/*
+	 * The row's, see ZXID_RETIRED; in a retire or a list, who wrote
+	 * "previous".
+	 */
 	FullTransactionId previous_writer;
 } ZUndoHeader;
 

@@ -125,7 +125,7 @@ extern void zheap_drop_agenda(RelFileLocator locator);
 
 /* zheap_receipts.c */
 extern Size ZheapReceiptsShmemSize(void);
-extern void ZheapReceiptsShmemInit(int tranche);
+extern void ZheapReceiptsShmemInit(void);
 extern void zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int count);
 extern int	zheap_take_receipts(Relation rel, Relation index, BlockNumber block, int wanted);
 

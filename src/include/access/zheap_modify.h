@@ -93,8 +93,8 @@ extern TM_Result zheap_update_version(Relation rel, ItemPointer tid, RowVersion 
 									  LockTupleMode *lockmode, TU_UpdateIndexes *update_indexes);
 
 /* zheap_batch.c */
-extern void zheap_change_batch(Relation rel, BlockNumber block, const OffsetNumber *offsets, TupleTableSlot **slots,
-							   int count, CommandId cid, Snapshot snapshot, bool *done);
+extern int	zheap_change_batch(Relation rel, BlockNumber block, const OffsetNumber *offsets, TupleTableSlot **slots,
+							   int count, CommandId cid, Snapshot snapshot);
 
 /* zheap_plain.c */
 extern bool zheap_plain_fetch(Relation rel, ItemPointer tid, Snapshot snapshot, TupleTableSlot *slot);

@@ -418,7 +418,8 @@ typedef struct ZAuthor
 	FullTransactionId xid;		/* the true author, if ZUNDO_REWRITTEN */
 	TransactionId subxid;		/* likewise */
 	uint16		stale_columns;	/* if an update changes B-tree columns */
-	bool		per_row;		/* is it one of an array, with one for each new row? */
+	bool		per_row;		/* is it one of an array, with one for each
+								 * new row? */
 } ZAuthor;
 
 /* The most rows that can go in together with an author for each. */

@@ -131,7 +131,8 @@ struct ZWalk
 	void	   *arg;			/* for those two */
 	ZChange    *origin;			/* gets the change that made the one row, if
 								 * its record can still be read */
-	UndoPtr		chain_end;		/* end short of this record of the newest chain */
+	UndoPtr		chain_end;		/* end short of this record of the newest
+								 * chain */
 	UndoPtr		retire_end;		/* or of the retire chain */
 
 	/* Callers may read these.  Only those that say so may be set. */

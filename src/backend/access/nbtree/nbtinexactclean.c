@@ -435,7 +435,10 @@ find_lost_pages(BTEntryCleanup *cleanup, BlockNumber nblocks, BufferAccessStrate
 		recyclable = !PageIsNew(BufferGetPage(buffer)) && BTPageIsRecyclable(BufferGetPage(buffer), cleanup->checker->table);
 		_bt_relbuf(index, buffer);
 
-		/* Race: a split may have taken it since, and the next will then pass it over. */
+		/*
+		 * Race: a split may have taken it since, and the next will then pass
+		 * it over.
+		 */
 		if (recyclable)
 			RecordFreeIndexPage(index, block);
 		cleanup->pause(cleanup);

@@ -31,6 +31,7 @@ ZheapShmemSize(void)
 	Size		size = ZheapLeasesShmemSize();
 
 	size = add_size(size, ZheapEntriesShmemSize());
+	size = add_size(size, ZheapReceiptsShmemSize());
 	return add_size(size, ZheapLeftoversShmemSize());
 }
 
@@ -41,6 +42,7 @@ ZheapShmemInit(void)
 	ZheapLeasesShmemInit();
 	ZheapEntriesShmemInit();
 	ZheapLeftoversShmemInit();
+	ZheapReceiptsShmemInit();
 }
 
 /* Whoever reads a table needs a slot first, and a plan gets them all as it starts. */

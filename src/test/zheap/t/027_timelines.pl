@@ -10,7 +10,7 @@ use PostgreSQL::Test::Utils;
 use Test::More;
 use ZheapTest qw(check_rows crash create_stock digest fill_segments
   open_changes start_standby start_zheap_node wait_for_discard
-  wait_for_removal wait_for_rollback);
+  wait_for_removal wait_for_rollback wait_until);
 
 my $primary = start_zheap_node(
 	'primary', "wal_keep_size = 1GB\n",
@@ -20,6 +20,41 @@ my $primary = start_zheap_node(
 sub query { return $primary->safe_psql('postgres', shift); }
 
 create_stock($primary, 1000);
+
+# Tools find an undo page by its first record after a redo point, which must then
+# have an image.
+my $logger = $primary->background_psql('postgres');
+$logger->query_safe('CREATE EXTENSION pg_walinspect; UPDATE stock SET n = 1 WHERE id = 1');
+
+sub undo_reference
+{
+	my $start = query('SELECT pg_current_wal_insert_lsn()');
+
+	$logger->query_safe('UPDATE stock SET n = n + 1 WHERE id = 1');
+	return query(
+		"SELECT CASE WHEN block_fpi_length > 0 THEN 'image' ELSE 'reference' END
+		 FROM pg_get_wal_block_info('$start', pg_current_wal_flush_lsn())
+		 WHERE reldatabase = 9 AND record_type = 'UPDATE'");
+}
+
+sub set_full_page_writes
+{
+	my ($value) = @_;
+
+	query("ALTER SYSTEM SET full_page_writes = $value; SELECT pg_reload_conf()");
+	wait_until(sub { query("CHECKPOINT; SELECT full_page_writes = '$value' FROM pg_control_checkpoint()") eq 't' })
+	  or die 'the setting does not change';
+	return;
+}
+
+query('CHECKPOINT');
+is(undo_reference(), 'image', 'the first record has the undo page');
+is(undo_reference(), '', 'the next does not name it');
+set_full_page_writes('off');
+is(undo_reference(), 'reference', 'without images each does');
+set_full_page_writes('on');
+is(undo_reference() . ' ' . undo_reference(), 'image reference', 'and on that page it stays so');
+$logger->quit;
 
 # The transaction has undo in the backup, and more in the archive.
 my $session = $primary->background_psql('postgres');

@@ -185,27 +185,57 @@ $old->quit;
 
 note 'a digest in parts';
 
-# Two large rows are deleted and their space is reused, so a digest needs them whole.
+# Each update changes a whole row, so the entries do not fit one record.
 query(
 	q{
-	CREATE TABLE wide (id int, n int, label text);
-	ALTER TABLE wide ALTER label SET STORAGE PLAIN;
-	INSERT INTO wide SELECT g, 0, repeat(g::text, 3000) FROM generate_series(1, 2) g;
-	INSERT INTO wide VALUES (0, 0)});
+	CREATE TABLE wide AS SELECT g AS id, 0 AS n, repeat('z', 1584) AS label FROM generate_series(1, 5) g;
+	CREATE PROCEDURE rewrite_rows(count int) LANGUAGE plpgsql AS $$
+	BEGIN
+		FOR i IN 1 .. count LOOP
+			UPDATE wide SET n = n + 1, label = repeat(left(repeat(md5(n::text), 4), 99), 16) WHERE id = 1 + i % 5;
+			COMMIT;
+		END LOOP;
+	END $$});
 my $sum = 'SELECT count(*), sum(hashtext(w::text)) FROM wide w';
-$old = snapshot($node);
-my $before = query($sum);
+query("COMMIT PREPARED 'horizon'");
+
+# A digest that went too far back would do so up to the horizon.  So each snapshot
+# needs older changes than the next, and outlasts the one before.
+my $wanted;
+$old = undef;
+foreach my $round (1 .. 3)
+{
+	my $older = $old // snapshot($node);
+
+	query('CALL rewrite_rows(40)');
+	my $xid = query('SELECT pg_current_xact_id()');
+	$old = snapshot($node);
+	$wanted = query($sum);
+	query('CALL rewrite_rows(20)');
+	$older->quit;
+	$node->poll_query_until('postgres', "SELECT horizon > '$xid' FROM pg_stat_undo")
+	  or die 'the horizon stays';
+	query("DO 'BEGIN FOR i IN 1 .. 300 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END'");
+
+	query("SELECT injection_points_attach('zheap-higher-digest-half-written', 'error')");
+	my (undef, undef, $error) = $node->psql('postgres', 'CALL rewrite_rows(1000)');
+	like($error, qr/half-written/, 'an error comes between two parts');
+	query("SELECT injection_points_detach('zheap-higher-digest-half-written'); CALL rewrite_rows(40)");
+	is($old->query_safe($sum), $wanted, 'a snapshot gets past that digest');
+	is(query("SELECT msg FROM verify_zheap('wide')"), '', 'and later ones are sound');
+}
+
+# Deleted rows give up their space, so digests need them whole.
 query(
 	q{
 	DO $$
 	BEGIN
-		FOR i IN 1 .. 400 LOOP
-			DELETE FROM wide WHERE id > 0; COMMIT;
-			INSERT INTO wide SELECT g, i, repeat(g::text, 3000) FROM generate_series(1, 2) g; COMMIT;
-			UPDATE wide SET n = i WHERE id = 0; COMMIT;
+		FOR i IN 1 .. 100 LOOP
+			DELETE FROM wide WHERE id > 1; COMMIT;
+			INSERT INTO wide SELECT g, i, repeat(g::text, 1500) FROM generate_series(2, 5) g; COMMIT;
 		END LOOP;
 	END $$});
-is($old->query_safe($sum), $before, 'rows that have left their page are found');
+is($old->query_safe($sum), $wanted, 'rows that have left their page are found');
 is(query("SELECT msg FROM verify_zheap('wide')"), '', 'and all is sound');
 $old->quit;
 
@@ -213,7 +243,7 @@ $old->quit;
 my $rows = query($sum);
 attach($node, 'zheap-digest-part-written');
 $writer = snapshot($node);
-start_query($writer, "DO 'BEGIN FOR i IN 1 .. 100 LOOP UPDATE wide SET n = -i WHERE id = 0; END LOOP; END'");
+start_query($writer, "DO 'BEGIN FOR i IN 1 .. 100 LOOP UPDATE wide SET n = -i WHERE id = 1; END LOOP; END'");
 wait_at($node, 'zheap-digest-part-written');
 crash($node, $writer);
 $node->start;

@@ -30,6 +30,8 @@ query(
 	END $$;
 	CREATE FUNCTION negatives() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN count(*) FROM t WHERE n < 0; END';
 	CREATE FUNCTION said_stable() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN negatives(); END';
+	CREATE FUNCTION step(int, int) RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN negatives(); END';
+	CREATE AGGREGATE tally(int) (sfunc = step, stype = int);
 	CREATE DOMAIN limited AS int CHECK (negatives() < 100)});
 
 my $table = q{
@@ -76,7 +78,11 @@ foreach my $script (
 	'BEGIN; SELECT FROM t WHERE k = 1 FOR UPDATE; UPDATE t SET n = 1; COMMIT',
 	'UPDATE t SET n = -1 - negatives(); SELECT min(n) FROM t; UPDATE t SET n = 0',
 	'UPDATE t SET n = -1 WHERE said_stable() + 0 * id < 100; SELECT negatives(); UPDATE t SET n = 0',
+	'INSERT INTO t SELECT -g, tally(g) OVER (ORDER BY g), -1 FROM generate_series(1, 100) g',
 	'UPDATE t SET n = (-id)::limited WHERE id <= 102',
+	'ALTER TABLE t ADD late limited GENERATED ALWAYS AS (n) STORED; UPDATE t SET n = -1 WHERE id <= 102',
+	'CREATE INDEX ON t ((n::limited)) WHERE id = -40; INSERT INTO t SELECT -g, 0, -1 FROM generate_series(1, 150) g',
+	'INSERT INTO t SELECT -g, cardinality(ARRAY[g]::text::limited[]), -1 FROM generate_series(1, 150) g',
 	'ALTER TABLE t ADD CHECK (negatives() < 100); INSERT INTO t SELECT -g, 0, -1 FROM generate_series(1, 101) g',
 	'DROP TABLE t; CREATE TABLE t (id int, n int) PARTITION BY RANGE (id);
 	 CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (500);
@@ -97,6 +103,10 @@ cmp_ok(query("SELECT records('DELETE FROM t WHERE k < 3')"), '<', 60, 'and so do
 cmp_ok(query("SELECT records('INSERT INTO t SELECT generate_series(2001, 3000)')"),
 	'<', 1100, 'and inserts, but for their index entries');
 
+query(q{CREATE TABLE large (id int PRIMARY KEY, n int, label text GENERATED ALWAYS AS (repeat('x', n)) STORED)});
+cmp_ok(query("SELECT records('INSERT INTO large SELECT g, 3000 FROM generate_series(1, 200) g')"),
+	'>=', 400, 'large rows are not held back');
+
 note 'changes between the scan and the batch';
 foreach my $statement ('UPDATE t SET n = n + 1 WHERE k < 100', 'DELETE FROM t WHERE k < 100 AND n = 0')
 {
@@ -112,7 +122,8 @@ foreach my $statement ('UPDATE t SET n = n + 1 WHERE k < 100', 'DELETE FROM t WH
 	$other->query_safe('BEGIN; SELECT FROM t WHERE id = 44 FOR SHARE; UPDATE t SET n = 20 WHERE id = 45');
 	release($node, 'zheap-before-batch');
 	wait_at($node, 'transactionid');
-	$other->query_safe('COMMIT');
+	is($other->query_safe('SELECT min(id) FROM (SELECT id FROM t WHERE id > 45 FOR UPDATE SKIP LOCKED) s; COMMIT'),
+		46, 'it takes no later row while it waits');
 	is( $writer->query_safe("SELECT string_agg(id || '=' || n, ' ' ORDER BY id) FROM t WHERE id BETWEEN 39 AND 46"),
 		$statement =~ /^UPDATE/ ? '39=1 40=11 41=0 43=1 44=1 45=21 46=1' : '40=10 41=0 45=20',
 		"$statement waits and rechecks");

@@ -426,6 +426,8 @@ UndoWrite(UndoAppend *append, const void *body)
  *
  * The address says which page that is, so most records go without a reference to
  * it.  But replay cannot translate the number of another tablespace than the first.
+ * And pg_rewind, which reads from a checkpoint's record on, needs a reference unless
+ * replay from its redo point will restore the whole page.
  */
 void
 UndoRegisterBuffer(UndoAppend *append, uint8 block_id)
@@ -438,7 +440,7 @@ UndoRegisterBuffer(UndoAppend *append, uint8 block_id)
 	XLogRegisterBuffer(block_id, append->buffer,
 					   REGBUF_STANDARD |
 					   (StartsPage(append->address) ? REGBUF_WILL_INIT :
-						UndoSegmentTablespace(segment) == 0 ? REGBUF_IMPLIED : 0));
+						UndoSegmentTablespace(segment) == 0 && !UndoOwnSegment(UNDO_LOGGED)->unimaged ? REGBUF_IMPLIED : 0));
 }
 
 /*
@@ -455,7 +457,15 @@ UndoFinishAppend(UndoAppend *append, XLogRecPtr lsn)
 		   (UndoSegmentPersistence(UndoPtrSegment(append->address)) == UNDO_UNLOGGED));
 
 	if (!XLogRecPtrIsInvalid(lsn))
+	{
+		UndoOpenSegment *open = UndoOwnSegment(UNDO_LOGGED);
+		XLogRecPtr	redo;
+		bool		imaging;
+
+		GetFullPageWriteInfo(&redo, &imaging);
+		open->unimaged = !StartsPage(append->address) && (open->unimaged || !imaging);
 		PageSetLSN(BufferGetPage(append->buffer), lsn);
+	}
 	LockBuffer(append->buffer, BUFFER_LOCK_UNLOCK);
 	if (unlikely(append->header.flags & UNDO_IF_CRASHED))
 		pg_atomic_monotonic_advance_u64(&UndoShared->crash_record_lsn, lsn);

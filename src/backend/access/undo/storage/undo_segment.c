@@ -37,7 +37,10 @@ UndoSegmentLocator(UndoSegment segment)
 {
 	RelFileLocator locator;
 
-	/* The first number never changes, so replay can rely on it without a control page. */
+	/*
+	 * The first number never changes, so replay can rely on it without a
+	 * control page.
+	 */
 	locator.spcOid = UndoSegmentTablespace(segment) == 0 ? DEFAULTTABLESPACE_OID :
 		UndoShared->control.tablespaces[UndoSegmentTablespace(segment)];
 	locator.dbOid = UndoDbOid;

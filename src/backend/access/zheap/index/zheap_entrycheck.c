@@ -47,7 +47,8 @@
 /* What has come of a scan's visit to an entry's row. */
 typedef enum ZFetchResult
 {
-	ZFETCH_FOUND,				/* the entry stands for the version in the slot */
+	ZFETCH_FOUND,				/* the entry stands for the version in the
+								 * slot */
 	ZFETCH_OTHER_KEY,			/* it does not */
 	ZFETCH_NO_ROW,				/* the snapshot sees no version */
 	ZFETCH_UNREAD,				/* the entry is of no use, whatever it sees */
@@ -421,8 +422,8 @@ find_dirty(ZEntryChecker *checker, const ZKeys *keys, ZPage *zp, IndexTuple entr
 	DirtySavepoint(dirty) = InvalidSubTransactionId;
 
 	/*
-	 * Waiting for a retracted speculative insert could deadlock.  And a key may
-	 * have had any number of rows, so be quick about those that are gone.
+	 * Waiting for a retracted speculative insert could deadlock.  And a key
+	 * may have had any number of rows, so be quick about those that are gone.
 	 */
 	if (exists && item.deleted && (speculative || is_final(zp, item.writer)))
 	{

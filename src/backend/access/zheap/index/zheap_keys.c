@@ -598,8 +598,8 @@ zkeys_hash_row(ZKeys *keys, const char *row, Size length, uint32 *hash)
 {
 	MemoryContext caller_context = begin_hash(keys);
 	ZKeyResult	result = ZKEY_PENDING;
-	Datum		values[INDEX_MAX_KEYS];
-	bool		isnull[INDEX_MAX_KEYS];
+	Datum		values[INDEX_MAX_KEYS] = {0};
+	bool		isnull[INDEX_MAX_KEYS] = {0};
 	ZValues		columns;
 
 	if (keys->computed && keys->econtext == NULL)

@@ -192,7 +192,7 @@ print_page(ZSieve *sieve, ZSievePage *page, ZPage *zp)
 	zview_load(sieve->view, zp, sieve->snapshot);
 	sieve->last_rebuild = zwalk_total_cost - before;
 
-	for (OffsetNumber offset = FirstOffsetNumber; offset <= Min(page->count, sieve->view->max_offset); offset++)
+	for (int offset = FirstOffsetNumber; offset <= Min(page->count, sieve->view->max_offset); offset++)
 	{
 		ZVersion	version;
 

@@ -64,15 +64,17 @@ ZheapReceiptsShmemSize(void)
 
 /* Create that, or attach to it. */
 void
-ZheapReceiptsShmemInit(int tranche)
+ZheapReceiptsShmemInit(void)
 {
 	bool		found;
 
 	shared = ShmemInitStruct("zheap cleaner receipts", ZheapReceiptsShmemSize(), &found);
-	if (found)
-		return;
-	LWLockInitialize(ReceiptLock, tranche);
-	memset(shared->buckets, 0, count_buckets() * sizeof(ZReceiptBucket));
+	if (!found)
+	{
+		LWLockInitialize(ReceiptLock, LWLockNewTrancheId());
+		memset(shared->buckets, 0, count_buckets() * sizeof(ZReceiptBucket));
+	}
+	LWLockRegisterTranche(ReceiptLock->tranche, "IndexCleaner");
 }
 
 /*
@@ -116,7 +118,10 @@ zheap_give_receipts(Relation rel, Relation index, const BlockNumber *blocks, int
 	if (era == 0)
 		return;
 
-	/* Race: the era may end before we get here, and then nobody asks for these. */
+	/*
+	 * Race: the era may end before we get here, and then nobody asks for
+	 * these.
+	 */
 	LWLockAcquire(ReceiptLock, LW_EXCLUSIVE);
 	for (int i = 0; i < count; i++)
 	{

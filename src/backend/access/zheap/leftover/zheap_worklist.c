@@ -104,13 +104,13 @@ contents_offset(int buffer)
 	return MAXALIGN(offsetof(ZLeftoverPool, buffers) + index_cleaner_buffers * sizeof(ZWorkBuffer)) + (Size) buffer * BLCKSZ;
 }
 
-/* The shared memory for the agendas, the pool and the receipts. */
+/* The shared memory for the agendas and the pool. */
 Size
 ZheapLeftoversShmemSize(void)
 {
 	Size		size = hash_estimate_size(MAX_TABLES + MAX_CENSUSES, sizeof(ZTableLeftovers));
 
-	return add_size(add_size(size, contents_offset(index_cleaner_buffers)), ZheapReceiptsShmemSize());
+	return add_size(size, contents_offset(index_cleaner_buffers));
 }
 
 /* Create that, or attach to it. */
@@ -126,7 +126,6 @@ ZheapLeftoversShmemInit(void)
 	pool = ShmemInitStruct("zheap cleaner leftovers", contents_offset(index_cleaner_buffers), &found);
 	tranche = found ? pool->locks[0].lock.tranche : LWLockNewTrancheId();
 	LWLockRegisterTranche(tranche, "IndexCleaner");
-	ZheapReceiptsShmemInit(tranche);
 	if (found)
 		return;
 
@@ -196,7 +195,10 @@ add_table(RelFileLocator locator)
 {
 	ZTableLeftovers *table;
 
-	/* Race: each partition may add one too many, which leaves less for censuses. */
+	/*
+	 * Race: each partition may add one too many, which leaves less for
+	 * censuses.
+	 */
 	if (!IsCensus(locator) && pg_atomic_read_u32(&pool->ntables) >= MAX_TABLES)
 		return NULL;
 	table = hash_search(tables, &locator, HASH_ENTER_NULL, NULL);

@@ -105,7 +105,7 @@ walk_to_version(ZClaim *claim, ZVisibility visibility)
 		claim->first = claim->first_exclusive = claim->last_finished = claim->last = none;
 	zheap_release_version(&claim->row);
 	zheap_visit_versions(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), visibility,
-					   claim->contents, note_successor, passes_no_successor, claim, &claim->row);
+						 claim->contents, note_successor, passes_no_successor, claim, &claim->row);
 	if ((claim->first.flags & ZUNDO_BESIDE_LOCK) && !claim->after_move)
 		claim->first_exclusive = claim->first;
 }
@@ -352,7 +352,7 @@ is_unexpected(ZClaim *claim)
 
 	if (RowVersionIsExact(claim->expected))
 		zheap_visit_versions(&claim->page, ItemPointerGetOffsetNumber(&claim->tid), ZVisAsOf(claim->expected),
-						   false, stop_at_committed, zwalk_always_leap, &changed, &version);
+							 false, stop_at_committed, zwalk_always_leap, &changed, &version);
 	claim->expected = ROW_VERSION_SCANNED;
 	return changed;
 }

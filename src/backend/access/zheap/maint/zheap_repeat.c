@@ -173,7 +173,7 @@ zrepeat_step(ZRepeater *repeater, const ZStep *step, ItemPointer tid, ZNewRow *a
 
 		spool_move_end(repeater, &move);
 	}
-	else if (!change_row(repeater, tid, &step->author, after, false))
+	else if (!change_row(repeater, tid, &step->author, after, false) && after != NULL)
 	{
 		/* A column that was added since has made the version longer. */
 		inserter.undo_flags = ZUNDO_REWRITTEN | ZUNDO_ARRIVAL;

@@ -42,7 +42,8 @@ typedef struct ZSpooledStep
 /* What we keep of a row's steps beside that. */
 typedef struct ZRowSteps
 {
-	bool		is_new;			/* is the only one an insert, and not of a move? */
+	bool		is_new;			/* is the only one an insert, and not of a
+								 * move? */
 	ZAuthor		inserter;		/* if so; it is then not in the spool */
 	uint16		longest;		/* of its older versions */
 } ZRowSteps;

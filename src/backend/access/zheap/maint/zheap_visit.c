@@ -417,7 +417,10 @@ zheap_visit_agenda(ZAgenda *agenda, TimestampTz now)
 	if (OidIsValid(relid))
 		return open_and_visit(agenda, relid, now);
 
-	/* Race: a file that has no table may belong to a transaction that is still running. */
+	/*
+	 * Race: a file that has no table may belong to a transaction that is
+	 * still running.
+	 */
 	agenda->refusals++;
 	return FullTransactionIdPrecedes(FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), TransactionXmin),
 									 agenda->all_ripe);

@@ -23,14 +23,6 @@
 /* What it may cost to find out which rows have changed since the snapshot. */
 #define WALK_BUDGET		256
 
-/* The rows that have been chosen, in the order of their offsets. */
-typedef struct ZChosenRows
-{
-	int			count;
-	OffsetNumber offsets[ZHEAP_MAX_ROWS];
-	ZNewRow		rows[ZHEAP_MAX_ROWS];	/* for an update */
-} ZChosenRows;
-
 /* A ZVisitor for a walk that asks only whether it sees the rows as stored. */
 static bool
 drop_changed_row(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZChange *change)
@@ -40,13 +32,12 @@ drop_changed_row(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const
 }
 
 /*
- * Choose the rows of a locked page that the snapshot sees as they are stored, that
- * nobody has locked, and whose new versions fit.  Set their "done".  "rows" is NULL
+ * Count the rows, from the first on, that the snapshot sees as they are stored, that
+ * nobody has locked, and whose new versions fit.  The page is locked.  "rows" is NULL
  * for a delete.
  */
-static void
-choose_rows(const ZPage *zp, const OffsetNumber *offsets, const ZNewRow *rows, int count, Snapshot snapshot,
-			ZChosenRows *chosen, bool *done)
+static int
+count_simple_rows(const ZPage *zp, const OffsetNumber *offsets, const ZNewRow *rows, int count, Snapshot snapshot)
 {
 	ZVersion	versions[ZHEAP_MAX_ROWS];
 	Size		room = rows != NULL ? zheap_free_space(zp->page) : 0;
@@ -68,41 +59,38 @@ choose_rows(const ZPage *zp, const OffsetNumber *offsets, const ZNewRow *rows, i
 		if (version->state != ZROW_LIVE || version->open || version->version != zp->opaque->change ||
 			!zpage_item(zp, offsets[i], &item) || zrow_locker(item.row) != ZHEAP_NO_TRANS_SLOT ||
 			(zrow_info(item.row) & ZROW_HAS_EXTERNAL) || item.length >= BLCKSZ / 2)
-			continue;
+			return i;
 		if (rows != NULL)
 		{
 			Size		allocated = ItemIdGetLength(PageGetItemId(zp->page, offsets[i]));
 
 			if (rows[i].length > allocated + room || rows[i].length >= BLCKSZ / 2 || zheap_needs_toast(zp->rel, &rows[i]))
-				continue;
+				return i;
 			room -= rows[i].length > allocated ? rows[i].length - allocated : 0;
-			chosen->rows[chosen->count] = rows[i];
 		}
-		chosen->offsets[chosen->count++] = offsets[i];
-		done[i] = true;
 	}
+	return count;
 }
 
 /*
  * The change_batch callback.  No page is locked or pinned on entry or on return.
  * The slots do not get their TIDs.
  */
-void
+int
 zheap_change_batch(Relation rel, BlockNumber block, const OffsetNumber *offsets, TupleTableSlot **slots,
-				   int count, CommandId cid, Snapshot snapshot, bool *done)
+				   int count, CommandId cid, Snapshot snapshot)
 {
 	ZAuthor		author = {cid, slots == NULL ? ZUNDO_EXCLUSIVE : 0};
 	ZNewRow		rows[ZHEAP_MAX_ROWS];
 	bool		allocated[ZHEAP_MAX_ROWS];
-	ZChosenRows chosen;
+	int			simple = 0;
 	int			trans_slot;
 	ZPage		zp;
 
 	Assert(count > 0 && IsMVCCSnapshot(snapshot) && snapshot->curcid <= cid);
-	memset(done, 0, count * sizeof(bool));
 	if (IsolationIsSerializable() || IsInParallelMode() || zheap_is_decoded(rel) || offsets[count - 1] > ZHEAP_MAX_ROWS ||
 		(slots != NULL && ExecUpdateNeedsNewTid(rel, cid)))
-		return;
+		return 0;
 
 	UndoBeginWriting();
 	for (int i = 0; i < count && slots != NULL; i++)
@@ -111,19 +99,17 @@ zheap_change_batch(Relation rel, BlockNumber block, const OffsetNumber *offsets,
 	INJECTION_POINT("zheap-before-batch", NULL);
 	zpage_open(&zp, rel, block, NULL);
 	zpage_lock_for_change(&zp);
-	chosen.count = 0;
 	trans_slot = zp.opaque != NULL ? zheap_reserve_own_trans_slot(&zp) : ZHEAP_NO_TRANS_SLOT;
 	if (trans_slot != ZHEAP_NO_TRANS_SLOT)
-		choose_rows(&zp, offsets, slots != NULL ? rows : NULL, count, snapshot, &chosen, done);
-	for (int next = 0; next < chosen.count;)
+		simple = count_simple_rows(&zp, offsets, slots != NULL ? rows : NULL, count, snapshot);
+	for (int next = 0; next < simple;)
 	{
-		next += zheap_change_rows(&zp, trans_slot, &author, chosen.offsets + next,
-								  slots != NULL ? chosen.rows + next : NULL, chosen.count - next);
+		next += zheap_change_rows(&zp, trans_slot, &author, offsets + next, slots != NULL ? rows + next : NULL, simple - next);
 		zheap_keep_digests(&zp, trans_slot);
 	}
 	zpage_close(&zp);
 
-	for (int i = 0; i < chosen.count; i++)
+	for (int i = 0; i < simple; i++)
 	{
 		if (slots != NULL)
 			pgstat_count_update_in_place(rel);
@@ -135,4 +121,5 @@ zheap_change_batch(Relation rel, BlockNumber block, const OffsetNumber *offsets,
 		if (allocated[i])
 			pfree(rows[i].row);
 	}
+	return simple;
 }

@@ -156,7 +156,7 @@ find_dirty(ZPage *zp, OffsetNumber offset, Snapshot snapshot, ZVersion *version)
 	DirtySavepoint(snapshot) = InvalidSubTransactionId;
 
 	zheap_visit_versions(zp, offset, ZVisSelf(InvalidCommandId), true,
-					   zwalk_keep_oldest, zwalk_always_leap, &oldest, version);
+						 zwalk_keep_oldest, zwalk_always_leap, &oldest, version);
 	if (!ZChangeWasFound(&oldest) || oldest.status != ZXACT_RUNNING)
 		return;
 	if (oldest.undo.header.type != ZUNDO_INSERT)

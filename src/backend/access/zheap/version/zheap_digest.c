@@ -63,7 +63,10 @@ typedef struct ZDigest
 	UndoReader	reader;
 	ZUndo		record;			/* its fields, as far as they are known */
 
-	/* by offset: 0, 1, or 2 for more changes; a digest below counts as its flags say */
+	/*
+	 * by offset: 0, 1, or 2 for more changes; a digest below counts as its
+	 * flags say
+	 */
 	uint8		changes[ZHEAP_MAX_ROWS + 1];
 
 	ZDigestRow *rows;			/* those of the walk */
@@ -88,7 +91,11 @@ read_record(ZDigest *digest, ZTransSlot source, ZUndo *undo)
 	return (IsRetireDigest(digest) ? zundo_read_retired : zundo_read) (&digest->reader, source, undo);
 }
 
-/* A digest's later parts are not of use without the first, which is written last. */
+/*
+ * A digest's first part is written last, so a chain can have others without it.
+ * Walks use those too.  No later digest may cover one, or its base could lie in the
+ * middle of that one's records.
+ */
 static inline bool
 begins_digest(const ZUndo *undo)
 {
@@ -146,10 +153,9 @@ plan_own(ZDigest *digest)
 	ZUndo		undo;
 
 	begin_digest(digest, 1);
-	for (; count < MAX_RECORDS && read_record(digest, at, &undo) && !begins_digest(&undo); count++)
+	for (; count < MAX_RECORDS && read_record(digest, at, &undo) && !ZUndoIsDigest(&undo); count++)
 	{
-		if (!ZUndoIsDigest(&undo))
-			count_record(digest, &undo);
+		count_record(digest, &undo);
 		at.undo = undo.header.previous;
 	}
 	digest->record.base = at;
@@ -198,15 +204,10 @@ plan_retired(ZDigest *digest, bool lagging)
 	{
 		newest = Max(newest, undo.header.change);
 		backlog = newest - undo.header.change;
-		if (begins_digest(&undo))
+		if (ZUndoIsDigest(&undo) || FullTransactionIdPrecedes(oldest_retired(&undo), digest->cutoff))
 			break;
-		if (!ZUndoIsDigest(&undo))
-		{
-			if (FullTransactionIdPrecedes(oldest_retired(&undo), digest->cutoff))
-				break;
-			cover_xid(digest, oldest_retired(&undo));
-			retired += undo.count;
-		}
+		retired += undo.count;
+		cover_xid(digest, oldest_retired(&undo));
 		cover_xid(digest, at.xid);
 		at = ZUndoPrevious(&undo);
 	}
@@ -265,7 +266,10 @@ note_change(ZWalk *walk, OffsetNumber offset, const ZVersion *before, const ZCha
 	ZDigestRow *row = &digest->rows[offset - walk->first];
 	bool		several = row->undone || (change->undo.entry_flags & ZENTRY_LEAP);
 
-	/* The changes in the page's transaction slots come before the retire chain. */
+	/*
+	 * The changes in the page's transaction slots come before the retire
+	 * chain.
+	 */
 	if (IsRetireDigest(digest) && !walk->retired)
 	{
 		zheap_release_version(&row->top);
@@ -425,6 +429,8 @@ write_part(ZDigest *digest, int first, int last)
 	zheap_write_with_undo(digest->zp, &record, undo);
 	undo->bitmap = NULL;
 	INJECTION_POINT("zheap-digest-part-written", NULL);
+	if (undo->level > 1 && first > FirstOffsetNumber)
+		INJECTION_POINT("zheap-higher-digest-half-written", NULL);
 }
 
 /*

@@ -200,7 +200,13 @@ load_page_chains(ZWalk *walk)
 		const ZTransSlot *trans_slot = zpage_trans_slot(walk->zp, i);
 		uint8		writer = walk->writers[i];
 
-		/* One that we come to only by way of undo was overwritten, so it committed. */
+		if (unlikely(ZTransSlotIsEmpty(trans_slot) && ZTransSlotHasChanges(trans_slot)))
+			zpage_report_damage(walk->zp, _("An empty slot has an undo address."));
+
+		/*
+		 * One that we come to only by way of undo was overwritten, so it
+		 * committed.
+		 */
 		if (ZTransSlotHasChanges(trans_slot))
 			walk->chains[walk->nchains++] = (ZChain)
 		{
@@ -627,9 +633,12 @@ open_retire(ZWalk *walk, const ZUndo *retire)
 	/* An older record may have an earlier row with the same offset. */
 	while (walk->contents && (offset = zundo_next_deleted(retire, &from, &size)) != InvalidOffsetNumber)
 	{
-		ZVersion   *version = offset >= walk->first && offset <= walk->last ? row_at(walk, offset) : NULL;
+		ZVersion   *version;
 
-		if (version != NULL && version->open && version->state == ZROW_GONE && version->row == NULL)
+		if (offset < walk->first || offset > walk->last)
+			continue;
+		version = row_at(walk, offset);
+		if (version->open && version->state == ZROW_GONE && version->row == NULL)
 			zversion_set_body(version, from - size, size);
 	}
 
@@ -652,7 +661,10 @@ read_retired(ZWalk *walk, ZTransSlot source, ZChange *record)
 		return false;
 	}
 
-	/* Each needs a transaction slot retired, and only a change can fill one again. */
+	/*
+	 * Each needs a transaction slot retired, and only a change can fill one
+	 * again.
+	 */
 	if (walk->nretires == 0 || record->undo.header.change < walk->retire_change)
 	{
 		walk->retire_change = record->undo.header.change;

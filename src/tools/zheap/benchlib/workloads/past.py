@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from psycopg2.errors import SerializationFailure
 
@@ -205,7 +206,7 @@ def maintenance(trial: Trial) -> None:
             with trial.db.connect() as session:
                 session("SET maintenance_work_mem = '4MB'")
                 pid = session.connection.get_backend_pid()
-                with sampling(lambda pid=pid: private_memory(pid), 0.002) as samples:
+                with sampling(partial(private_memory, pid), 0.002) as samples:
                     session(command)
             trial.record(what, max(samples) / MB, "MB", 0)
         expect("the old snapshot's rows", old("SELECT count(*), sum(n) FROM m"), [(200, 0)])
