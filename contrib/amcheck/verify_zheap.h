@@ -101,6 +101,7 @@ extern void zcheck_undo(ZCheck *check);
 extern List *zcheck_add_digest(ZCheck *check, List *digests, const ZUndo *undo, bool retired);
 extern List *zcheck_share_digests(List *digests);
 extern List *zcheck_drop_digests(List *digests, UndoPtr base, bool retired);
+extern void zcheck_bases_reached(ZCheck *check, List *digests, bool retired);
 extern void zcheck_before_covered(ZCheck *check, List *digests, const ZVersion *version);
 extern void zcheck_after_covered(ZCheck *check, List *digests, const ZUndo *undo, const ZVersion *version);
 

@@ -28,6 +28,19 @@ typedef struct ZCheckDigest
 												 * applied */
 } ZCheckDigest;
 
+/* Raise an error unless a reader that goes on at a digest's base finds a record. */
+static void
+read_base(const ZUndo *digest, bool retired)
+{
+	ZTransSlot	base = {retired ? digest->base.xid : digest->source.xid, digest->base.undo};
+	UndoReader	reader = {0};
+	ZUndo		undo;
+
+	if (UndoPtrIsValid(base.undo))
+		(void) (retired ? zundo_read_retired : zundo_read) (&reader, base, &undo);
+	UndoReaderEnd(&reader);
+}
+
 /* Add a digest that has just been read to a list, and return that. */
 List *
 zcheck_add_digest(ZCheck *check, List *digests, const ZUndo *undo, bool retired)
@@ -53,6 +66,7 @@ zcheck_add_digest(ZCheck *check, List *digests, const ZUndo *undo, bool retired)
 		digest->entries[offset] = cursor;
 		previous = offset;
 	}
+	read_base(undo, retired);
 	return lappend(digests, digest);
 }
 
@@ -89,6 +103,20 @@ zcheck_drop_digests(List *digests, UndoPtr base, bool retired)
 		pfree(digest);
 	}
 	return digests;
+}
+
+/* The retire chain, or another, has come to its first record, and so past every base. */
+void
+zcheck_bases_reached(ZCheck *check, List *digests, bool retired)
+{
+	foreach_ptr(ZCheckDigest, digest, digests)
+	{
+		if (digest->retired != retired || !UndoPtrIsValid(digest->undo.base.undo))
+			continue;
+		check->record = digest->undo.source.undo;
+		zcheck_report(check, "digest's base is not in its chain");
+		return;
+	}
 }
 
 /* A change to the row at check->offset, which is this version, is about to be undone. */

@@ -277,6 +277,8 @@ take_retired(ZUndoCheck *walk, ZCheckChain *chain)
 	else
 		take_retire(walk, chain);
 
+	if (!failed(walk) && !UndoPtrIsValid(earlier.undo))
+		zcheck_bases_reached(check, chain->digests, true);
 	if (!failed(walk))
 		advance_retire_chain(walk, chain, earlier, undo->header.change);
 }
@@ -418,6 +420,8 @@ take_change(ZUndoCheck *walk, ZCheckChain *chain)
 	else
 	{
 		finish_chain(walk, rest.xid);
+		if (!failed(walk))
+			zcheck_bases_reached(check, chain->digests, false);
 		free_chain(chain);
 	}
 }

@@ -35,7 +35,7 @@ step i_slots
 {
 	SELECT slot, kind, type, flags, u.previous IS NOT NULL AS has_previous
 	FROM zheap_page_slots('t', 0) LEFT JOIN undo_records() u ON address = undo
-	ORDER BY slot, kind;
+	ORDER BY slot, kind, type;
 }
 step i_commit	{ COMMIT; }
 

@@ -34,8 +34,8 @@
 #define THOROUGH_BUDGET 4096
 
 /* What a serializable scan spends on one stale entry, and on all; see reads_row(). */
-#define ENTRY_BUDGET	1024
-#define STALE_BUDGET	8192
+#define ENTRY_BUDGET	256
+#define STALE_BUDGET	2048
 
 /* See wants_verdict(). */
 #define PATIENCE		3

@@ -57,7 +57,7 @@ count_simple_rows(const ZPage *zp, const OffsetNumber *offsets, const ZNewRow *r
 		ZItem		item;
 
 		if (version->state != ZROW_LIVE || version->open || version->version != zp->opaque->change ||
-			!zpage_item(zp, offsets[i], &item) || zrow_locker(item.row) != ZHEAP_NO_TRANS_SLOT ||
+			!zpage_item(zp, offsets[i], &item) || item.row == NULL || zrow_locker(item.row) != ZHEAP_NO_TRANS_SLOT ||
 			(zrow_info(item.row) & ZROW_HAS_EXTERNAL) || item.length >= BLCKSZ / 2)
 			return i;
 		if (rows != NULL)
