@@ -1,6 +1,6 @@
 /*
  * zheap_objects.sql
- *	  The access method, functions and views that zheap adds to each database.
+ *	  The access methods, functions and views that zheap adds to each database.
  *
  * initdb and pg_enable_zheap run this, as one transaction of the bootstrap
  * superuser; see access/zheap/zheap_enable.c.  It must do no harm where it, or
@@ -10,7 +10,7 @@
  * src/backend/catalog/zheap_objects.sql
  */
 
--- The access method
+-- The access methods
 
 CREATE OR REPLACE FUNCTION zheap_tableam_handler(internal) RETURNS table_am_handler
     LANGUAGE internal STRICT PARALLEL SAFE AS 'zheap_tableam_handler';
@@ -21,6 +21,16 @@ INSERT INTO pg_am
     SELECT 8700, 'zheap', 'zheap_tableam_handler'::regproc, 't'
     WHERE NOT EXISTS (SELECT FROM pg_am WHERE oid = 8700);
 COMMENT ON ACCESS METHOD zheap IS 'zheap table access method';
+
+CREATE OR REPLACE FUNCTION zedstore_tableam_handler(internal) RETURNS table_am_handler
+    LANGUAGE internal STRICT PARALLEL SAFE AS 'zedstore_tableam_handler';
+COMMENT ON FUNCTION zedstore_tableam_handler IS 'zedstore table access method handler';
+
+-- Its OID is ZEDSTORE_TABLE_AM_OID.
+INSERT INTO pg_am
+    SELECT 8699, 'zedstore', 'zedstore_tableam_handler'::regproc, 't'
+    WHERE NOT EXISTS (SELECT FROM pg_am WHERE oid = 8699);
+COMMENT ON ACCESS METHOD zedstore IS 'zedstore table access method';
 
 
 -- Undo and rollbacks
@@ -119,6 +129,39 @@ CREATE OR REPLACE VIEW pg_stat_table_updates AS
          JOIN pg_am A ON (A.oid = C.relam)
          LEFT JOIN pg_namespace N ON (N.oid = C.relnamespace)
     WHERE C.relkind IN ('r', 'm');
+
+
+-- How zedstore tables are stored
+
+CREATE OR REPLACE FUNCTION pg_zedstore_columns(relation regclass,
+    OUT attnum int2, OUT attname name, OUT encoding text, OUT chunks int8,
+    OUT stored_bytes int8, OUT raw_bytes int8)
+    RETURNS SETOF record ROWS 20
+    LANGUAGE internal STRICT PARALLEL RESTRICTED AS 'pg_zedstore_columns';
+COMMENT ON FUNCTION pg_zedstore_columns IS 'encoding and size of each column of a zedstore table';
+
+CREATE OR REPLACE FUNCTION pg_zedstore_column_pages(relation regclass, attname name,
+    OUT first_block int8, OUT page int8, OUT shared bool)
+    RETURNS SETOF record
+    LANGUAGE internal STRICT PARALLEL RESTRICTED AS 'pg_zedstore_column_pages';
+COMMENT ON FUNCTION pg_zedstore_column_pages IS 'where in its file a column of a zedstore table is';
+
+CREATE OR REPLACE FUNCTION pg_zedstore_rows(relation regclass,
+    OUT packed_rows int8, OUT unpacked_rows int8, OUT changed_rows int8, OUT groups int8,
+    OUT row_pages int8, OUT free_pages int8)
+    LANGUAGE internal STRICT PARALLEL RESTRICTED AS 'pg_zedstore_rows';
+COMMENT ON FUNCTION pg_zedstore_rows IS 'how much of a zedstore table is packed';
+
+CREATE OR REPLACE VIEW pg_stat_zedstore AS
+    SELECT
+            C.oid AS relid,
+            N.nspname AS schemaname,
+            C.relname AS relname,
+            R.*
+    FROM pg_class C
+         LEFT JOIN pg_namespace N ON (N.oid = C.relnamespace)
+         CROSS JOIN LATERAL pg_zedstore_rows(C.oid) R
+    WHERE C.relam = 8699 AND C.relkind IN ('r', 'm');
 
 
 -- Which tables to convert; doc/choosing.md explains the columns and the rules

@@ -176,35 +176,51 @@ updates_indexed_column(ResultRelInfo *target, EState *estate)
 		bms_overlap(indexed, ExecGetAllUpdatedCols(target, estate));
 }
 
-/* Can this result relation's rows be held back?  Leaks memory. */
-static bool
-is_suitable(ModifyTableState *mtstate, ResultRelInfo *target)
+/*
+ * Might a result relation's constraints, generated columns or indexes see the rows that
+ * their statement has stored?  Its indexes are open.  Leaks memory.
+ */
+bool
+ExecChecksMayLook(const ResultRelInfo *target)
 {
 	Relation	rel = target->ri_RelationDesc;
 	const TupleConstr *constraints = RelationGetDescr(rel)->constr;
 
-	if (rel->rd_rel->relkind != RELKIND_RELATION || table_ext(rel)->change_batch == NULL || target->ri_TrigDesc != NULL)
-		return false;
-	if (mtstate->operation == CMD_DELETE)
-		return true;
 	for (int i = 0; constraints != NULL && i < constraints->num_check; i++)
 	{
 		if (may_look(stringToNode(constraints->check[i].ccbin), NULL))
-			return false;
+			return true;
 	}
 	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
 	{
 		if (TupleDescAttr(RelationGetDescr(rel), i)->attgenerated && may_look(build_column_default(rel, i + 1), NULL))
-			return false;
+			return true;
 	}
 	for (int i = 0; i < target->ri_NumIndices; i++)
 	{
 		const IndexInfo *index = target->ri_IndexRelationInfo[i];
 
 		if (may_look((Node *) index->ii_Expressions, NULL) || may_look((Node *) index->ii_Predicate, NULL))
-			return false;
+			return true;
 	}
-	return mtstate->operation == CMD_INSERT || !updates_indexed_column(target, mtstate->ps.state);
+	return false;
+}
+
+/* Can this result relation's rows be held back here?  Leaks memory. */
+static bool
+is_suitable(ModifyTableState *mtstate, ResultRelInfo *target)
+{
+	Relation	rel = target->ri_RelationDesc;
+
+	if (rel->rd_rel->relkind != RELKIND_RELATION || table_ext(rel)->change_batch == NULL || target->ri_TrigDesc != NULL)
+		return false;
+	if (mtstate->operation == CMD_DELETE)
+		return true;
+	if (ExecChecksMayLook(target))
+		return false;
+	if (mtstate->operation == CMD_INSERT)
+		return table_ext(rel)->load_begin == NULL;
+	return !updates_indexed_column(target, mtstate->ps.state);
 }
 
 /*
@@ -243,7 +259,7 @@ choose_target(ModifyBatch *batch, TupleTableSlot *plan_row)
 	return batch->suitable;
 }
 
-/* The row that an update replaces.  A plain scan still has it. */
+/* The row that an update replaces.  A plain scan still has it, if that reads all columns. */
 static TupleTableSlot *
 get_old_row(ModifyBatch *batch, ItemPointer tid)
 {
@@ -251,7 +267,7 @@ get_old_row(ModifyBatch *batch, ItemPointer tid)
 	Relation	rel = batch->target->ri_RelationDesc;
 
 	if ((IsA(subplan, SeqScanState) || IsA(subplan, IndexScanState) || IsA(subplan, BitmapHeapScanState)) &&
-		((ScanState *) subplan)->ss_currentRelation == rel &&
+		((ScanState *) subplan)->ss_currentRelation == rel && table_ext(rel)->prepare_slot == NULL &&
 		ItemPointerEquals(&((ScanState *) subplan)->ss_ScanTupleSlot->tts_tid, tid))
 		return ((ScanState *) subplan)->ss_ScanTupleSlot;
 

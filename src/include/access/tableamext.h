@@ -46,6 +46,11 @@ typedef uint64 RowVersion;
 
 typedef bool (*RowVersionTest) (TupleTableSlot *slot, void *arg);
 
+/* New rows that an AM holds until it stores them together; see execLoad.c. */
+typedef struct TableLoad TableLoad;
+
+struct ScanState;
+
 typedef struct TableAmExtRoutine
 {
 	/*
@@ -126,6 +131,38 @@ typedef struct TableAmExtRoutine
 											   Oid valueid, const char *data,
 											   int32 size, int options);
 	void		(*relation_delete_toast_value) (Relation toastrel, Oid valueid);
+
+	/*
+	 * For an AM that gains by reading only some columns.  The node's scans
+	 * and fetches may leave all others null in this slot.  "columns" is as
+	 * from pull_varattnos().  A sequential or TID range scan may also leave
+	 * out rows that fail the node's qual.  It counts the groups of rows that
+	 * it reads with InstrCountTuples2(), and those that it skips with
+	 * InstrCountFiltered2().
+	 */
+	void		(*prepare_slot) (struct ScanState *node, TupleTableSlot *slot, const Bitmapset *columns);
+
+	/*
+	 * Takes the place of scan_analyze_next_block if blocks are not the
+	 * file's.
+	 */
+	void		(*scan_analyze_block) (TableScanDesc scan, BlockNumber block);
+
+	/*
+	 * For an AM that stores many rows better than few, all of these.  A load
+	 * lives in the context where it began.  load_add takes a copy of a row,
+	 * sets *memory to the load's, and returns true if it takes no more.
+	 * load_store inserts them all, once.  Then load_next may be used to put
+	 * each in turn in a slot of the table's type, with its TID.
+	 */
+	TableLoad  *(*load_begin) (Relation rel, CommandId cid, int options);
+	bool		(*load_add) (TableLoad *load, TupleTableSlot *slot, Size *memory);
+	void		(*load_store) (TableLoad *load);
+	bool		(*load_next) (TableLoad *load, TupleTableSlot *slot);
+	void		(*load_end) (TableLoad *load);
+
+	/* For access methods that share code to tell each other apart. */
+	const void *am_data;
 } TableAmExtRoutine;
 
 /* By rd_tableam_ext.  The first has no callbacks. */

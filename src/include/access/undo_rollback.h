@@ -15,6 +15,7 @@
 
 /* undo_clients.c */
 extern UndoRollbackFunction UndoClientRollback(RmgrId rmid);
+extern bool UndoClientNamesPages(RmgrId rmid);
 extern UndoCrashFunction UndoClientAfterCrash(RmgrId rmid);
 
 /* undo_rollback.c */

@@ -515,6 +515,13 @@ typedef struct ZUndoImage
 #define XLZ_SWEEP				0x10
 #define XLZ_UNDO_SHIFT			5
 
+/*
+ * Added to the offset, this says that the table has a block map.  The offset is
+ * then followed by the map's resource manager, and by the block as TIDs, undo
+ * and the VM name it.
+ */
+#define XLZ_OFFSET_MAPPED	0x0400
+
 typedef struct xl_zheap
 {
 	ZTransSlot	value;			/* for trans_slot; also names the undo record */
@@ -533,7 +540,7 @@ typedef struct xl_zheap_sweep
 } xl_zheap_sweep;
 
 /* The most that these two take as numbers. */
-#define XL_ZHEAP_MAX_SIZE		48
+#define XL_ZHEAP_MAX_SIZE	56
 
 /* A change to a page, as its WAL record has it. */
 typedef struct ZRecord
@@ -547,6 +554,8 @@ typedef struct ZRecord
 	Size		extra_length;
 	const char *data;
 	Size		data_length;
+	RmgrId		client;			/* of its undo; set only by parsing */
+	BlockNumber block;			/* likewise, unless that is RM_ZHEAP_ID */
 } ZRecord;
 
 #define ZSWEEP_FREEZE_OLD		0x01	/* freeze the old generation */

@@ -54,6 +54,7 @@ typedef struct ZSurvey
 	FullTransactionId quiet;	/* pages with changes from here on are left */
 	Oid			next_table;		/* where a census goes on */
 	BlockNumber next_block;		/* and where in the table */
+	BlockNumber next_tended;	/* likewise for ZBlockMap.tend */
 	bool		left_some;		/* must another survey follow? */
 	int64		leftovers;		/* counted on the pages that it has swept */
 } ZSurvey;
@@ -104,6 +105,7 @@ typedef bool (*ZAgendaTest) (ZAgenda *agenda, void *arg);
 typedef bool (*ZLeftoverTest) (const ZLeftover *leftover, void *arg);
 
 extern bool zheap_is_cleaned(Relation rel);
+extern bool zheap_is_surveyed(Relation rel);
 extern void zheap_note_unlisted_leftovers(RelFileLocator locator, int64 count, FullTransactionId ripe);
 extern void zheap_note_change(RelFileLocator locator, FullTransactionId xid);
 extern Size ZheapLeftoversShmemSize(void);

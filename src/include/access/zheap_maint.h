@@ -77,6 +77,7 @@ extern bool zheap_clean_whole_index(Relation rel, Relation index, FullTransactio
 /* zheap_vacuum.c */
 extern void zheap_vacuum_rel(Relation rel, struct VacuumParams *params,
 							 BufferAccessStrategy strategy);
+extern bool zheap_lock_for_truncation(Relation rel);
 extern void zheap_clear_unlisted_leftovers(Relation rel, BufferAccessStrategy strategy);
 
 /* zheap_indexbuild.c */

@@ -67,6 +67,7 @@ extern bool zheap_toast_old_row(Relation rel, ZNewRow *row, int options);
 extern void zheap_toast_delete(Relation rel, const ZVersion *row);
 
 /* zheap_insert.c */
+extern bool zheap_prepare_insert(Relation rel, TupleTableSlot *slot, int options, ZNewRow *row);
 extern void zheap_insert(Relation rel, TupleTableSlot *slot, CommandId cid, int options,
 						 struct BulkInsertStateData *bistate);
 extern void zheap_multi_insert(Relation rel, TupleTableSlot **slots, int count, CommandId cid,

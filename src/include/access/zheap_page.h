@@ -14,6 +14,7 @@
 #ifndef ZHEAP_PAGE_H
 #define ZHEAP_PAGE_H
 
+#include "access/tableamext.h"
 #include "access/undo.h"
 #include "access/zheap_leftover.h"
 #include "access/zheap_row.h"
@@ -44,6 +45,7 @@ extern OffsetNumber zheap_free_offset(Page page);
 extern bool zheap_page_is_bare(Page page);
 extern char *zheap_allocate_row(Page page, OffsetNumber offset, Size length);
 extern void zheap_finish_row(Page page, OffsetNumber offset, Size length, uint32 state);
+extern void zheap_append_row(Page page, OffsetNumber offset, const char *row, Size length, int writer);
 
 /* Is this a zheap data page?  It may be anything, even another engine's. */
 static inline bool
@@ -137,6 +139,12 @@ typedef struct ZPage
 	Buffer		vm_buffer;		/* its page of the VM, if pinned */
 	bool		locked;
 
+	/* If the table has a block map; see there. */
+	const struct ZBlockMap *map;
+	Buffer		map_buffer;		/* the file's first block, pinned */
+	uint32		map_stamp;		/* the map's own */
+	bool		stand_in;		/* is "page" a private one? */
+
 	/* valid while locked */
 	Page		page;
 	ZPageOpaque *opaque;		/* NULL unless it is an initialized data page */
@@ -144,6 +152,78 @@ typedef struct ZPage
 	OffsetNumber max_offset;	/* 0 unless it is a data page */
 	struct ZSweep *sweep;		/* if one waits for the next record */
 } ZPage;
+
+/* What a block map knows of a row without a page. */
+typedef enum ZMappedRow
+{
+	ZMAPPED_FOUND,				/* the slot has it */
+	ZMAPPED_NO_ROW,
+	ZMAPPED_ASK_PAGE,			/* the block has a page, or it takes a walk */
+} ZMappedRow;
+
+/*
+ * An engine that keeps some blocks' rows in a form of its own puts one of these
+ * in its TableAmExtRoutine.am_data.  See "Block maps" in the README.
+ *
+ * The callbacks get a ZPage that is pinned and not locked, and leave it so,
+ * unless they say otherwise.  They may put another pin in its "buffer".
+ */
+typedef struct ZBlockMap
+{
+	RmgrId		rmid;			/* the client that its undo names */
+
+	/*
+	 * Lock the block's page, and set "buffer", "page" and "stand_in".  A
+	 * block that has none gets one if the mode is exclusive, except in a
+	 * rollback. Otherwise the page is a stand-in, and the lock on "buffer"
+	 * keeps the block as it is.
+	 */
+	void		(*lock) (ZPage *zp, int mode);
+
+	/* Is "buffer", which the caller has locked by itself, still the block's? */
+	bool		(*is_current) (const ZPage *zp);
+
+	/* Pin a TPD page of a locked page. */
+	Buffer		(*read_tpd) (const ZPage *zp, BlockNumber block);
+
+	/* Has the block a page?  If not, set *max_offset, unless that is NULL. */
+	bool		(*has_page) (ZPage *zp, OffsetNumber *max_offset);
+
+	/* May an inserter use the block?  If not, the FSM is told so. */
+	bool		(*takes_rows) (ZPage *zp);
+
+	/* Add up to *count empty blocks, set that, and return the first. */
+	BlockNumber (*extend) (Relation rel, uint32 *count);
+
+	/* zheap_fetch_row() without a stand-in.  The slot may end up virtual. */
+	ZMappedRow	(*fetch) (ZPage *zp, OffsetNumber offset, Snapshot snapshot, struct TupleTableSlot *slot);
+
+	/*
+	 * Takes the place of VACUUM's truncation.  Returns the number of live
+	 * rows.
+	 */
+	double		(*vacuum) (Relation rel, const struct VacuumParams *params, BufferAccessStrategy strategy);
+
+	/*
+	 * Ends a survey: go on from block *next, until about the deadline.
+	 * Returns true when done.  "quiet" says that the table has not changed
+	 * since the survey was planned.  Sets *again if another should follow.
+	 */
+	bool		(*tend) (Relation rel, BlockNumber *next, TimestampTz deadline, bool quiet, bool *again);
+
+	/*
+	 * Take a frozen row for the new table of a rewrite, or with NULL store
+	 * those that have been taken.  *state is NULL at first.
+	 */
+	void		(*take_frozen) (Relation rel, void **state, const char *row, Size length);
+} ZBlockMap;
+
+/* A table's block map, or NULL if its blocks are those of its file. */
+static inline const ZBlockMap *
+zheap_block_map(Relation rel)
+{
+	return table_ext(rel)->am_data;
+}
 
 #ifdef USE_ASSERT_CHECKING
 #define ZPageIsExclusive(zp)	((zp)->locked && BufferIsExclusiveLocked((zp)->buffer))
@@ -396,6 +476,7 @@ typedef struct ZSweep
 extern void zheap_write(ZPage *zp, ZRecord *record);
 extern void zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo);
 extern void zheap_write_sweep(ZPage *zp);
+extern ZTransSlot zheap_write_undo(ZPage *zp, const ZUndo *undo);
 
 /* zheap_change.c */
 
@@ -433,12 +514,14 @@ extern void zheap_remove_row(ZPage *zp, int trans_slot, const ZAuthor *author,
 							 OffsetNumber offset, const ZNewRow *moved_to);
 extern int	zheap_change_rows(ZPage *zp, int trans_slot, const ZAuthor *author, const OffsetNumber *offsets,
 							  const ZNewRow *rows, int count);
+extern ZTransSlot zheap_record_insert(Relation rel, BlockNumber block, uint64 change, int count, CommandId cid);
 extern bool zheap_sees_own_changes(CommandId curcid);
 extern void zheap_note_leftover(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
 								const char *row, Size length, const ZNewRow *successor);
 
 /* zheap_rollback.c */
 extern void zheap_rollback_step(ZPage *zp, int trans_slot, UndoPtr since);
+extern void zheap_rollback_page(ZPage *zp, FullTransactionId xid, UndoPtr since);
 
 /* zheap_sweep.c */
 

@@ -39,6 +39,13 @@ typedef struct ZValues
 	char	   *scratch;		/* as in ZDeformState */
 } ZValues;
 
+/* A value as a row has it, at any address. */
+typedef struct ZStoredValue
+{
+	const char *bytes;			/* NULL for a null */
+	Size		size;
+} ZStoredValue;
+
 extern Size zrow_compute_size(TupleDesc desc, const Datum *values, const bool *isnull);
 extern void zrow_fill(char *row, TupleDesc desc, const Datum *values, const bool *isnull);
 extern char *zrow_form(TupleDesc desc, const Datum *values, const bool *isnull,
@@ -51,6 +58,9 @@ extern void zrow_deform(const char *row, Size length, TupleDesc desc, int ncolum
 extern void zrow_get_values(const char *row, Size length, TupleDesc desc,
 							ZValues *result);
 extern void zrow_free_values(ZValues *values);
+extern void zrow_locate_values(const char *row, Size length, TupleDesc desc, int first, int count,
+							   uint16 *offset, ZStoredValue *values, Size stride);
+extern Size zrow_assemble(char *row, Size room, const ZStoredValue *values, int count, bool external, TransactionId xmin);
 extern bool zrow_may_differ(TupleDesc desc, const Bitmapset *columns,
 							const char *a, Size a_length, const char *b, Size b_length);
 extern uint16 zrow_changed_columns(TupleDesc desc, const Bitmapset *columns,

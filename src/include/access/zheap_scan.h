@@ -49,6 +49,9 @@ typedef struct ZheapTupleTableSlot
 	bool		want_header;	/* do heap tuples need system columns? */
 	bool		have_columns;	/* is "columns" valid? */
 	ZSystemColumns columns;
+	TransactionId virtual_xmin; /* if "row" is NULL; invalid if unknown */
+	void	   *map_state;		/* a block map's; its context goes with the
+								 * slot */
 } ZheapTupleTableSlot;
 
 extern PGDLLIMPORT const TupleTableSlotOps TTSOpsZheapTuple;
@@ -95,6 +98,20 @@ tts_zheap_point_at(TupleTableSlot *base, Oid table, BlockNumber block, OffsetNum
 	ItemPointerSet(&base->tts_tid, block, offset);
 }
 
+/*
+ * Likewise for a version whose values the caller puts in the slot's arrays.  Its
+ * xmin may be invalid, and is then looked up if it is wanted.
+ */
+static inline void
+tts_zheap_store_virtual(TupleTableSlot *base, Oid table, BlockNumber block, OffsetNumber offset,
+						const ZVersion *version, TransactionId xmin)
+{
+	Assert(version->row == NULL);
+	tts_zheap_point_at(base, table, block, offset, version);
+	((ZheapTupleTableSlot *) base)->virtual_xmin = xmin;
+	base->tts_nvalid = (AttrNumber) base->tts_tupleDescriptor->natts;
+}
+
 /* zheap_fetch.c */
 extern bool zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot,
 							TupleTableSlot *slot, bool *all_dead);
@@ -105,6 +122,19 @@ extern bool zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion versio
 extern void zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid);
 extern bool zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty,
 								 RowVersionTest test, void *arg);
+
+/* zheap_fetch_row() on a page that is not locked, for a caller that needs only values. */
+static inline bool
+zheap_fetch_values(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slot, bool *all_dead)
+{
+	ZMappedRow	mapped = unlikely(zp->map != NULL) ? zp->map->fetch(zp, offset, snapshot, slot) : ZMAPPED_ASK_PAGE;
+
+	if (likely(mapped == ZMAPPED_ASK_PAGE))
+		return zheap_fetch_row(zp, offset, snapshot, slot, all_dead);
+	if (all_dead != NULL)
+		*all_dead = false;
+	return mapped == ZMAPPED_FOUND;
+}
 
 /* zheap_scan.c */
 
@@ -134,6 +164,8 @@ typedef struct ZScanDescData
 	const char *ahead;			/* what is left to prefetch of the next page */
 	const char *ahead_end;
 
+	void	   *map_state;		/* a block map's */
+
 	/* a bitmap scan's rows on this page */
 	bool		recheck;		/* as the bitmap says */
 	uint16		stale_columns;	/* the page's, when the last row was read */
@@ -161,6 +193,7 @@ extern bool zheap_sample_next_block(TableScanDesc base, struct SampleScanState *
 extern bool zheap_sample_next_tuple(TableScanDesc base, struct SampleScanState *state,
 									TupleTableSlot *slot);
 extern bool zheap_analyze_next_block(TableScanDesc base, ReadStream *stream);
+extern void zheap_analyze_block(TableScanDesc base, BlockNumber block);
 extern bool zheap_analyze_next_tuple(TableScanDesc base, TransactionId oldest_xmin,
 									 double *liverows, double *deadrows, TupleTableSlot *slot);
 

@@ -76,6 +76,7 @@ extern bool zvis_sees_version(const ZWalk *walk, const ZVersion *version);
 extern bool zvis_can_skip(const ZWalk *walk, FullTransactionId xid);
 extern uint8 zvis_classify_writer(ZWalk *walk, int writer);
 extern bool zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot);
+extern bool zheap_snapshot_sees_insert(FullTransactionId xid, CommandId cid, Snapshot snapshot);
 
 /* zheap_walk.c */
 

@@ -13,6 +13,7 @@
 #ifndef ZHEAP_AM_H
 #define ZHEAP_AM_H
 
+#define ZEDSTORE_TABLE_AM_OID 8699
 #define ZHEAP_TABLE_AM_OID 8700
 
 #endif							/* ZHEAP_AM_H */

@@ -20,6 +20,7 @@ typedef struct ModifyBatch ModifyBatch;
 struct PlannerInfo;
 
 extern bool QueryAllowsBatches(struct PlannerInfo *root);
+extern bool ExecChecksMayLook(const ResultRelInfo *target);
 extern ModifyBatch *ExecInitModifyBatch(ModifyTableState *mtstate);
 extern TupleTableSlot *ExecNextUnbatchedRow(ModifyBatch *batch);
 

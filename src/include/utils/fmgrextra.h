@@ -28,6 +28,10 @@
 	X(pg_stat_get_tuples_updated_in_place) \
 	X(pg_stat_get_undo) \
 	X(pg_stat_get_undo_holders) \
+	X(pg_zedstore_column_pages) \
+	X(pg_zedstore_columns) \
+	X(pg_zedstore_rows) \
+	X(zedstore_tableam_handler) \
 	X(zheap_tableam_handler)
 
 #define DECLARE_EXTRA_FUNCTION(name) extern Datum name(PG_FUNCTION_ARGS);

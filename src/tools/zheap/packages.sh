@@ -8,8 +8,8 @@ set -eu
 
 assemble="git make python3 ca-certificates"
 build="$assemble gcc libc6-dev bison flex perl pkgconf meson ninja-build ccache
-	libicu-dev libreadline-dev zlib1g-dev libipc-run-perl"
-deb="$build dpkg-dev libssl-dev libxml2-dev libxslt1-dev uuid-dev liblz4-dev libzstd-dev
+	libicu-dev libreadline-dev zlib1g-dev libzstd-dev libipc-run-perl"
+deb="$build dpkg-dev libssl-dev libxml2-dev libxslt1-dev uuid-dev liblz4-dev
 	clang llvm-dev gettext libcurl4-openssl-dev libkrb5-dev libldap-dev libnuma-dev libpam0g-dev
 	libperl-dev libselinux1-dev libsystemd-dev liburing-dev python3-dev tcl-dev"
 test="$build abigail-tools python3-psycopg2 patch procps"

@@ -36,6 +36,13 @@ zheap_parse_record(XLogReaderState *reader, ZRecord *record)
 	head->value.undo = znumber_get(&from, end);
 	head->trans_slot = (int16) (znumber_get(&from, end) - 1);
 	head->offset = znumber_get(&from, end);
+	record->client = RM_ZHEAP_ID;
+	if (head->offset & XLZ_OFFSET_MAPPED)
+	{
+		head->offset &= ~XLZ_OFFSET_MAPPED;
+		record->client = znumber_get(&from, end);
+		record->block = znumber_get(&from, end);
+	}
 	head->undo_length = znumber_get(&from, end);
 	record->data_length = head->flags & XLZ_PATCH ? znumber_get(&from, end) : 0;
 
@@ -112,6 +119,8 @@ zheap_desc(StringInfo buf, XLogReaderState *record)
 	zheap_parse_record(record, &parsed);
 	extra = parsed.extra;
 	appendStringInfo(buf, "off: %u, flags: 0x%02X", head->offset, head->flags);
+	if (parsed.client != RM_ZHEAP_ID)
+		appendStringInfo(buf, ", block: %u", parsed.block);
 	if (head->trans_slot != ZHEAP_NO_TRANS_SLOT)
 		appendStringInfo(buf, ", slot: %d", head->trans_slot);
 	if (!ZTransSlotIsEmpty(&head->value))

@@ -26,6 +26,7 @@ _BASE = {
     "icu": "enabled",
     "readline": "enabled",
     "zlib": "enabled",
+    "zstd": "enabled",
     "buildtype": "custom",
 }
 OPTIMIZED = {**_BASE, "optimization": "2", "debug": "false"}

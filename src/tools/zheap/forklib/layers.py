@@ -31,6 +31,12 @@ LAYERS = (
     "zheap/modify",
     "zheap/maint",
     "zheap",
+    "zedstore/encoding",
+    "zedstore/file",
+    "zedstore/group",
+    "zedstore/scan",
+    "zedstore/pack",
+    "zedstore",
 )
 
 # These are below all of their module's layers.  What they offer is judged where it is used.
@@ -39,10 +45,17 @@ PUBLIC_HEADERS = {
     "undo.h": "undo/storage",
     "zheap_format.h": "zheap/row",
     "zheap.h": "zheap/row",
+    "zedstore_format.h": "zedstore/encoding",
+    "zedstore.h": "zedstore/encoding",
 }
 
 # The table of undo's clients names their callbacks.
-CALLBACKS = {ACCESS + "undo/rollback/undo_clients.c": {"zheap.h", "zheap_format.h", "zheap_undo"}}
+CALLBACKS = {
+    ACCESS + "undo/rollback/undo_clients.c": {
+        *("zheap.h", "zheap_format.h", "zheap_undo"),
+        *("zedstore.h", "zedstore_format.h", "zedstore_undo"),
+    }
+}
 
 # All that the rest of the server may include of zheap, and the only names that it may use.
 ENGINE_HEADER = "zheap_engine.h"
@@ -60,9 +73,9 @@ _DECLARATION = re.compile(r"^(?:pg_noreturn )?extern [^;]*;", re.MULTILINE)
 def _layer(path: str) -> str | None:
     """The layer that a file is in, or would be if LAYERS had it; None outside the engine."""
     file = PurePosixPath(path)
-    if path.startswith((ACCESS + "undo/", ACCESS + "zheap/")):
+    if path.startswith((ACCESS + "undo/", ACCESS + "zheap/", ACCESS + "zedstore/")):
         return str(file.parent.relative_to(ACCESS))
-    if not re.fullmatch(HEADERS + r"(undo|zheap)(_\w+)?\.h", path):
+    if not re.fullmatch(HEADERS + r"(undo|zheap|zedstore)(_\w+)?\.h", path):
         return None
     if file.name == ENGINE_HEADER:
         return "zheap"
@@ -118,7 +131,8 @@ def find_violations(sources: dict[str, str]) -> list[str]:
             public = PurePosixPath(user).name in PUBLIC_HEADERS and used.endswith(".c")
             if ranks[used] > ranks[user] and not public:
                 problems.append(f"{user} uses {name}, from the higher layer {_layer(used)}")
-        elif user.startswith("src/backend/") and "zheap" in used and name not in offered:
+        outside = "zedstore" in user or (user.startswith("src/backend/") and user not in ranks)
+        if outside and "zheap" in used and name not in offered:
             problems.append(f"{user} uses {name}, which {ENGINE_HEADER} does not offer")
     try:
         order.prepare()

@@ -14,6 +14,8 @@
 #include "postgres.h"
 
 #include "access/undo_rollback.h"
+#include "access/zedstore.h"
+#include "access/zedstore_format.h"
 #include "access/zheap.h"
 #include "access/zheap_format.h"
 #include "catalog/storage_undo.h"
@@ -33,9 +35,9 @@ report_unknown_client(RmgrId rmid)
 UndoRollbackFunction
 UndoClientRollback(RmgrId rmid)
 {
-	if (rmid != RM_ZHEAP_ID)
+	if (rmid != RM_ZHEAP_ID && rmid != RM_ZEDSTORE_ID)
 		report_unknown_client(rmid);
-	return zheap_undo;
+	return rmid == RM_ZHEAP_ID ? zheap_undo : zedstore_undo;
 }
 
 /* The same, for the function that gets a client's UNDO_IF_CRASHED records. */
@@ -45,4 +47,11 @@ UndoClientAfterCrash(RmgrId rmid)
 	if (rmid != RM_SMGR_ID)
 		report_unknown_client(rmid);
 	return storage_undo;
+}
+
+/* Are the blocks that a client's records name those of the file? */
+bool
+UndoClientNamesPages(RmgrId rmid)
+{
+	return rmid != RM_ZEDSTORE_ID;
 }

@@ -201,7 +201,7 @@ target_exists(UndoRollback *rollback, const UndoTarget *target)
 		if (target->relpersistence == RELPERSISTENCE_TEMP)
 			rollback->file.relNumber = InvalidRelFileNumber;
 	}
-	return target->block < rollback->file_blocks;
+	return (UndoClientNamesPages(target->rmid) ? target->block : 0) < rollback->file_blocks;
 }
 
 static int

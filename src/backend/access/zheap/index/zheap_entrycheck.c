@@ -63,7 +63,7 @@ typedef struct ZEntryChecker
 	int64		wasted;			/* against STALE_BUDGET */
 	uint64		fruitless;		/* a scan's misses since it found a dead entry */
 	ZSieve	   *sieve;			/* or NULL */
-	Buffer		recent;			/* pinned, since the next entry's row is often
+	ZPage		recent;			/* pinned, since the next entry's row is often
 								 * on the same page */
 } ZEntryChecker;
 
@@ -106,8 +106,8 @@ checker_end(EntryChecker *base)
 		zsieve_destroy(checker->sieve);
 	if (checker->keys != NULL)
 		zkeys_destroy(checker->keys);
-	if (BufferIsValid(checker->recent))
-		ReleaseBuffer(checker->recent);
+	if (BufferIsValid(checker->recent.buffer))
+		zpage_close(&checker->recent);
 	pfree(checker);
 }
 
@@ -244,23 +244,18 @@ is_suspect(const ZEntryChecker *checker, const ZPage *zp)
 }
 
 /*
- * Set up "zp" for an entry's page, unlocked, and return it.  The pin belongs
+ * Return an entry's page, unlocked.  The pin belongs
  * to the checker, so unlock the page but do not close it.
  */
 static ZPage *
-open_page(ZEntryChecker *checker, ZPage *zp, ItemPointer tid)
+open_page(ZEntryChecker *checker, ItemPointer tid)
 {
-	Buffer		recent = checker->recent;
+	ZPage	   *zp = &checker->recent;
 
-	if (BufferIsValid(recent) && BufferGetBlockNumber(recent) == ItemPointerGetBlockNumber(tid))
-		zpage_attach(zp, checker->base.table, recent);
-	else
+	if (!BufferIsValid(zp->buffer) || zp->target.block != ItemPointerGetBlockNumber(tid))
 	{
-		checker->recent = InvalidBuffer;
-		if (BufferIsValid(recent))
-			ReleaseBuffer(recent);
+		zpage_close(zp);
 		zpage_open(zp, checker->base.table, ItemPointerGetBlockNumber(tid), NULL);
-		checker->recent = zp->buffer;
 	}
 	return zp;
 }
@@ -289,10 +284,13 @@ lock_page(ZEntryChecker *checker, ZPage *zp)
 static bool
 checker_suspect(EntryChecker *base, ItemPointer tid)
 {
-	ZPage		zp;
-	bool		suspect = lock_page((ZEntryChecker *) base, open_page((ZEntryChecker *) base, &zp, tid)) != NULL;
+	ZPage	   *zp = open_page((ZEntryChecker *) base, tid);
+	bool		suspect;
 
-	zpage_unlock(&zp);
+	if (zp->map != NULL && !zp->map->has_page(zp, NULL))
+		return false;
+	suspect = lock_page((ZEntryChecker *) base, zp) != NULL;
+	zpage_unlock(zp);
 	return suspect;
 }
 
@@ -380,9 +378,8 @@ static EntryVerdict
 checker_judge(EntryChecker *base, IndexTuple entry, ItemPointer tid)
 {
 	ZEntryChecker *checker = (ZEntryChecker *) base;
-	ZPage		zp;
 
-	return judge_on_page(checker, open_page(checker, &zp, tid), entry, tid);
+	return judge_on_page(checker, open_page(checker, tid), entry, tid);
 }
 
 /* Has this writer of a row on a locked page committed, or is it ourselves? */
@@ -477,11 +474,10 @@ static EntryVerdict
 checker_find_dirty(EntryChecker *base, IndexTuple entry, ItemPointer tid, Snapshot dirty)
 {
 	ZEntryChecker *checker = (ZEntryChecker *) base;
-	ZPage		zp;
-	const ZKeys *keys;
+	ZPage	   *zp = open_page(checker, tid);
+	const ZKeys *keys = lock_page(checker, zp);
 
-	keys = lock_page(checker, open_page(checker, &zp, tid));
-	return find_dirty(checker, keys, &zp, entry, tid, dirty, NULL);
+	return find_dirty(checker, keys, zp, entry, tid, dirty, NULL);
 }
 
 /*
@@ -566,10 +562,11 @@ slot_fits(ZEntryChecker *checker, IndexTuple entry, TupleTableSlot *slot, ZKeyMo
 	return compare_row(checker, entry, stored->row, stored->length, mode) == ENTRY_NEEDED;
 }
 
-/* The slot must hold a stored zheap row, and not a virtual one. */
+/* The slot must be zheap's, and have all of the index's columns. */
 static bool
 checker_fits(EntryChecker *base, IndexTuple entry, TupleTableSlot *slot)
 {
+	ExecMaterializeSlot(slot);
 	return slot_fits((ZEntryChecker *) base, entry, slot, ZKEYS_GUARDED);
 }
 
@@ -726,6 +723,13 @@ checker_fetch(IndexScanDesc scan, TupleTableSlot *slot, bool *dead)
 	 * cleared the flags.  The clock has then moved.
 	 */
 	zp = zheap_index_fetch_page(scan->xs_heapfetch, &scan->xs_heaptid);
+	if (unlikely(zp->map != NULL) && scan->xs_snapshot->snapshot_type == SNAPSHOT_MVCC &&
+		zp->map->fetch(zp, offset, scan->xs_snapshot, slot) == ZMAPPED_FOUND &&
+		!entry_clock_moved(checker->base.clock, scan->xs_entry_clock))
+	{
+		zheap_note_fetched(scan->xs_heapfetch, scan->xs_snapshot, slot);
+		return true;
+	}
 	zpage_lock(zp, BUFFER_LOCK_SHARE);
 	if (unlikely(is_suspect(checker, zp) || entry_clock_moved(checker->base.clock, scan->xs_entry_clock)))
 		result = fetch_suspect(checker, scan, zp, slot);

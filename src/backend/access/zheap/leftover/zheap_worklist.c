@@ -25,6 +25,7 @@
  */
 #include "postgres.h"
 
+#include "access/tableamext.h"
 #include "access/xlog.h"
 #include "access/zheap.h"
 #include "access/zheap_leftover.h"
@@ -145,6 +146,14 @@ bool
 zheap_is_cleaned(Relation rel)
 {
 	return rel->rd_rel->relhasindex && !RelationUsesLocalBuffers(rel) && index_cleaner_delay >= 0;
+}
+
+/* Should it survey the table, which it also does for the sake of a block map? */
+bool
+zheap_is_surveyed(Relation rel)
+{
+	return (rel->rd_rel->relhasindex || table_ext(rel)->am_data != NULL) &&
+		!RelationUsesLocalBuffers(rel) && index_cleaner_delay >= 0;
 }
 
 /* The cutoff at which a transaction's work is ripe. */

@@ -38,6 +38,7 @@ struct ZRepeater
 	Relation	rel;
 	BufferAccessStrategy strategy;
 	ZSpool		moves;
+	void	   *map_state;		/* for ZBlockMap.take_frozen */
 
 	/* rows that wait to be written: all frozen, or each with its inserter */
 	MemoryContext batch_context;
@@ -76,6 +77,8 @@ place_rows(const ZRepeater *repeater, const ZAuthor *author, ZNewRow *rows, int 
 static void
 flush_batch(ZRepeater *repeater)
 {
+	if (repeater->map_state != NULL)
+		zheap_block_map(repeater->rel)->take_frozen(repeater->rel, &repeater->map_state, NULL, 0);
 	if (repeater->nbatch > 0)
 		place_rows(repeater, repeater->frozen ? NULL : repeater->inserters, repeater->batch, repeater->nbatch, 0);
 	repeater->nbatch = 0;
@@ -93,6 +96,14 @@ zrepeat_row(ZRepeater *repeater, const ZAuthor *inserter, ZNewRow row)
 		flush_batch(repeater);
 
 	repeater->frozen = inserter == NULL;
+	if (inserter == NULL && zheap_block_map(repeater->rel) != NULL)
+	{
+		MemoryContext caller_context = MemoryContextSwitchTo(GetMemoryChunkContext(repeater));
+
+		zheap_block_map(repeater->rel)->take_frozen(repeater->rel, &repeater->map_state, row.row, row.length);
+		MemoryContextSwitchTo(caller_context);
+		return;
+	}
 	if (inserter != NULL)
 	{
 		repeater->inserters[repeater->nbatch] = *inserter;

@@ -42,7 +42,10 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
-/* Indexes are not read for the dead rows of less than this part of the pages. */
+/*
+ * Indexes are not read for the dead rows of less than this part of the pages.  A
+ * user's VACUUM does read them for a block map, which cannot take such pages.
+ */
 #define FEW_PAGES_FRACTION	50
 
 /* Truncation is worth its lock for this many pages, or this part of all. */
@@ -115,16 +118,14 @@ add_leftover_page(ZVacuum *vacuum, const ZPage *zp, const ZLiveness *liveness)
 
 /*
  * The first visit to a page: sweep it, and do all that needs no index pass.
- * The buffer is pinned on entry, and is released.
+ * It is pinned on entry, and is closed.
  */
 static void
-scan_page(ZVacuum *vacuum, Buffer buffer)
+scan_page(ZVacuum *vacuum, ZPage zp)
 {
 	ZLiveness	liveness;
-	ZPage		zp;
 	bool		in_indexes;
 
-	zpage_attach(&zp, vacuum->rel, buffer);
 	zheap_lock_for_vacuum(&zp);
 	vacuum->scanned++;
 	zpage_init_if_new(&zp);
@@ -378,6 +379,31 @@ next_block_with_work(ReadStream *stream, void *arg, void *per_buffer_data)
 	return InvalidBlockNumber;
 }
 
+/* Pin the next page that may have work.  Without a stream, go by the block map. */
+static bool
+pin_next_page(ZVacuum *vacuum, ReadStream *stream, ZPage *zp)
+{
+	BlockNumber block;
+
+	if (stream != NULL)
+	{
+		Buffer		buffer = read_stream_next_buffer(stream, NULL);
+
+		if (BufferIsValid(buffer))
+			zpage_attach(zp, vacuum->rel, buffer);
+		return BufferIsValid(buffer);
+	}
+	while (BlockNumberIsValid(block = next_block_with_work(NULL, vacuum, NULL)))
+	{
+		CHECK_FOR_INTERRUPTS();
+		zpage_open(zp, vacuum->rel, block, vacuum->strategy);
+		if (zp->map->has_page(zp, NULL))
+			return true;
+		zpage_close(zp);
+	}
+	return false;
+}
+
 /*
  * Make all passes over the table and its indexes, in several rounds if the
  * noted pages outgrow the memory limit.
@@ -385,19 +411,20 @@ next_block_with_work(ReadStream *stream, void *arg, void *per_buffer_data)
 static void
 scan_table(ZVacuum *vacuum)
 {
-	ReadStream *stream = read_stream_begin_relation(READ_STREAM_MAINTENANCE, vacuum->strategy,
-													vacuum->rel, MAIN_FORKNUM,
-													next_block_with_work, vacuum, 0);
-	Buffer		buffer;
+	ReadStream *stream = zheap_block_map(vacuum->rel) != NULL ? NULL :
+		read_stream_begin_relation(READ_STREAM_MAINTENANCE, vacuum->strategy,
+								   vacuum->rel, MAIN_FORKNUM,
+								   next_block_with_work, vacuum, 0);
+	ZPage		zp;
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_TOTAL_HEAP_BLKS, vacuum->nblocks);
 	pgstat_progress_update_param(PROGRESS_VACUUM_MAX_DEAD_TUPLE_BYTES,
 								 (int64) vacuum->dead_info->max_bytes);
-	while (BufferIsValid(buffer = read_stream_next_buffer(stream, NULL)))
+	while (pin_next_page(vacuum, stream, &zp))
 	{
 		pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_SCAN_HEAP);
-		pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_SCANNED, BufferGetBlockNumber(buffer));
-		scan_page(vacuum, buffer);
+		pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_SCANNED, zp.target.block);
+		scan_page(vacuum, zp);
 
 		if (vacuum->npages > 0 &&
 			TidStoreMemoryUsage(vacuum->dead) + vacuum->npages * (sizeof(ZLeftoverPage) + sizeof(ZRowsMet)) >
@@ -405,13 +432,15 @@ scan_table(ZVacuum *vacuum)
 			finish_pages(vacuum, true);
 		zheap_cleanup_pause(vacuum->rel);
 	}
-	read_stream_end(stream);
+	if (stream != NULL)
+		read_stream_end(stream);
 	if (BufferIsValid(vacuum->skip_vm))
 		ReleaseBuffer(vacuum->skip_vm);
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_HEAP_BLKS_SCANNED, vacuum->nblocks);
 	if (vacuum->dead_pages == 0 ||
 		(vacuum->index_passes == 0 && vacuum->params->index_cleanup == VACOPTVALUE_AUTO &&
+		 (zheap_block_map(vacuum->rel) == NULL || AmAutoVacuumWorkerProcess()) &&
 		 vacuum->dead_pages < vacuum->nblocks / FEW_PAGES_FRACTION))
 	{
 		vacuum->removed_rows -= (double) vacuum->dead_info->num_items;
@@ -455,9 +484,10 @@ end_index_work(ZVacuum *vacuum, double rows)
 
 /*
  * Get AccessExclusiveLock without queueing for it, or give up after a while.
+ * No page may be locked.
  */
-static bool
-try_to_lock(Relation rel)
+bool
+zheap_lock_for_truncation(Relation rel)
 {
 	Assert(!HoldsPageLock(NULL));
 	for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++)
@@ -520,7 +550,7 @@ truncate_tail(Relation rel, BlockNumber nblocks, BlockNumber in_use,
 		return nblocks;
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_TRUNCATE);
-	if (!try_to_lock(rel))
+	if (!zheap_lock_for_truncation(rel))
 		return nblocks;
 
 	/*
@@ -666,7 +696,12 @@ zheap_vacuum_rel(Relation rel, VacuumParams *params, BufferAccessStrategy strate
 		end_index_work(&vacuum, Max(rows, 0) + vacuum.kept_rows);
 	vac_close_indexes(vacuum.nindexes, vacuum.indexes, NoLock);
 
-	if (params->truncate != VACOPTVALUE_DISABLED)
+	if (zheap_block_map(rel) != NULL)
+	{
+		vacuum.live_rows = rows = zheap_block_map(rel)->vacuum(rel, params, strategy);
+		remaining = Min(remaining, RelationGetNumberOfBlocks(rel));
+	}
+	else if (params->truncate != VACOPTVALUE_DISABLED)
 		remaining = truncate_tail(rel, vacuum.nblocks, vacuum.in_use, strategy);
 
 	pgstat_progress_update_param(PROGRESS_VACUUM_PHASE, PROGRESS_VACUUM_PHASE_FINAL_CLEANUP);

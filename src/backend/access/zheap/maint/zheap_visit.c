@@ -21,6 +21,7 @@
 #include "access/zheap.h"
 #include "access/zheap_maint.h"
 #include "catalog/pg_am_d.h"
+#include "catalog/zheap_am.h"
 #include "commands/vacuum.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -128,6 +129,11 @@ survey_page(ZVisit *visit, BlockNumber block, BufferAccessStrategy strategy)
 	bool		wanted;
 
 	zpage_open(&zp, visit->rel, block, strategy);
+	if (zp.map != NULL && !zp.map->has_page(&zp, NULL))
+	{
+		zpage_close(&zp);
+		return;
+	}
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
 	if (zp.opaque == NULL && !PageIsNew(zp.page))
 		zheap_vacuum_tpd(&zp, strategy);
@@ -177,7 +183,15 @@ continue_survey(ZVisit *visit, BufferAccessStrategy strategy)
 	}
 	if (BufferIsValid(vm_buffer))
 		ReleaseBuffer(vm_buffer);
-	return survey->next_block >= nblocks;
+	if (survey->next_block < nblocks)
+		return false;
+
+	/* A table that keeps growing must not keep the survey from its end. */
+	if (zheap_block_map(visit->rel) == NULL)
+		return true;
+	survey->next_block = MaxBlockNumber;
+	return zheap_block_map(visit->rel)->tend(visit->rel, &survey->next_tended, deadline,
+											 !FullTransactionIdIsValid(visit->agenda->changed), &survey->left_some);
 }
 
 /* A survey is over.  If it has left pages, ask for another, after a longer wait. */
@@ -336,7 +350,7 @@ open_and_visit(ZAgenda *agenda, Oid relid, TimestampTz now)
 }
 
 /*
- * Find the first zheap table with indexes from the given OID on, and its file.
+ * Find the first table that may need a survey from the given OID on, and its file.
  * Returns InvalidOid if there is none.
  */
 static Oid
@@ -354,7 +368,8 @@ next_table(Oid from, RelFileLocator *locator)
 	{
 		Form_pg_class form = (Form_pg_class) GETSTRUCT(tuple);
 
-		if (!RELKIND_HAS_TABLE_AM(form->relkind) || form->relam == HEAP_TABLE_AM_OID || !form->relhasindex ||
+		if (!RELKIND_HAS_TABLE_AM(form->relkind) || form->relam == HEAP_TABLE_AM_OID ||
+			(form->relam == ZHEAP_TABLE_AM_OID && !form->relhasindex) ||
 			form->relpersistence == RELPERSISTENCE_TEMP)
 			continue;
 		relid = form->oid;
@@ -384,7 +399,8 @@ continue_census(ZAgenda *census, TimestampTz now)
 	}
 
 	wanted = open_and_visit(&agenda, relid, now);
-	if (wanted && agenda.survey.due != 0 && agenda.survey.next_block > progress->next_block)
+	if (wanted && agenda.survey.due != 0 &&
+		(agenda.survey.next_block > progress->next_block || agenda.survey.next_tended > progress->next_tended))
 	{
 		*progress = agenda.survey;
 		progress->next_table = relid;
@@ -392,7 +408,7 @@ continue_census(ZAgenda *census, TimestampTz now)
 	}
 	progress->left_some |= wanted && (agenda.survey.due != 0 || agenda.survey.left_some);
 	progress->next_table = relid + 1;
-	progress->next_block = 0;
+	progress->next_block = progress->next_tended = 0;
 	progress->leftovers = 0;
 	if (relid == OID_MAX)
 		end_survey(census);

@@ -45,6 +45,8 @@ typedef struct ZBatch
 
 static ZBatch *batch;
 
+static void store_deferred(void);
+
 static inline bool
 batch_is_current(void)
 {
@@ -63,7 +65,8 @@ store_batch(BufferAccessStrategy strategy)
 	ZAuthor		author = {batch->cid};
 	int			count = batch->count;
 
-	DeferredInsertsCallback = NULL;
+	if (DeferredInsertsCallback == store_deferred)
+		DeferredInsertsCallback = NULL;
 	batch->count = 0;
 	batch->used = 0;
 	if (count == 0 || !IsTransactionState() || !batch_is_current())
@@ -112,6 +115,8 @@ defer_insert(Relation rel, const ZNewRow *row, CommandId cid, const ZPlacement *
 		batch = MemoryContextAllocZero(TopMemoryContext, sizeof(ZBatch));
 	if (batch->count == 0)
 	{
+		if (DeferredInsertsCallback != NULL)
+			DeferredInsertsCallback();
 		batch->lxid = MyProc->vxid.lxid;
 		batch->subid = GetCurrentSubTransactionId();
 		batch->rel = rel;
@@ -162,6 +167,34 @@ prepare_row(Relation rel, TupleTableSlot *slot, const ZAuthor *author, int optio
 	return allocated;
 }
 
+static inline void
+begin_insert(void)
+{
+	if (IsParallelWorker())
+		ereport(ERROR,
+				errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+				errmsg("cannot insert tuples in a parallel worker"));
+	UndoBeginWriting();
+}
+
+/*
+ * Do all of an insert but storing the row and CheckForSerializableConflictIn().
+ * Returns true if the row is palloc'd, and false if it is the slot's.
+ */
+bool
+zheap_prepare_insert(Relation rel, TupleTableSlot *slot, int options, ZNewRow *row)
+{
+	ZAuthor		author = {0};
+	bool		allocated;
+
+	begin_insert();
+	allocated = prepare_row(rel, slot, &author, options, row);
+	pgstat_count_heap_insert(rel, 1);
+	if (zheap_is_decoded(rel) && !(options & TABLE_INSERT_NO_LOGICAL))
+		zheap_log_logical(rel, ZLOGICAL_INSERT, NULL, false, row);
+	return allocated;
+}
+
 /*
  * Toast, store and log the slots' rows, and tell each slot its TID.  No page
  * is locked or pinned on entry or on return.
@@ -176,11 +209,7 @@ insert_slots(Relation rel, TupleTableSlot **slots, int count, ZAuthor author, in
 	ZNewRow    *rows = count > 1 ? palloc_array(ZNewRow, count) : &one_row;
 	bool	   *allocated = count > 1 ? palloc_array(bool, count) : &one_allocated;
 
-	if (IsParallelWorker())
-		ereport(ERROR,
-				errcode(ERRCODE_INVALID_TRANSACTION_STATE),
-				errmsg("cannot insert tuples in a parallel worker"));
-	UndoBeginWriting();
+	begin_insert();
 
 	for (int i = 0; i < count; i++)
 		allocated[i] = prepare_row(rel, slots[i], &author, options, &rows[i]);

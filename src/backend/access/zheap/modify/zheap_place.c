@@ -219,6 +219,12 @@ try_pinned_page(ZSearch *search, bool arriving)
 	ZPage	   *zp = &place->page;
 	bool		frozen = (search->placement->options & TABLE_INSERT_FROZEN) != 0;
 
+	if (zp->map != NULL && !zp->map->takes_rows(zp))
+	{
+		search->missed = false;
+		zpage_close(zp);
+		return false;
+	}
 	if (frozen)
 		visibilitymap_pin(search->rel, zp->target.block, &zp->vm_buffer);
 	zpage_lock_for_change(zp);
@@ -315,17 +321,25 @@ try_new_pages(ZSearch *search, BlockNumber nblocks, Size total)
 	BlockNumber first;
 
 	CHECK_FOR_INTERRUPTS();
-	first = ExtendBufferedRelBy(BMR_REL(rel), MAIN_FORKNUM, search->placement->strategy, 0,
-								count, buffers, &count);
-	for (uint32 i = 1; i < count; i++)
-		ReleaseBuffer(buffers[i]);
+	if (zheap_block_map(rel) != NULL)
+	{
+		first = zheap_block_map(rel)->extend(rel, &count);
+		zpage_open(&search->place->page, rel, first, NULL);
+	}
+	else
+	{
+		first = ExtendBufferedRelBy(BMR_REL(rel), MAIN_FORKNUM, search->placement->strategy, 0,
+									count, buffers, &count);
+		for (uint32 i = 1; i < count; i++)
+			ReleaseBuffer(buffers[i]);
+		zpage_attach(&search->place->page, rel, buffers[0]);
+	}
 
 	if (search->shared)
 		take_lease(rel, first, (int) count, true);
 	if (first + count > 1)
 		zheap_open_new_pages(rel, first, (int) count);
 
-	zpage_attach(&search->place->page, rel, buffers[0]);
 	return try_pinned_page(search, false);
 }
 
@@ -355,7 +369,7 @@ find_next_page(ZSearch *search, BlockNumber last, Size total)
 		return;
 
 	/* Do not add to a file without having seen that it is zheap's. */
-	if (!BlockNumberIsValid(last) && nblocks > 1)
+	if (!BlockNumberIsValid(last) && nblocks > 1 && zheap_block_map(search->rel) == NULL)
 	{
 		ZPage		page;
 

@@ -38,8 +38,9 @@ zpage_attach(ZPage *zp, Relation rel, Buffer buffer)
 	zp->target.rmid = RM_ZHEAP_ID;
 	zp->target.relpersistence = rel->rd_rel->relpersistence;
 	zp->buffer = buffer;
-	zp->vm_buffer = zp->tpd[0] = zp->tpd[1] = InvalidBuffer;
-	zp->locked = false;
+	zp->vm_buffer = zp->map_buffer = zp->tpd[0] = zp->tpd[1] = InvalidBuffer;
+	zp->locked = zp->stand_in = false;
+	zp->map = NULL;
 }
 
 static inline Buffer
@@ -57,7 +58,21 @@ read_block(Relation rel, BlockNumber block, BufferAccessStrategy strategy)
 void
 zpage_open(ZPage *zp, Relation rel, BlockNumber block, BufferAccessStrategy strategy)
 {
-	zpage_attach(zp, rel, read_block(rel, block, strategy));
+	const ZBlockMap *map = zheap_block_map(rel);
+
+	if (likely(map == NULL))
+	{
+		zpage_attach(zp, rel, read_block(rel, block, strategy));
+		return;
+	}
+
+	/* Which page it has is found out when it is locked. */
+	zpage_attach(zp, rel, read_block(rel, 0, NULL));
+	IncrBufferRefCount(zp->buffer);
+	zp->map = map;
+	zp->map_buffer = zp->buffer;
+	zp->target.block = block;
+	zp->target.rmid = map->rmid;
 }
 
 static RelPathStr
@@ -145,6 +160,18 @@ zheap_may_lock_page(void)
 
 #endif
 
+static inline void
+lock_buffer(ZPage *zp, int mode)
+{
+	if (unlikely(zp->map != NULL))
+		zp->map->lock(zp, mode);
+	else
+	{
+		LockBuffer(zp->buffer, mode);
+		zp->page = BufferGetPage(zp->buffer);
+	}
+}
+
 /* Look at a page that has just been locked, and lock its TPD pages. */
 static void
 finish_locking(ZPage *zp, int mode)
@@ -155,7 +182,6 @@ finish_locking(ZPage *zp, int mode)
 	if (zp->rel != NULL)
 		UndoCheckSnapshot();
 
-	zp->page = BufferGetPage(zp->buffer);
 	zp->opaque = NULL;
 	zp->sweep = NULL;
 	zp->max_offset = InvalidOffsetNumber;
@@ -171,8 +197,8 @@ finish_locking(ZPage *zp, int mode)
 
 		if (block == zp->target.block || (i > 0 && block == zp->opaque->tpd[0]))
 			zpage_report_damage(zp, _("Its pointer to a TPD page is invalid."));
-		zp->tpd[i] = zp->rel != NULL ? read_block(zp->rel, block, NULL) :
-			UndoReadTarget(&zp->target, block);
+		zp->tpd[i] = zp->map != NULL ? zp->map->read_tpd(zp, block) :
+			zp->rel != NULL ? read_block(zp->rel, block, NULL) : UndoReadTarget(&zp->target, block);
 		LockBuffer(zp->tpd[i], mode);
 
 		page = BufferGetPage(zp->tpd[i]);
@@ -197,7 +223,7 @@ zpage_lock(ZPage *zp, int mode)
 {
 	Assert(mode == BUFFER_LOCK_SHARE || mode == BUFFER_LOCK_EXCLUSIVE);
 	Assert(!zp->locked && zheap_may_lock_page());
-	LockBuffer(zp->buffer, mode);
+	lock_buffer(zp, mode);
 	finish_locking(zp, mode);
 }
 
@@ -211,8 +237,8 @@ zpage_lock_for_change(ZPage *zp)
 {
 	Assert(zp->rel != NULL);
 	Assert(!zp->locked && zheap_may_lock_page());
-	LockBuffer(zp->buffer, BUFFER_LOCK_EXCLUSIVE);
-	if (PageIsAllVisible(BufferGetPage(zp->buffer)) && !BufferIsValid(zp->vm_buffer))
+	lock_buffer(zp, BUFFER_LOCK_EXCLUSIVE);
+	if (PageIsAllVisible(zp->page) && !BufferIsValid(zp->vm_buffer))
 	{
 		/*
 		 * Pinning may take I/O, so unlock.  Race: others change the page
@@ -221,7 +247,7 @@ zpage_lock_for_change(ZPage *zp)
 		 */
 		LockBuffer(zp->buffer, BUFFER_LOCK_UNLOCK);
 		visibilitymap_pin(zp->rel, zp->target.block, &zp->vm_buffer);
-		LockBuffer(zp->buffer, BUFFER_LOCK_EXCLUSIVE);
+		lock_buffer(zp, BUFFER_LOCK_EXCLUSIVE);
 	}
 	finish_locking(zp, BUFFER_LOCK_EXCLUSIVE);
 }
@@ -269,7 +295,9 @@ zpage_close(ZPage *zp)
 		ReleaseBuffer(zp->buffer);
 	if (BufferIsValid(zp->vm_buffer))
 		ReleaseBuffer(zp->vm_buffer);
-	zp->buffer = zp->vm_buffer = InvalidBuffer;
+	if (BufferIsValid(zp->map_buffer))
+		ReleaseBuffer(zp->map_buffer);
+	zp->buffer = zp->vm_buffer = zp->map_buffer = InvalidBuffer;
 }
 
 /*

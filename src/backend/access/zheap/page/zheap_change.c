@@ -44,6 +44,13 @@ zheap_sees_own_changes(CommandId curcid)
 		max_cid < curcid;
 }
 
+static inline void
+raise_max_cid(FullTransactionId xid, CommandId cid)
+{
+	max_cid = FullTransactionIdEquals(last_writer, xid) ? Max(max_cid, cid) : cid;
+	last_writer = xid;
+}
+
 /* Zeroing the whole struct would take a noticeable part of a change's time. */
 static inline void
 begin_undo(ZUndo *undo, uint8 type)
@@ -132,10 +139,7 @@ write_change(ZPage *zp, int trans_slot, const ZAuthor *author, ZRecord *record, 
 	Assert(old == NULL || old->writer == trans_slot || writer_has_committed(zp, old->writer));
 
 	/* A chain with other transactions' changes must always be read. */
-	if (!FullTransactionIdEquals(last_writer, xid))
-		max_cid = FirstCommandId;
-	max_cid = rewritten ? InvalidCommandId : Max(max_cid, author->cid);
-	last_writer = xid;
+	raise_max_cid(xid, rewritten ? InvalidCommandId : author->cid);
 
 	describe_change(zp, author, record->head.offset, old, undo);
 	undo->header.max_cid = max_cid;
@@ -155,7 +159,7 @@ write_change(ZPage *zp, int trans_slot, const ZAuthor *author, ZRecord *record, 
 	}
 
 	/* The page will need a survey to become all-visible. */
-	if ((undo->header.flags & ZUNDO_INDEXED) && (PageIsAllVisible(zp->page) || zp->opaque->change == 1))
+	if ((PageIsAllVisible(zp->page) || zp->opaque->change == 1) && zheap_is_surveyed(zp->rel))
 		zheap_note_change(zp->target.locator, xid);
 
 	zheap_write_with_undo(zp, record, undo);
@@ -257,6 +261,36 @@ zheap_put_rows(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber of
 
 	for (int i = 0; i < count; i++)
 		set_location(zp, offset + i, &rows[i]);
+}
+
+/*
+ * Write the undo for an insert of a block's first "count" rows, which a block map
+ * keeps.  The result is the transaction slot for their page, whose change number
+ * must be at least "change".  Any block with so many rows can share it, but the
+ * rollback comes only to "block".
+ *
+ * The caller has called UndoBeginWriting(), and has no page locked.
+ */
+ZTransSlot
+zheap_record_insert(Relation rel, BlockNumber block, uint64 change, int count, CommandId cid)
+{
+	ZPageOpaque before = {.change = change - 1};
+	ZPage		zp = {
+		rel, {rel->rd_locator, block, zheap_block_map(rel)->rmid, rel->rd_rel->relpersistence},
+		.map = zheap_block_map(rel),.opaque = &before,
+	};
+	ZAuthor		author = {cid};
+	ZUndo		undo;
+
+	raise_max_cid(GetTopFullTransactionId(), cid);
+	begin_undo(&undo, ZUNDO_INSERT);
+	describe_change(&zp, &author, FirstOffsetNumber, NULL, &undo);
+	undo.count = count;
+	undo.header.max_cid = max_cid;
+	undo.header.previous = InvalidUndoPtr;
+	if (zheap_is_surveyed(rel))
+		zheap_note_change(rel->rd_locator, GetTopFullTransactionId());
+	return zheap_write_undo(&zp, &undo);
 }
 
 static void

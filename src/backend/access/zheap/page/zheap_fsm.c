@@ -118,6 +118,9 @@ zheap_set_space(const ZPage *zp, Size space)
 
 	Assert(zp->locked && CritSectionCount == 0);
 
+	if (zp->stand_in)
+		return;
+
 	/* A table of one page does without an FSM. */
 	if (zp->rel == NULL)
 		publish_without_relcache(zp, xlrec);

@@ -225,3 +225,39 @@ zheap_cut_slack(Page page, BlockNumber block, int trans_slot, OffsetNumber excep
 	}
 	return done;
 }
+
+/*
+ * Add a live row, which ends in its xmin if it has one, to a private page.  The
+ * offset is beyond the last, and those in between become unused.  With a NULL
+ * row the line pointer is dead.  Raises an error if it does not fit.
+ */
+void
+zheap_append_row(Page page, OffsetNumber offset, const char *row, Size length, int writer)
+{
+	PageHeader	header = (PageHeader) page;
+	Size		stored = ZRowStoredLength(length);
+	Size		lower = SizeOfPageHeaderData + offset * sizeof(ItemIdData);
+	char	   *to;
+
+	if (offset > ZHEAP_MAX_ROWS || lower <= header->pd_lower || lower + stored > header->pd_upper)
+		zheap_report_item(InvalidBlockNumber, offset);
+	if (lower > header->pd_lower + sizeof(ItemIdData))
+		PageSetHasFreeLinePointers(page);
+	header->pd_lower = lower;
+	if (row == NULL)
+	{
+		ItemIdSetDead(PageGetItemId(page, offset));
+		return;
+	}
+
+	header->pd_upper -= stored;
+	ItemIdSetNormal(PageGetItemId(page, offset), header->pd_upper, stored);
+	to = memcpy(page + header->pd_upper, row, stored);
+	zrow_set_state(to, writer);
+	ZPageLiveBytes(page) += stored;
+	if (unlikely(stored < length))
+	{
+		zrow_set_info(to, (zrow_info(to) & ~ZROW_HAS_XMIN) | ZROW_XMIN_IN_PAGE);
+		memcpy(&ZPageGetOpaque(page)->frozen_bound, row + stored, sizeof(TransactionId));
+	}
+}

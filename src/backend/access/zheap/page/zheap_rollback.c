@@ -268,6 +268,41 @@ find_chain(const ZPage *zp, FullTransactionId xid)
 }
 
 /*
+ * Take a transaction's changes off a page that is pinned, and is not locked on
+ * entry or on return.  "since" is as in zheap_rollback_step().
+ */
+void
+zheap_rollback_page(ZPage *zp, FullTransactionId xid, UndoPtr since)
+{
+	int			trans_slot;
+
+	/*
+	 * Race: while it is unlocked, others may roll the page back, empty it and
+	 * make it a TPD page.  It then has no "opaque".
+	 */
+	zpage_lock(zp, BUFFER_LOCK_EXCLUSIVE);
+	trans_slot = zp->stand_in ? ZHEAP_NO_TRANS_SLOT : find_chain(zp, xid);
+
+	/* A crash may have come between a rollback and the news of its space. */
+	if (trans_slot == ZHEAP_NO_TRANS_SLOT && zp->opaque != NULL)
+		zheap_review_space(zp, false);
+
+	while (trans_slot != ZHEAP_NO_TRANS_SLOT && zpage_trans_slot(zp, trans_slot)->undo >= since)
+	{
+		zheap_rollback_step(zp, trans_slot, since);
+		if (!ZTransSlotHasChanges(zpage_trans_slot(zp, trans_slot)) || zpage_trans_slot(zp, trans_slot)->undo < since)
+			break;
+
+		/* Let in those who have waited for the page. */
+		zpage_unlock(zp);
+		INJECTION_POINT("zheap-between-rollback-steps", NULL);
+		zpage_lock(zp, BUFFER_LOCK_EXCLUSIVE);
+		trans_slot = zp->stand_in ? ZHEAP_NO_TRANS_SLOT : find_chain(zp, xid);
+	}
+	zpage_unlock(zp);
+}
+
+/*
  * The undo layer's UndoRollbackFunction: take a transaction's changes off one
  * page, with "since" as in zheap_rollback_step().  It may have none
  * there, if someone else has rolled them back.
@@ -280,7 +315,6 @@ void
 zheap_undo(const UndoTarget *target, FullTransactionId xid, UndoPtr since)
 {
 	ZPage		zp = {.target = *target,.buffer = UndoReadTarget(target, target->block)};
-	int			trans_slot;
 
 	Assert(zheap_may_lock_page());
 	Assert(!UndoPtrIsValid(since) || FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()));
@@ -294,28 +328,6 @@ zheap_undo(const UndoTarget *target, FullTransactionId xid, UndoPtr since)
 	}
 	LockBuffer(zp.buffer, BUFFER_LOCK_UNLOCK);
 
-	/*
-	 * Race: while it is unlocked, others may roll the page back, empty it and
-	 * make it a TPD page.  It then has no "opaque".
-	 */
-	zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
-	trans_slot = find_chain(&zp, xid);
-
-	/* A crash may have come between a rollback and the news of its space. */
-	if (trans_slot == ZHEAP_NO_TRANS_SLOT && zp.opaque != NULL)
-		zheap_review_space(&zp, false);
-
-	while (trans_slot != ZHEAP_NO_TRANS_SLOT && zpage_trans_slot(&zp, trans_slot)->undo >= since)
-	{
-		zheap_rollback_step(&zp, trans_slot, since);
-		if (!ZTransSlotHasChanges(zpage_trans_slot(&zp, trans_slot)) || zpage_trans_slot(&zp, trans_slot)->undo < since)
-			break;
-
-		/* Let in those who have waited for the page. */
-		zpage_unlock(&zp);
-		INJECTION_POINT("zheap-between-rollback-steps", NULL);
-		zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
-		trans_slot = find_chain(&zp, xid);
-	}
+	zheap_rollback_page(&zp, xid, since);
 	zpage_close(&zp);
 }

@@ -52,8 +52,20 @@ find_bare_page(Relation rel, ZPage *candidate)
 		CHECK_FOR_INTERRUPTS();
 		if (BlockNumberIsValid(block))
 			zpage_open(candidate, rel, block, NULL);
+		else if (zheap_block_map(rel) != NULL)
+		{
+			uint32		count = 1;
+
+			zpage_open(candidate, rel, zheap_block_map(rel)->extend(rel, &count), NULL);
+		}
 		else
 			zpage_attach(candidate, rel, ExtendBufferedRel(BMR_REL(rel), MAIN_FORKNUM, NULL, 0));
+
+		if (candidate->map != NULL && !candidate->map->takes_rows(candidate))
+		{
+			zpage_close(candidate);
+			continue;
+		}
 
 		/* Race: an inserter may fill even a page that we have just added. */
 		zpage_lock_for_change(candidate);
@@ -114,7 +126,7 @@ zheap_add_tpd(ZPage *zp)
 		Page		page = BufferGetPage(buffer);
 
 		/* Race: it may have got rows, or VACUUM may have set its bit again. */
-		if (zheap_page_is_bare(page) && !PageIsAllVisible(page))
+		if ((zp->map == NULL || zp->map->is_current(&candidate)) && zheap_page_is_bare(page) && !PageIsAllVisible(page))
 		{
 			zp->tpd[index] = buffer;
 			write_tpd(zp, index, candidate.target.block,

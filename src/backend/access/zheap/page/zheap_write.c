@@ -28,7 +28,7 @@
  * zheap_parse_record().
  */
 static Size
-encode_head(const ZRecord *record, char *encoded)
+encode_head(const ZPage *zp, const ZRecord *record, char *encoded)
 {
 	const xl_zheap *head = &record->head;
 	char	   *to = encoded;
@@ -37,7 +37,9 @@ encode_head(const ZRecord *record, char *encoded)
 	to = znumber_put(to, U64FromFullTransactionId(head->value.xid));
 	to = znumber_put(to, head->value.undo);
 	to = znumber_put(to, head->trans_slot + 1);
-	to = znumber_put(to, head->offset);
+	to = znumber_put(to, head->offset | (zp->map != NULL ? XLZ_OFFSET_MAPPED : 0));
+	if (zp->map != NULL)
+		to = znumber_put(znumber_put(to, zp->target.rmid), zp->target.block);
 	to = znumber_put(to, head->undo_length);
 	if (head->flags & XLZ_PATCH)
 		to = znumber_put(to, record->data_length);
@@ -56,13 +58,12 @@ encode_head(const ZRecord *record, char *encoded)
  * skips WAL, only the undo is logged.
  */
 static XLogRecPtr
-log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh,
-		   const bool *tpd_changed)
+log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh, int tpd_changed)
 {
 	char		head[XL_ZHEAP_MAX_SIZE];
 
 	XLogBeginInsert();
-	XLogRegisterData(head, encode_head(record, head));
+	XLogRegisterData(head, encode_head(zp, record, head));
 	if (record->sweep.nactions > 0)
 		XLogRegisterData(record->actions, record->sweep.nactions * sizeof(uint16));
 	if (append != NULL)
@@ -71,7 +72,7 @@ log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh,
 		UndoRegisterBuffer(append, ZBLOCK_UNDO);
 	}
 
-	if (!zheap_page_needs_wal(zp))
+	if (record->type == XLOG_ZHEAP_UNDO_ONLY || !zheap_page_needs_wal(zp))
 	{
 		xl_zheap_undo_only xlrec = {zp->target.locator, zp->target.block};
 
@@ -87,7 +88,7 @@ log_record(ZPage *zp, const ZRecord *record, UndoAppend *append, bool fresh,
 		XLogRegisterBufData(ZBLOCK_DATA, record->data, record->data_length);
 	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
 	{
-		if (tpd_changed[i])
+		if (tpd_changed & 1 << i)
 			XLogRegisterBuffer(ZBLOCK_TPD + i, zp->tpd[i],
 							   REGBUF_STANDARD |
 							   (record->type == XLOG_ZHEAP_TPD ? REGBUF_WILL_INIT : 0));
@@ -116,7 +117,7 @@ prepare_undo(ZPage *zp, ZRecord *record, const ZRetire *retire, const ZUndo *und
 	if (zp->rel->rd_createSubid != InvalidSubTransactionId ||
 		zp->rel->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
 		head->undo_flags |= UNDO_NEW_FILE;
-	UndoPrepareAppend(append, RM_ZHEAP_ID, zp->target.relpersistence, zp->target.locator, zp->target.block,
+	UndoPrepareAppend(append, zp->target.rmid, zp->target.relpersistence, zp->target.locator, zp->target.block,
 					  head->undo_flags, undo_size(retire, undo));
 	head->value.xid = append->header.xid;
 	head->value.undo = append->address;
@@ -152,7 +153,7 @@ write_record(ZPage *zp, ZRecord *record, const ZUndo *undo)
 	bool		vm = (head->flags & (XLZ_CLEAR_VISIBLE | XLZ_SET_VISIBLE)) != 0;
 	bool		fresh = zp->opaque->change == 1;
 	bool		wal = zheap_page_needs_wal(zp);
-	bool		tpd_changed[ZHEAP_MAX_TPDS];
+	int			tpd_changed = 0;	/* a bit for each */
 	XLogRecPtr	lsn = InvalidXLogRecPtr;
 	UndoAppend	room;
 	UndoAppend *append = NULL;
@@ -173,7 +174,7 @@ write_record(ZPage *zp, ZRecord *record, const ZUndo *undo)
 	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
 	{
 		Assert(BufferIsValid(zp->tpd[i]) ? BufferIsExclusiveLocked(zp->tpd[i]) : !zheap_touches_tpd(record, i));
-		tpd_changed[i] = BufferIsValid(zp->tpd[i]) && zheap_touches_tpd(record, i);
+		tpd_changed |= (BufferIsValid(zp->tpd[i]) && zheap_touches_tpd(record, i)) << i;
 	}
 	if (vm)
 		LockBuffer(zp->vm_buffer, BUFFER_LOCK_EXCLUSIVE);
@@ -189,7 +190,7 @@ write_record(ZPage *zp, ZRecord *record, const ZUndo *undo)
 	MarkBufferDirty(zp->buffer);
 	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
 	{
-		if (!tpd_changed[i])
+		if (!(tpd_changed & 1 << i))
 			continue;
 		zheap_apply_to_tpd(BufferGetPage(zp->tpd[i]), i, record);
 		MarkBufferDirty(zp->tpd[i]);
@@ -204,7 +205,7 @@ write_record(ZPage *zp, ZRecord *record, const ZUndo *undo)
 		PageSetLSN(zp->page, lsn);
 		for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
 		{
-			if (tpd_changed[i])
+			if (tpd_changed & 1 << i)
 				PageSetLSN(BufferGetPage(zp->tpd[i]), lsn);
 		}
 		if (vm)
@@ -279,4 +280,28 @@ zheap_write(ZPage *zp, ZRecord *record)
 	if (zp->sweep != NULL && (record->type != XLOG_ZHEAP_VACUUM || zp->sweep->retire.count > 0))
 		zheap_write_sweep(zp);
 	write_record(zp, record, NULL);
+}
+
+/*
+ * Append and log an undo record whose change is on no page, and return its owner
+ * and address.  The ZPage needs only its relation, target and map.
+ */
+ZTransSlot
+zheap_write_undo(ZPage *zp, const ZUndo *undo)
+{
+	ZRecord		record = {XLOG_ZHEAP_UNDO_ONLY,.head.trans_slot = ZHEAP_NO_TRANS_SLOT};
+	XLogRecPtr	lsn = InvalidXLogRecPtr;
+	UndoAppend	append;
+	PGAlignedBlock encoded;
+
+	prepare_undo(zp, &record, NULL, undo, &append, encoded.data);
+
+	START_CRIT_SECTION();
+	UndoWrite(&append, record.undo);
+	if (zp->target.relpersistence == RELPERSISTENCE_PERMANENT)
+		lsn = log_record(zp, &record, &append, false, 0);
+	END_CRIT_SECTION();
+
+	UndoFinishAppend(&append, lsn);
+	return record.head.value;
 }

@@ -125,6 +125,8 @@ zheap_redo(XLogReaderState *reader)
 		memcpy(&target, record.extra, sizeof(target));
 	else
 		XLogRecGetBlockTag(reader, ZBLOCK_DATA, &target.locator, NULL, &target.block);
+	if (record.client != RM_ZHEAP_ID)
+		target.block = record.block;
 
 	/*
 	 * Tell a standby's readers what they may lose, before it goes.  Sweeps
@@ -150,7 +152,7 @@ zheap_redo(XLogReaderState *reader)
 	/* Undo comes first, since the page will point to it. */
 	if (record.head.undo_length > 0)
 	{
-		UndoRecordHeader header = {record.head.value.xid, target.locator, RM_ZHEAP_ID,
+		UndoRecordHeader header = {record.head.value.xid, target.locator, record.client,
 		record.head.undo_flags, record.head.undo_length, target.block};
 
 		UndoRedoAppend(reader, ZBLOCK_UNDO, record.head.value.undo, &header, record.undo);

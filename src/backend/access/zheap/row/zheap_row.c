@@ -371,6 +371,78 @@ zrow_free_values(ZValues *values)
 }
 
 /*
+ * Find "count" values of a row from column "first" on, counting from 0, and put
+ * them "stride" elements apart.  Those that the row lacks are null.  *offset keeps
+ * the place for the call that goes on with the next column.
+ */
+void
+zrow_locate_values(const char *row, Size length, TupleDesc desc, int first, int count,
+				   uint16 *offset, ZStoredValue *values, Size stride)
+{
+	int			stored = zrow_info(row) & ZROW_COLUMNS_MASK;
+	const uint8 *bitmap = zrow_info(row) & ZROW_HAS_NULLS ? (const uint8 *) row + ZROW_HEADER_SIZE : NULL;
+	Size		at = first > 0 ? *offset : ZROW_HEADER_SIZE + (bitmap != NULL ? BITMAPLEN(stored) : 0);
+
+	if (unlikely(at > length || stored > desc->natts))
+		report_overrun(first);
+	for (int i = first; i < first + count; i++, values += stride)
+	{
+		int			size;
+
+		if (i >= stored || (bitmap != NULL && att_isnull(i, bitmap)))
+		{
+			values->bytes = NULL;
+			values->size = 0;
+			continue;
+		}
+		size = TupleDescCompactAttr(desc, i)->attlen;
+		values->bytes = row + at;
+		values->size = size > 0 ? size : size == -1 ? varlena_size(row + at, length - at) : strnlen(row + at, length - at) + 1;
+		at += values->size;
+		if (unlikely(at > length))
+			report_overrun(i);
+	}
+	*offset = (uint16) at;
+}
+
+/*
+ * The reverse, which needs no descriptor.  "external" says whether a value is a
+ * TOAST pointer.  Returns the row's length, or 0 if that exceeds "room".
+ */
+Size
+zrow_assemble(char *row, Size room, const ZStoredValue *values, int count, bool external, TransactionId xmin)
+{
+	uint16		info = count | (external ? ZROW_HAS_EXTERNAL : 0);
+	Size		length = ZROW_HEADER_SIZE;
+	Size		total = xmin != FrozenTransactionId ? sizeof(xmin) : 0;
+
+	for (int i = 0; i < count; i++)
+	{
+		info |= values[i].bytes == NULL ? ZROW_HAS_NULLS : 0;
+		total += values[i].size;
+	}
+	length += info & ZROW_HAS_NULLS ? BITMAPLEN(count) : 0;
+	total += length;
+	if (total > room)
+		return 0;
+
+	memset(row, 0, length);
+	zrow_set_info(row, info);
+	for (int i = 0; i < count; i++)
+	{
+		if (values[i].bytes == NULL)
+			continue;
+		if (info & ZROW_HAS_NULLS)
+			row[ZROW_HEADER_SIZE + i / 8] |= (char) (1 << i % 8);
+		memcpy(row + length, values[i].bytes, values[i].size);
+		length += values[i].size;
+	}
+	if (xmin != FrozenTransactionId)
+		zrow_append_xmin(row, length, xmin);
+	return total;
+}
+
+/*
  * A cheap test that spares most updates zrow_changed_columns().  False means
  * that two rows are the same up to the end of the last of the columns.  True
  * means nothing.

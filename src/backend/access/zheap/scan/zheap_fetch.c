@@ -322,7 +322,7 @@ zheap_fetch_by_snapshot(Relation rel, ItemPointer tid, Snapshot snapshot, TupleT
 	bool		found;
 
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
-	found = zheap_fetch_row(&zp, ItemPointerGetOffsetNumberNoCheck(tid), snapshot, slot, NULL);
+	found = zheap_fetch_values(&zp, ItemPointerGetOffsetNumberNoCheck(tid), snapshot, slot, NULL);
 	zpage_close(&zp);
 	return found;
 }

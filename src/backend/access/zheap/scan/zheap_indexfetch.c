@@ -66,7 +66,7 @@ zheap_index_fetch_tuple(IndexFetchTableData *base, ItemPointer tid, Snapshot sna
 						TupleTableSlot *slot, bool *call_again, bool *all_dead)
 {
 	*call_again = false;
-	if (!zheap_fetch_row(zheap_index_fetch_page(base, tid), ItemPointerGetOffsetNumber(tid), snapshot, slot, all_dead))
+	if (!zheap_fetch_values(zheap_index_fetch_page(base, tid), ItemPointerGetOffsetNumber(tid), snapshot, slot, all_dead))
 		return false;
 	zheap_note_fetched(base, snapshot, slot);
 	return true;

@@ -155,14 +155,14 @@ zheap_beginscan(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys,
 
 	if (flags & (SO_TYPE_SEQSCAN | SO_TYPE_SAMPLESCAN))
 		PredicateLockRelation(rel, snapshot);
-	if ((flags & (SO_TYPE_SEQSCAN | SO_TYPE_SAMPLESCAN | SO_TYPE_TIDRANGESCAN)) &&
+	if (((flags & (SO_TYPE_SEQSCAN | SO_TYPE_TIDRANGESCAN)) || ((flags & SO_TYPE_SAMPLESCAN) && zheap_block_map(rel) == NULL)) &&
 		snapshot->snapshot_type == SNAPSHOT_MVCC)
 		scan->view = zview_create();
 	scan->noting = !(flags & SO_TYPE_ANALYZE) && zheap_snapshot_is_private(snapshot);
 	scan->simple = scan->view != NULL && nkeys == 0 && !scan->noting;
 	start_over(scan, false);
 
-	if (flags & SO_TYPE_BITMAPSCAN)
+	if ((flags & SO_TYPE_BITMAPSCAN) && zheap_block_map(rel) == NULL)
 		scan->stream = read_stream_begin_relation(READ_STREAM_USE_BATCHING,
 												  scan->strategy, rel, MAIN_FORKNUM,
 												  next_bitmap_block, scan,
@@ -247,9 +247,10 @@ pin_next_page(ZScanDesc scan)
 	Buffer		buffer;
 
 	Assert(!BufferIsValid(scan->page.buffer));
-	if (scan->stream == NULL && scan->count <= MAX_UNSTREAMED_PAGES && scan->base.rs_parallel == NULL)
+	if (scan->stream == NULL &&
+		((scan->count <= MAX_UNSTREAMED_PAGES && scan->base.rs_parallel == NULL) || zheap_block_map(rel) != NULL))
 	{
-		block = advance(scan);
+		block = next_block(NULL, scan, NULL);
 		if (BlockNumberIsValid(block))
 			zpage_open(&scan->page, rel, block, scan->strategy);
 		return BlockNumberIsValid(block);
@@ -339,7 +340,7 @@ enter_page(ZScanDesc scan)
 		zview_load(scan->view, &scan->page, scan->base.rs_snapshot);
 		scan->max_offset = scan->view->max_offset;
 	}
-	else
+	else if (scan->page.map == NULL || scan->page.map->has_page(&scan->page, &scan->max_offset))
 	{
 		zpage_lock(&scan->page, BUFFER_LOCK_SHARE);
 		scan->max_offset = scan->page.max_offset;
@@ -358,7 +359,7 @@ get_row(ZScanDesc scan, OffsetNumber offset, TupleTableSlot *slot)
 
 	Assert(offset >= FirstOffsetNumber && offset <= scan->max_offset);
 	if (scan->view == NULL)
-		return zheap_fetch_row(&scan->page, offset, scan->base.rs_snapshot, slot, NULL);
+		return zheap_fetch_values(&scan->page, offset, scan->base.rs_snapshot, slot, NULL);
 
 	if (!zview_row(scan->view, offset, &version))
 		return false;
@@ -473,6 +474,47 @@ zheap_tid_valid(TableScanDesc base, ItemPointer tid)
 	return ItemPointerIsValid(tid) && ItemPointerGetBlockNumber(tid) < ((ZScanDesc) base)->nblocks;
 }
 
+/* Pin a bitmap scan's next page, and return its part of the bitmap, or NULL. */
+static TBMIterateResult *
+pin_bitmap_page(ZScanDesc scan, TBMIterateResult *space)
+{
+	void	   *result;
+	Buffer		buffer;
+
+	if (scan->stream == NULL)
+	{
+		if (!BlockNumberIsValid(next_bitmap_block(NULL, scan, space)))
+			return NULL;
+		zpage_open(&scan->page, scan->base.rs_rd, space->blockno, NULL);
+		return space;
+	}
+	if (!BufferIsValid(buffer = read_stream_next_buffer(scan->stream, &result)))
+		return NULL;
+	zpage_attach(&scan->page, scan->base.rs_rd, buffer);
+	return result;
+}
+
+/*
+ * Fetch a row of a bitmap scan's page, and note the page's flags.
+ *
+ * Race: those may have been cleared since the bitmap was made.  The clock moves
+ * before that, so the caller looks at the clock after this.
+ */
+static inline bool
+get_bitmap_row(ZScanDesc scan, OffsetNumber offset, TupleTableSlot *slot)
+{
+	ZPage	   *zp = &scan->page;
+	ZMappedRow	mapped = zp->map != NULL ? zp->map->fetch(zp, offset, scan->base.rs_snapshot, slot) : ZMAPPED_ASK_PAGE;
+
+	scan->stale_columns = 0;
+	if (mapped != ZMAPPED_ASK_PAGE)
+		return mapped == ZMAPPED_FOUND;
+	zpage_lock(zp, BUFFER_LOCK_SHARE);
+	if (zp->opaque != NULL)
+		scan->stale_columns = ZPageStaleColumns(zp->page);
+	return zheap_fetch_row(zp, offset, scan->base.rs_snapshot, slot, NULL);
+}
+
 /*
  * See table_scan_bitmap_next_tuple().  The bitmap may come from inexact
  * entries.  A caller with SO_CHECKS_ENTRIES decides for itself whether a row
@@ -485,42 +527,30 @@ zheap_bitmap_next_tuple(TableScanDesc base, TupleTableSlot *slot, bool *recheck,
 {
 	ZScanDesc	scan = (ZScanDesc) base;
 
-	Assert(scan->stream != NULL && scan->view == NULL);
+	Assert(scan->view == NULL);
+
 	for (;;)
 	{
-		void	   *per_buffer_data;
+		TBMIterateResult space;
 		TBMIterateResult *result;
-		Buffer		buffer;
 
 		while (scan->position < scan->noffsets)
 		{
-			/*
-			 * Race: the page's flags may have been cleared since the bitmap
-			 * was made.  The clock moves before that, so read the flags
-			 * first; the executor looks at the clock after this.
-			 */
-			zpage_lock(&scan->page, BUFFER_LOCK_SHARE);
-			scan->stale_columns = scan->page.opaque != NULL ? ZPageStaleColumns(scan->page.page) : 0;
+			if (!get_bitmap_row(scan, scan->offsets[scan->position++], slot))
+				continue;
 			*recheck = scan->recheck;
 
 			/* Other callers cannot say when they read the index. */
 			if (unlikely(!(base->rs_flags & SO_CHECKS_ENTRIES)))
 				*recheck |= scan->stale_columns != 0 || pg_atomic_read_u64(zheap_clock(base->rs_rd->rd_locator)) != 0;
-			if (zheap_fetch_row(&scan->page, scan->offsets[scan->position++], base->rs_snapshot, slot, NULL))
-			{
-				pgstat_count_heap_fetch(base->rs_rd);
-				return true;
-			}
+			pgstat_count_heap_fetch(base->rs_rd);
+			return true;
 		}
 
 		CHECK_FOR_INTERRUPTS();
 		leave_page(scan);
-		buffer = read_stream_next_buffer(scan->stream, &per_buffer_data);
-		if (!BufferIsValid(buffer))
+		if ((result = pin_bitmap_page(scan, &space)) == NULL)
 			return false;
-		zpage_attach(&scan->page, base->rs_rd, buffer);
-
-		result = per_buffer_data;
 		scan->recheck = result->recheck;
 		if (result->lossy)
 		{
@@ -608,6 +638,17 @@ zheap_analyze_next_block(TableScanDesc base, ReadStream *stream)
 	return true;
 }
 
+/* Likewise for a table with a block map, whose blocks no stream can read. */
+void
+zheap_analyze_block(TableScanDesc base, BlockNumber block)
+{
+	ZScanDesc	scan = (ZScanDesc) base;
+
+	leave_page(scan);
+	zpage_open(&scan->page, base->rs_rd, block, NULL);
+	enter_page(scan);
+}
+
 /*
  * See table_scan_analyze_next_tuple().  This samples each row's newest version
  * that has committed or is our own.  Versions in undo do not count as dead
@@ -628,7 +669,7 @@ zheap_analyze_next_tuple(TableScanDesc base, TransactionId oldest_xmin, double *
 		OffsetNumber offset = scan->position;
 		ZItem		item;
 
-		if (zheap_fetch_row(zp, offset, SnapshotSelf, slot, NULL))
+		if (zheap_fetch_values(zp, offset, SnapshotSelf, slot, NULL))
 		{
 			*liverows += 1;
 			return true;

@@ -47,12 +47,9 @@ tts_zheap_init(TupleTableSlot *base)
 	((ZheapTupleTableSlot *) base)->deform.context = base->tts_mcxt;
 }
 
-/*
- * The release callback.  The slot stays usable, so this also serves to shrink
- * it.
- */
+/* Free the slot's buffers.  It stays usable. */
 static void
-tts_zheap_release(TupleTableSlot *base)
+shrink(TupleTableSlot *base)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
@@ -64,6 +61,18 @@ tts_zheap_release(TupleTableSlot *base)
 	slot->buffer_size = slot->deform.scratch_size = 0;
 }
 
+/* The release callback. */
+static void
+tts_zheap_release(TupleTableSlot *base)
+{
+	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
+
+	shrink(base);
+	if (slot->map_state != NULL)
+		MemoryContextDelete(GetMemoryChunkContext(slot->map_state));
+	slot->map_state = NULL;
+}
+
 /*
  * The clear callback.  The buffer is kept, unless a large row has swollen it.
  */
@@ -73,9 +82,10 @@ tts_zheap_clear(TupleTableSlot *base)
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
 	if (unlikely(slot->buffer_size > BLCKSZ))
-		tts_zheap_release(base);
+		shrink(base);
 	slot->row = NULL;
 	slot->writer = InvalidFullTransactionId;
+	slot->virtual_xmin = InvalidTransactionId;
 	slot->want_header = slot->have_columns = false;
 	base->tts_nvalid = 0;
 	base->tts_flags = (base->tts_flags | TTS_FLAG_EMPTY) & ~TTS_FLAG_SUPERSEDED;
@@ -121,8 +131,8 @@ copy_row(ZheapTupleTableSlot *slot, const char *row, Size length)
 }
 
 /*
- * Form a row in the slot's buffer.  It has room for an xmin, which is invalid
- * until tts_zheap_get_row(), so that needs no copy.
+ * Form a row in the slot's buffer.  It has room for an xmin, so that
+ * tts_zheap_get_row() needs no copy.
  */
 static void
 form_row(ZheapTupleTableSlot *slot, const Datum *values, const bool *isnull)
@@ -131,7 +141,7 @@ form_row(ZheapTupleTableSlot *slot, const Datum *values, const bool *isnull)
 	Size		length = zrow_compute_size(desc, values, isnull);
 
 	zrow_fill(reserve_buffer(slot, length + sizeof(TransactionId)), desc, values, isnull);
-	zrow_append_xmin(slot->buffer, length, InvalidTransactionId);
+	zrow_append_xmin(slot->buffer, length, slot->virtual_xmin);
 	point_at(slot, slot->buffer, length + sizeof(TransactionId));
 }
 
@@ -187,7 +197,7 @@ get_columns(ZheapTupleTableSlot *slot)
 static inline TransactionId
 known_xmin(const ZheapTupleTableSlot *slot)
 {
-	return slot->row != NULL ? zrow_xmin(slot->row, slot->length, InvalidTransactionId) : InvalidTransactionId;
+	return slot->row != NULL ? zrow_xmin(slot->row, slot->length, InvalidTransactionId) : slot->virtual_xmin;
 }
 
 /* The getsysattr callback.  cmin and cmax are the same. */
@@ -347,7 +357,7 @@ tts_zheap_store(TupleTableSlot *base, Relation rel, BlockNumber block, OffsetNum
 	Assert(copy || (uintptr_t) version->row - (uintptr_t) BufferBlocks >= (Size) NBuffers * BLCKSZ);
 
 	if (unlikely(slot->buffer_size > BLCKSZ))
-		tts_zheap_release(base);
+		shrink(base);
 	tts_zheap_point_at(base, RelationGetRelid(rel), block, offset, version);
 	if (copy)
 		copy_row(slot, version->row, version->length);

@@ -207,6 +207,22 @@ zvis_classify_writer(ZWalk *walk, int writer)
 	return walk->writers[writer] = ZWRITER_KNOWN | status | (seen ? ZWRITER_SEEN : 0);
 }
 
+/* Had another transaction ended for an MVCC snapshot, and if it must, committed? */
+static inline bool
+snapshot_sees_other(FullTransactionId xid, bool must_commit, Snapshot snapshot)
+{
+	FullTransactionId horizon = UndoReadingHorizon();
+
+	Assert(IsMVCCSnapshot(snapshot));
+	UndoCheckSnapshot();
+	if (FullTransactionIdPrecedes(xid, horizon))
+		return true;
+	if (XidInMVCCSnapshot(XidFromFullTransactionId(xid), snapshot) ||
+		FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
+		return false;
+	return !must_commit || UndoFinishedXidCommitted(xid);
+}
+
 /*
  * Does an MVCC snapshot see the rows with this writer field as they are
  * stored?  The page is locked, and has passed zpage_check_snapshot().
@@ -218,15 +234,19 @@ zvis_classify_writer(ZWalk *walk, int writer)
 bool
 zheap_snapshot_sees_writer(const ZPage *zp, int writer, Snapshot snapshot)
 {
-	FullTransactionId xid = zpage_visible_after(zp, writer);
-	FullTransactionId horizon = UndoReadingHorizon();
+	Assert(zp->locked);
+	return snapshot_sees_other(zpage_visible_after(zp, writer), ZWriterIsTransSlot(writer), snapshot);
+}
 
-	Assert(zp->locked && IsMVCCSnapshot(snapshot));
-	UndoCheckSnapshot();
-	if (FullTransactionIdPrecedes(xid, horizon))
-		return true;
-	if (XidInMVCCSnapshot(XidFromFullTransactionId(xid), snapshot) ||
-		FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
-		return false;
-	return !ZWriterIsTransSlot(writer) || UndoFinishedXidCommitted(xid);
+/*
+ * Does a snapshot of any kind see the rows of a zheap_record_insert()?  False
+ * means only that it takes a walk to tell.  True holds if their rollback is found
+ * not to have begun after this call.
+ */
+bool
+zheap_snapshot_sees_insert(FullTransactionId xid, CommandId cid, Snapshot snapshot)
+{
+	if (FullTransactionIdEquals(xid, GetTopFullTransactionIdIfAny()))
+		return !IsMVCCSnapshot(snapshot) || cid < snapshot->curcid;
+	return IsMVCCSnapshot(snapshot) ? snapshot_sees_other(xid, true, snapshot) : zheap_xact_status(xid) == ZXACT_COMMITTED;
 }

@@ -1,0 +1,287 @@
+/*-------------------------------------------------------------------------
+ *
+ * zed_decode.c
+ *	  Reading a chunk's vectors.
+ *
+ * Nothing that is read is trusted.  A CRC shows damage, but bytes that pass it lead
+ * to no access out of bounds either.  Functions return false for damage, and leave it to
+ * their callers to say where that is.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zedstore/encoding/zed_decode.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/zedstore_encoding.h"
+#include "varatt.h"
+
+/* Set up a decoder.  Its memory will be the current context's, and goes only with that. */
+void
+zed_decoder_init(ZedDecoder *decoder, ZedChunkSource source, void *arg)
+{
+	memset(decoder, 0, sizeof(ZedDecoder));
+	decoder->source = source;
+	decoder->arg = arg;
+	decoder->context = CurrentMemoryContext;
+	initStringInfoExt(&decoder->input, 64);
+	initStringInfoExt(&decoder->bytes, 64);
+}
+
+static inline uint32
+count_vectors(uint32 count, int shift)
+{
+	return (count + (1 << shift) - 1) >> shift;
+}
+
+static bool
+chunk_is_sane(const ZedChunk *chunk, uint32 nrows)
+{
+	if (chunk->size > ZED_MAX_CHUNK_SIZE || chunk->scale > ZED_MAX_SCALE || chunk->nentries > nrows ||
+		chunk->shift > ZED_VECTOR_SHIFT || chunk->entry_shift > ZED_VECTOR_SHIFT ||
+		chunk->attlen == 0 || chunk->attlen < -2 ||
+		(count_vectors(nrows, chunk->shift) + count_vectors(chunk->nentries, chunk->entry_shift)) * sizeof(uint32) > chunk->size)
+		return false;
+	if (chunk->byval && (chunk->attlen < 0 || chunk->attlen > sizeof(Datum) || (chunk->attlen & (chunk->attlen - 1)) != 0))
+		return false;
+
+	switch (chunk->encoding)
+	{
+		case ZEDENC_INTEGER:
+			return chunk->byval;
+		case ZEDENC_FLOAT:
+			return chunk->byval && chunk->attlen >= sizeof(float);
+		case ZEDENC_DECIMAL:
+		case ZEDENC_MIXED_DECIMAL:
+			return chunk->attlen == -1;
+		case ZEDENC_DICTIONARY:
+			return chunk->nentries > 0;
+		default:
+			return chunk->encoding == ZEDENC_BYTES;
+	}
+}
+
+static void
+forget_dictionary(ZedDecoder *decoder)
+{
+	for (; decoder->nentry_vectors > 0; decoder->nentry_vectors--)
+	{
+		if (decoder->entry_vectors[decoder->nentry_vectors - 1] != NULL)
+			pfree(decoder->entry_vectors[decoder->nentry_vectors - 1]);
+	}
+	if (decoder->entries != NULL)
+		pfree(decoder->entries);
+	decoder->entries = NULL;
+}
+
+/* Turn to a chunk of 1 to ZED_MAX_ROWS rows.  Values of the last one become void. */
+bool
+zed_decoder_open(ZedDecoder *decoder, const ZedChunk *chunk, int column, uint32 nrows)
+{
+	uint32		capacity;
+
+	forget_dictionary(decoder);
+	decoder->count = 0;
+	decoder->data = NULL;
+	decoder->chunk = *chunk;
+	decoder->column = column;
+	decoder->nrows = nrows;
+	if (!chunk_is_sane(chunk, nrows))
+		return false;
+
+	capacity = Min(nrows, 1 << chunk->shift);
+	if (decoder->capacity < capacity)
+	{
+		int64	   *values = MemoryContextAlloc(decoder->context, capacity * (sizeof(int64) + sizeof(bool)));
+
+		if (decoder->values != NULL)
+			pfree(decoder->values);
+		decoder->values = values;
+		decoder->isnull = (bool *) (values + capacity);
+		decoder->capacity = capacity;
+	}
+
+	if (chunk->encoding == ZEDENC_DICTIONARY)
+	{
+		uint32		nvectors = count_vectors(chunk->nentries, chunk->entry_shift);
+
+		decoder->entries = MemoryContextAlloc(decoder->context, chunk->nentries * sizeof(int64) + nvectors * sizeof(char *));
+		decoder->entry_vectors = memset(decoder->entries + chunk->nentries, 0, nvectors * sizeof(char *));
+		decoder->nentry_vectors = nvectors;
+	}
+	return true;
+}
+
+/* Point to some of the chunk's bytes, with padding, until the next call.  NULL on failure. */
+static const char *
+get_input(ZedDecoder *decoder, uint32 offset, uint32 size)
+{
+	if (decoder->data != NULL)
+		return decoder->data + offset;
+	enlargeStringInfo(&decoder->input, (int) size + ZED_INPUT_PADDING);
+	memset(decoder->input.data + size, 0, ZED_INPUT_PADDING);
+	return decoder->source(decoder, offset, size, decoder->input.data) ? decoder->input.data : NULL;
+}
+
+/* Find a vector, and check its CRC.  At least one byte follows that. */
+static bool
+get_vector(ZedDecoder *decoder, uint32 number, const char **from, const char **end)
+{
+	const ZedChunk *chunk = &decoder->chunk;
+	uint32		range[2];
+	uint32		crc;
+	uint32		known = number == 0;
+
+	range[0] = (count_vectors(decoder->nrows, chunk->shift) + count_vectors(chunk->nentries, chunk->entry_shift)) * sizeof(uint32);
+	if ((*from = get_input(decoder, (number + known - 1) * sizeof(uint32), (2 - known) * sizeof(uint32))) == NULL)
+		return false;
+	memcpy(range + known, *from, (2 - known) * sizeof(uint32));
+
+	if (range[1] > chunk->size || (uint64) range[0] + sizeof(crc) >= range[1] ||
+		(*from = get_input(decoder, range[0], range[1] - range[0])) == NULL)
+		return false;
+	*end = *from + (range[1] - range[0]);
+	memcpy(&crc, *from, sizeof(crc));
+	*from += sizeof(crc);
+	return crc == zed_crc(*from, *end - *from, decoder->column, number);
+}
+
+/* The size of a value of which so many bytes exist, or 0 if it is impossible. */
+static inline Size
+value_size(int attlen, const char *value, Size available)
+{
+	varattrib_4b header;
+	Size		size = attlen;
+
+	if (available == 0)
+		return 0;
+	if (attlen == -2)
+		size = strnlen(value, available) + 1;
+	else if (attlen == -1 && VARATT_IS_1B(value) && !VARATT_IS_1B_E(value))
+		size = VARSIZE_1B(value);
+	else if (attlen == -1 && available < VARHDRSZ)
+		return 0;
+	else if (attlen == -1 && VARATT_IS_1B_E(value))
+		size = VARATT_IS_EXTERNAL_ONDISK(value) ? VARSIZE_EXTERNAL(value) : 0;
+	else if (attlen == -1)
+	{
+		memcpy(&header, value, VARHDRSZ);
+		size = VARSIZE_4B(&header);
+		if (size < (VARATT_IS_4B_C(&header) ? VARHDRSZ_COMPRESSED : VARHDRSZ))
+			return 0;
+	}
+	return size <= available ? size : 0;
+}
+
+/* Decode so many values that are stored as bytes into Datums, which point into "bytes". */
+static bool
+get_datums(const ZedChunk *chunk, const char *from, const char *end, StringInfo bytes, int64 *values, int count)
+{
+	int			length;
+
+	if (!zed_get_bytes(from, end, bytes))
+		return false;
+
+	/* Leave room for aligned copies, so that the bytes need not move. */
+	length = bytes->len;
+	enlargeStringInfo(bytes, length + (count + 1) * MAXIMUM_ALIGNOF);
+	from = bytes->data;
+	end = from + length;
+	for (int i = 0; i < count; i++)
+	{
+		Size		size = value_size(chunk->attlen, from, end - from);
+
+		if (size == 0)
+			return false;
+		if (chunk->byval)
+			values[i] = zed_load_integer(from, size);
+		else if ((uintptr_t) from % MAXIMUM_ALIGNOF != 0 && (chunk->attlen != -1 || !VARATT_IS_1B(from)))
+		{
+			length = MAXALIGN(length);
+			values[i] = (int64) PointerGetDatum(memcpy(bytes->data + length, from, size));
+			length += (int) size;
+		}
+		else
+			values[i] = (int64) PointerGetDatum(from);
+		from += size;
+	}
+	return from == end;
+}
+
+/* Decode the values of a vector that are not null, and put them first. */
+static bool
+get_values(ZedDecoder *decoder, const char *from, const char *end, int count)
+{
+	const ZedChunk *chunk = &decoder->chunk;
+	bool		valid = true;
+
+	if (chunk->encoding == ZEDENC_BYTES)
+		return get_datums(chunk, from, end, &decoder->bytes, decoder->values, count);
+	if (!zed_get_list(&from, end, decoder->values, count) || from != end)
+		return false;
+
+	if (chunk->encoding == ZEDENC_FLOAT)
+		zed_unscale_floats(chunk, decoder->values, count);
+	for (int i = 0; i < count && chunk->encoding == ZEDENC_DICTIONARY; i++)
+		valid &= (uint64) decoder->values[i] < chunk->nentries;
+	return valid;
+}
+
+/* Decode the vector that has a row, in place of the last one. */
+bool
+zed_decode_vector(ZedDecoder *decoder, uint32 row)
+{
+	uint32		number = row >> decoder->chunk.shift;
+	uint32		first = number << decoder->chunk.shift;
+	int			count = (int) Min(decoder->nrows - first, 1 << decoder->chunk.shift);
+	int			present = count;
+	int			nulls;
+	const char *from;
+	const char *end;
+
+	Assert(row < decoder->nrows);
+	decoder->count = 0;
+	if (!get_vector(decoder, number, &from, &end))
+		return false;
+
+	nulls = (uint8) *from++;
+	if (nulls > ZEDNULLS_ALL || (nulls == ZEDNULLS_SOME && !zed_get_list(&from, end, decoder->values, count)))
+		return false;
+	decoder->has_nulls = nulls != ZEDNULLS_NONE;
+	for (int i = 0; i < count && decoder->has_nulls; i++)
+		present -= decoder->isnull[i] = nulls == ZEDNULLS_ALL || decoder->values[i] != 0;
+
+	if (present > 0 && !get_values(decoder, from, end, present))
+		return false;
+	for (int i = count - 1; i >= present; i--)
+		decoder->values[i] = decoder->isnull[i] ? 0 : decoder->values[--present];
+
+	decoder->first = first;
+	decoder->count = count;
+	return true;
+}
+
+/* Decode a vector of the dictionary, which then lasts as long as the chunk is open. */
+bool
+zed_decode_entries(ZedDecoder *decoder, uint32 vector)
+{
+	const ZedChunk *chunk = &decoder->chunk;
+	uint32		first = vector << chunk->entry_shift;
+	const char *from;
+	const char *end;
+
+	Assert(vector < decoder->nentry_vectors && decoder->entry_vectors[vector] == NULL);
+	if (!get_vector(decoder, count_vectors(decoder->nrows, chunk->shift) + vector, &from, &end) || *from != ZEDNULLS_NONE ||
+		!get_datums(chunk, from + 1, end, &decoder->bytes, decoder->entries + first,
+					(int) Min(chunk->nentries - first, 1 << chunk->entry_shift)))
+		return false;
+
+	/* Keep these bytes, and start others. */
+	from = decoder->bytes.data;
+	decoder->bytes.data = MemoryContextAlloc(decoder->context, 64);
+	decoder->bytes.maxlen = 64;
+	decoder->entry_vectors[vector] = unconstify(char *, from);
+	resetStringInfo(&decoder->bytes);
+	return true;
+}

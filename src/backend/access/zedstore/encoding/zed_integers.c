@@ -1,0 +1,279 @@
+/*-------------------------------------------------------------------------
+ *
+ * zed_integers.c
+ *	  Lists of integers: bit packing, differences and runs.
+ *
+ * zedstore_format.h has the layout.  All arithmetic wraps round, so any values
+ * come back as they were.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zedstore/encoding/zed_integers.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/zedstore_encoding.h"
+#include "port/pg_bitutils.h"
+#include "port/pg_bswap.h"
+
+/* Wider values would not always lie within one load of eight bytes. */
+#define MAX_PACKED_WIDTH	56
+
+typedef struct ZedFrame
+{
+	int64		base;
+	uint64		step;
+	int			width;
+} ZedFrame;
+
+static inline uint64
+little_endian(uint64 word)
+{
+#ifdef WORDS_BIGENDIAN
+	return pg_bswap64(word);
+#else
+	return word;
+#endif
+}
+
+static void
+put_number(StringInfo out, uint64 value)
+{
+	char		bytes[10];
+
+	appendBinaryStringInfo(out, bytes, (int) (znumber_put(bytes, value) - bytes));
+}
+
+static void
+put_signed(StringInfo out, int64 value)
+{
+	put_number(out, (uint64) value << 1 ^ (value < 0 ? PG_UINT64_MAX : 0));
+}
+
+static uint64
+get_signed(const char **from, const char *end)
+{
+	uint64		number = znumber_get(from, end);
+
+	return number >> 1 ^ (number & 1 ? PG_UINT64_MAX : 0);
+}
+
+static ZedFrame
+plan_frame(const int64 *values, int count)
+{
+	ZedFrame	frame = {count > 0 ? values[0] : 0};
+	int64		max = frame.base;
+
+	for (int i = 1; i < count; i++)
+	{
+		frame.base = Min(frame.base, values[i]);
+		max = Max(max, values[i]);
+	}
+	if (max == frame.base)
+		return frame;
+
+	/*
+	 * The step is the greatest common divisor, which is mostly 1 after a few
+	 * values.
+	 */
+	frame.step = (uint64) max - frame.base;
+	for (int i = 0; i < count && frame.step > 1; i++)
+	{
+		for (uint64 rest = ((uint64) values[i] - frame.base) % frame.step; rest != 0;)
+		{
+			uint64		next = frame.step % rest;
+
+			frame.step = rest;
+			rest = next;
+		}
+	}
+	frame.width = pg_leftmost_one_pos64(((uint64) max - frame.base) / frame.step) + 1;
+	if (frame.width > MAX_PACKED_WIDTH)
+		frame.width = 64;
+	return frame;
+}
+
+static void
+put_frame(StringInfo out, const ZedFrame *frame, const int64 *values, int count)
+{
+	int			size = (count * frame->width + 7) / 8;
+	uint64		pending = 0;
+	int			bits = 0;
+	char	   *to;
+
+	put_signed(out, frame->base);
+	appendStringInfoChar(out, (char) frame->width);
+	if (frame->width == 0)
+		return;
+	put_number(out, frame->step);
+
+	enlargeStringInfo(out, size + (int) sizeof(uint64));
+	to = out->data + out->len;
+	for (int i = 0; i < count; i++)
+	{
+		uint64		steps = (uint64) values[i] - frame->base;
+		uint64		word;
+
+		pending |= (frame->step > 1 ? steps / frame->step : steps) << bits;
+		word = little_endian(pending);
+		memcpy(to, &word, sizeof(word));
+		bits += frame->width;
+		to += bits / 8;
+		pending = bits < 64 ? pending >> (bits & ~7) : 0;
+		bits %= 8;
+	}
+	out->len += size;
+}
+
+static bool
+get_frame(const char **from, const char *end, int64 *values, int count)
+{
+	uint64		base = get_signed(from, end);
+	uint64		step;
+	uint64		mask;
+	Size		width;
+	const char *bytes;
+
+	if (*from >= end)
+		return false;
+	width = (uint8) *(*from)++;
+	if (width == 0)
+	{
+		for (int i = 0; i < count; i++)
+			values[i] = (int64) base;
+		return true;
+	}
+
+	step = znumber_get(from, end);
+	if (*from > end || (width > MAX_PACKED_WIDTH && width != 64) || (count * width + 7) / 8 > (Size) (end - *from))
+		return false;
+	bytes = *from;
+	*from += (count * width + 7) / 8;
+	mask = PG_UINT64_MAX >> (64 - width);
+	for (Size i = 0, bit = 0; i < count; i++, bit += width)
+	{
+		uint64		word;
+
+		memcpy(&word, bytes + bit / 8, sizeof(word));
+		values[i] = (int64) (base + (little_endian(word) >> bit % 8 & mask) * step);
+	}
+	return true;
+}
+
+/* Append a list that is not of runs. */
+static void
+put_simple_list(StringInfo out, const int64 *values, int count)
+{
+	int64		differences[ZED_VECTOR_ROWS];
+	ZedFrame	plain = plan_frame(values, count);
+
+	if (plain.width > 1)
+	{
+		ZedFrame	delta;
+
+		for (int i = 1; i < count; i++)
+			differences[i - 1] = (int64) ((uint64) values[i] - values[i - 1]);
+		delta = plan_frame(differences, count - 1);
+		if (delta.width < plain.width)
+		{
+			appendStringInfoChar(out, ZEDLIST_DELTA);
+			put_signed(out, values[0]);
+			put_frame(out, &delta, differences, count - 1);
+			return;
+		}
+	}
+	appendStringInfoChar(out, ZEDLIST_FRAME);
+	put_frame(out, &plain, values, count);
+}
+
+static bool
+get_simple_list(const char **from, const char *end, int64 *values, int count)
+{
+	int			kind = *from < end ? *(*from)++ : -1;
+
+	if (kind != ZEDLIST_DELTA)
+		return kind == ZEDLIST_FRAME && get_frame(from, end, values, count);
+
+	values[0] = (int64) get_signed(from, end);
+	if (!get_frame(from, end, values + 1, count - 1))
+		return false;
+	for (int i = 1; i < count; i++)
+		values[i] = (int64) ((uint64) values[i] + values[i - 1]);
+	return true;
+}
+
+/* Append 1 to ZED_VECTOR_ROWS integers, in whichever form is shortest. */
+void
+zed_put_list(StringInfo out, const int64 *values, int count)
+{
+	int64		heads[ZED_VECTOR_ROWS];
+	int64		lengths[ZED_VECTOR_ROWS];
+	int			start = out->len;
+	int			simple_end;
+	int			nruns = 1;
+
+	Assert(count >= 1 && count <= ZED_VECTOR_ROWS);
+	put_simple_list(out, values, count);
+	simple_end = out->len;
+
+	for (int i = 1; i < count; i++)
+		nruns += values[i] != values[i - 1];
+	if (nruns == 1 || nruns > count * 3 / 4)
+		return;
+
+	nruns = 0;
+	for (int i = 0; i < count; i++)
+	{
+		if (i == 0 || values[i] != values[i - 1])
+		{
+			heads[nruns] = values[i];
+			lengths[nruns++] = 0;
+		}
+		lengths[nruns - 1]++;
+	}
+	appendStringInfoChar(out, ZEDLIST_RUNS);
+	put_number(out, nruns);
+	put_simple_list(out, heads, nruns);
+	put_simple_list(out, lengths, nruns);
+
+	if (out->len - simple_end < simple_end - start)
+	{
+		memmove(out->data + start, out->data + simple_end, out->len - simple_end);
+		out->len -= simple_end - start;
+	}
+	else
+		out->len = simple_end;
+}
+
+/*
+ * Read a list of so many integers, and advance *from.  Returns false if it is
+ * malformed.  The input must have ZED_INPUT_PADDING.
+ */
+bool
+zed_get_list(const char **from, const char *end, int64 *values, int count)
+{
+	int64		heads[ZED_VECTOR_ROWS];
+	int64		lengths[ZED_VECTOR_ROWS];
+	uint64		nruns;
+	int			done = 0;
+
+	Assert(count >= 1 && count <= ZED_VECTOR_ROWS);
+	if (*from >= end || **from != ZEDLIST_RUNS)
+		return get_simple_list(from, end, values, count);
+
+	(*from)++;
+	nruns = znumber_get(from, end);
+	if (nruns < 1 || nruns > count ||
+		!get_simple_list(from, end, heads, (int) nruns) || !get_simple_list(from, end, lengths, (int) nruns))
+		return false;
+	for (int run = 0; run < nruns; run++)
+	{
+		if ((uint64) lengths[run] > count - done)
+			return false;
+		for (int i = 0; i < lengths[run]; i++)
+			values[done + i] = heads[run];
+		done += (int) lengths[run];
+	}
+	return done == count;
+}

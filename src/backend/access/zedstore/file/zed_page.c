@@ -1,0 +1,146 @@
+/*-------------------------------------------------------------------------
+ *
+ * zed_page.c
+ *	  Opening a table's file, and reading and checking its own kinds of page.
+ *
+ * IDENTIFICATION
+ *	  src/backend/access/zedstore/file/zed_page.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/zedstore_file.h"
+#include "storage/buf_recall.h"
+#include "storage/smgr.h"
+
+/*
+ * Set up a ZedFile, and pin the metapage.  Returns false, with nothing to close, if
+ * the file has no pages.
+ */
+bool
+zed_open_file(ZedFile *file, Relation rel)
+{
+	*file = (ZedFile)
+	{
+		rel
+	};
+	if (smgrnblocks(RelationGetSmgr(rel), MAIN_FORKNUM) == 0)
+		return false;
+	file->meta = RecallOrReadBuffer(rel, 0);
+	return true;
+}
+
+/* Unpin the metapage, which is not locked. */
+void
+zed_close_file(ZedFile *file)
+{
+	if (BufferIsValid(file->meta))
+		ReleaseBuffer(file->meta);
+	file->meta = InvalidBuffer;
+}
+
+static RelPathStr
+file_path(const ZedFile *file)
+{
+	if (file->rel != NULL)
+		return relpathbackend(file->rel->rd_locator, file->rel->rd_backend, MAIN_FORKNUM);
+	return relpathbackend(file->target->locator,
+						  file->target->relpersistence == RELPERSISTENCE_TEMP ? ProcNumberForTempRelations() : INVALID_PROC_NUMBER,
+						  MAIN_FORKNUM);
+}
+
+/* Raise an error that names a page.  "problem" is a translated sentence. */
+void
+zed_report_damage(const ZedFile *file, BlockNumber page, const char *problem)
+{
+	ereport(ERROR,
+			errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("page %u of zedstore file \"%s\" is damaged", page, file_path(file).str),
+			errdetail_internal("%s", problem));
+}
+
+static inline void
+check_page(const ZedFile *file, Buffer buffer, int kind)
+{
+	Page		page = BufferGetPage(buffer);
+	const ZPageTrailer *trailer = ZPageGetTrailer(page);
+
+	if (unlikely(trailer->kind == kind && !ZedFormatIsKnown(trailer->version)))
+		ereport(ERROR,
+				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("page %u of zedstore file \"%s\" has format version %d, but this server supports versions up to %d",
+					   BufferGetBlockNumber(buffer), file_path(file).str, trailer->version, ZHEAP_FORMAT_VERSION),
+				errhint("Use the release that wrote it, or a later one."));
+	if (unlikely(trailer->kind != kind || ((PageHeader) page)->pd_special != ZED_PAGE_END))
+		zed_report_damage(file, BufferGetBlockNumber(buffer), _("It is not the kind of page that belongs there."));
+}
+
+/*
+ * Lock the metapage, and check it.  The caller may hold the lock of a row page.  A
+ * file's only page may still be new, and then reads as that of an empty table.
+ */
+const ZedMeta *
+zed_lock_meta(const ZedFile *file, int mode)
+{
+	Page		page = BufferGetPage(file->meta);
+
+	LockBuffer(file->meta, mode);
+	if (likely(!PageIsNew(page)) || file->rel == NULL || smgrnblocks(RelationGetSmgr(file->rel), MAIN_FORKNUM) > 1)
+		check_page(file, file->meta, ZEDPAGE_META);
+	return ZedPageGetMeta(page);
+}
+
+/* A copy of what the metapage says now.  It is not locked on entry or on return. */
+ZedMeta
+zed_get_meta(const ZedFile *file)
+{
+	ZedMeta		meta = *zed_lock_meta(file, BUFFER_LOCK_SHARE);
+
+	zed_unlock_meta(file);
+	return meta;
+}
+
+/* Pin a page of any kind. */
+Buffer
+zed_pin_page(const ZedFile *file, BlockNumber page)
+{
+	if (unlikely(page == 0 || !BlockNumberIsValid(page)))
+		zed_report_damage(file, 0, _("The directory names a page that cannot exist."));
+	return file->rel != NULL ? RecallOrReadBuffer(file->rel, page) : UndoReadTarget(file->target, page);
+}
+
+/* Pin and lock a page, which must be of this kind. */
+Buffer
+zed_lock_page(const ZedFile *file, BlockNumber page, int kind, int mode)
+{
+	Buffer		buffer = zed_pin_page(file, page);
+
+	LockBuffer(buffer, mode);
+	check_page(file, buffer, kind);
+	return buffer;
+}
+
+/* Make a page whose contents are all zero, and all in use. */
+void
+zed_init_page(Page page, int kind)
+{
+	PageInit(page, BLCKSZ, sizeof(ZedPageOpaque));
+	((PageHeader) page)->pd_lower = ZED_PAGE_END;
+	ZPageGetTrailer(page)->kind = kind;
+	ZPageGetTrailer(page)->version = ZHEAP_FORMAT_VERSION;
+}
+
+/*
+ * Make the file at least so long.  The caller holds the space lock.  Growth is not
+ * logged, so even pages that were taken before a crash may not exist.
+ */
+void
+zed_extend_file(const ZedFile *file, BlockNumber npages)
+{
+	SMgrRelation smgr = RelationGetSmgr(file->rel);
+	BlockNumber length = smgrnblocks(smgr, MAIN_FORKNUM);
+
+	if (length < npages)
+		smgrzeroextend(smgr, MAIN_FORKNUM, length, (int) (npages - length), false);
+}

@@ -1,0 +1,13 @@
+# src/backend/access/zedstore/scan/Makefile
+
+subdir = src/backend/access/zedstore/scan
+top_builddir = ../../../../..
+include $(top_builddir)/src/Makefile.global
+
+OBJS = \
+	zed_ahead.o \
+	zed_fetch.o \
+	zed_keys.o \
+	zed_scan.o
+
+include $(top_srcdir)/src/backend/common.mk

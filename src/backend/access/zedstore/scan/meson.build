@@ -1,0 +1,6 @@
+backend_sources += files(
+  'zed_ahead.c',
+  'zed_fetch.c',
+  'zed_keys.c',
+  'zed_scan.c',
+)

@@ -1,0 +1,247 @@
+/*-------------------------------------------------------------------------
+ *
+ * execLoad.c
+ *	  Holding a statement's new rows until a table AM has enough to store.
+ *
+ * This serves COPY and INSERT, for AMs that have the load callbacks.  A row gets its
+ * index entries and its AFTER events once it has been stored, as in COPY's own
+ * batches.  The caller has made sure that nothing looks for it sooner.
+ *
+ * IDENTIFICATION
+ *	  src/backend/executor/execLoad.c
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "commands/trigger.h"
+#include "executor/execBatch.h"
+#include "executor/execLoad.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/rel.h"
+
+/* When a statement's loads take more memory than this, the largest is stored. */
+#define MAX_LOADER_MEMORY	((Size) 64 * 1024 * 1024)
+
+/* What an INSERT does with a relation's rows. */
+typedef enum LoadMethod
+{
+	LOAD_UNDECIDED,
+	LOAD_ROWS,
+	LOAD_NOT,					/* they are stored at once */
+	LOAD_FLUSH,					/* and only after those that wait */
+} LoadMethod;
+
+typedef struct LoadTarget
+{
+	ResultRelInfo *info;		/* the hash key */
+	LoadMethod	method;
+	TableLoad  *load;			/* NULL while no row waits */
+	Size		memory;
+	uint64	   *labels;			/* of its rows, if they will be read again */
+	Size		count;
+	Size		capacity;
+} LoadTarget;
+
+struct Loader
+{
+	EState	   *estate;
+	CommandId	cid;
+	int			options;
+	TransitionCaptureState *capture;
+	uint64	   *label;
+	HTAB	   *targets;
+	LoadTarget *last;
+	List	   *waiting;		/* the targets that have a load, oldest first */
+	Size		memory;
+};
+
+/*
+ * Make a loader, which lasts as long as the EState.  While a row gets its index entries,
+ * *label is set to the one that came with it, for error messages.  That may be NULL.
+ */
+Loader *
+ExecCreateLoader(EState *estate, CommandId cid, int options, TransitionCaptureState *capture, uint64 *label)
+{
+	HASHCTL		control = {.keysize = sizeof(ResultRelInfo *),.entrysize = sizeof(LoadTarget),.hcxt = estate->es_query_cxt};
+	Loader	   *loader = MemoryContextAlloc(estate->es_query_cxt, sizeof(Loader));
+
+	*loader = (Loader)
+	{
+		estate, cid, options, capture, label, hash_create("load targets", 8, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)
+	};
+	return loader;
+}
+
+static inline LoadTarget *
+find_target(Loader *loader, ResultRelInfo *info)
+{
+	bool		found;
+
+	if (likely(loader->last != NULL && loader->last->info == info))
+		return loader->last;
+	loader->last = hash_search(loader->targets, &info, HASH_ENTER, &found);
+	if (!found)
+		*loader->last = (LoadTarget)
+	{
+		info
+	};
+	return loader->last;
+}
+
+static inline bool
+needs_stored_rows(const ResultRelInfo *info)
+{
+	return info->ri_NumIndices > 0 ||
+		(info->ri_TrigDesc != NULL && (info->ri_TrigDesc->trig_insert_after_row || info->ri_TrigDesc->trig_insert_new_table));
+}
+
+/*
+ * Give the rows that have been stored their index entries and AFTER events.  The caller
+ * may have a row in per-tuple memory, so this uses other.
+ */
+static void
+finish_rows(Loader *loader, const LoadTarget *target)
+{
+	EState	   *estate = loader->estate;
+	Relation	rel = target->info->ri_RelationDesc;
+	ExprContext *caller_econtext = estate->es_per_tuple_exprcontext;
+	TupleTableSlot *slot = table_slot_create(rel, NULL);
+	uint64		caller_label = loader->label != NULL ? *loader->label : 0;
+
+	estate->es_per_tuple_exprcontext = CreateExprContext(estate);
+	for (Size i = 0; table_ext(rel)->load_next(target->load, slot); i++)
+	{
+		List	   *rechecks = NIL;
+
+		CHECK_FOR_INTERRUPTS();
+		if (loader->label != NULL)
+			*loader->label = target->labels[i];
+		if (target->info->ri_NumIndices > 0)
+			rechecks = ExecInsertIndexTuples(target->info, slot, estate, false, false, NULL, NIL, false);
+		ExecARInsertTriggers(estate, target->info, slot, rechecks, loader->capture);
+		list_free(rechecks);
+		ResetPerTupleExprContext(estate);
+	}
+	FreeExprContext(estate->es_per_tuple_exprcontext, true);
+	estate->es_per_tuple_exprcontext = caller_econtext;
+	ExecDropSingleTupleTableSlot(slot);
+	if (loader->label != NULL)
+		*loader->label = caller_label;
+}
+
+static void
+store_target(Loader *loader, LoadTarget *target)
+{
+	const TableAmExtRoutine *routine = table_ext(target->info->ri_RelationDesc);
+	MemoryContext caller_context = MemoryContextSwitchTo(loader->estate->es_query_cxt);
+
+	routine->load_store(target->load);
+	if (needs_stored_rows(target->info))
+		finish_rows(loader, target);
+	routine->load_end(target->load);
+	if (target->labels != NULL)
+		pfree(target->labels);
+
+	loader->waiting = list_delete_ptr(loader->waiting, target);
+	loader->memory -= target->memory;
+	*target = (LoadTarget)
+	{
+		target->info, target->method
+	};
+	MemoryContextSwitchTo(caller_context);
+}
+
+static void
+add_label(LoadTarget *target, uint64 label)
+{
+	if (target->count == target->capacity)
+	{
+		target->capacity = Max(target->capacity * 2, 16);
+		target->labels = target->labels == NULL ? palloc_array(uint64, target->capacity) :
+			repalloc_array(target->labels, uint64, target->capacity);
+	}
+	target->labels[target->count++] = label;
+}
+
+/* Take a copy of a row that has passed its constraints.  This may store it, and others. */
+void
+ExecLoadRow(Loader *loader, ResultRelInfo *info, TupleTableSlot *slot, uint64 label)
+{
+	const TableAmExtRoutine *routine = table_ext(info->ri_RelationDesc);
+	LoadTarget *target = find_target(loader, info);
+	MemoryContext caller_context = MemoryContextSwitchTo(loader->estate->es_query_cxt);
+	bool		full;
+
+	if (target->load == NULL)
+	{
+		target->load = routine->load_begin(info->ri_RelationDesc, loader->cid, loader->options);
+		loader->waiting = lappend(loader->waiting, target);
+	}
+	if (loader->label != NULL && needs_stored_rows(info))
+		add_label(target, label);
+
+	MemoryContextSwitchTo(GetPerTupleMemoryContext(loader->estate));
+	loader->memory -= target->memory;
+	full = routine->load_add(target->load, slot, &target->memory);
+	target->memory += target->capacity * sizeof(uint64);
+	loader->memory += target->memory;
+	MemoryContextSwitchTo(caller_context);
+
+	if (!full && loader->memory > MAX_LOADER_MEMORY)
+	{
+		foreach_ptr(LoadTarget, other, loader->waiting)
+			target = other->memory > target->memory ? other : target;
+		full = true;
+	}
+	if (full)
+		store_target(loader, target);
+}
+
+/* Store all rows that wait.  The loader may be NULL. */
+void
+ExecFlushLoader(Loader *loader)
+{
+	while (loader != NULL && loader->waiting != NIL)
+		store_target(loader, linitial(loader->waiting));
+}
+
+static LoadMethod
+choose_method(const ModifyTableState *mtstate, ResultRelInfo *info)
+{
+	const TriggerDesc *triggers = info->ri_TrigDesc;
+
+	if (info->ri_RelationDesc->rd_rel->relkind != RELKIND_RELATION || ExecChecksMayLook(info) ||
+		(triggers != NULL && triggers->trig_insert_before_row))
+		return LOAD_FLUSH;
+
+	/*
+	 * A user's AFTER triggers must keep the order of the rows, across
+	 * partitions too.
+	 */
+	for (int i = 0; triggers != NULL && triggers->trig_insert_after_row && i < triggers->numtriggers; i++)
+	{
+		if (!triggers->triggers[i].tgisinternal &&
+			(mtstate->mt_partition_tuple_routing != NULL || triggers->triggers[i].tgqual != NULL))
+			return LOAD_FLUSH;
+	}
+	return table_ext(info->ri_RelationDesc)->load_begin != NULL ? LOAD_ROWS : LOAD_NOT;
+}
+
+/* The rest of ExecUsesLoader().  The relation's indexes are open. */
+bool
+ExecChooseLoader(ModifyTableState *mtstate, ResultRelInfo *info)
+{
+	EState	   *estate = mtstate->ps.state;
+	LoadTarget *target;
+
+	if (mtstate->mt_loader == NULL)
+		mtstate->mt_loader = ExecCreateLoader(estate, estate->es_output_cid, 0, NULL, NULL);
+	target = find_target(mtstate->mt_loader, info);
+	if (target->method == LOAD_UNDECIDED)
+		target->method = choose_method(mtstate, info);
+	if (target->method == LOAD_FLUSH)
+		ExecFlushLoader(mtstate->mt_loader);
+	return target->method == LOAD_ROWS;
+}

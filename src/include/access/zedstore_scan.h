@@ -1,0 +1,90 @@
+/*-------------------------------------------------------------------------
+ *
+ * zedstore_scan.h
+ *	  Reading packed rows into tuple slots.
+ *
+ * IDENTIFICATION
+ *	  src/include/access/zedstore_scan.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef ZEDSTORE_SCAN_H
+#define ZEDSTORE_SCAN_H
+
+#include "access/zedstore_group.h"
+#include "nodes/execnodes.h"
+
+/* zed_keys.c */
+
+/* What a scan's conditions say of the values in its columns. */
+typedef struct ZedKeys ZedKeys;
+
+extern ZedKeys *zed_make_keys(ScanState *node);
+extern void zed_restart_keys(ZedKeys *keys);
+extern bool zed_keys_are_waiting(const ZedKeys *keys);
+extern bool zed_show_row_to_keys(ZedKeys *keys, TupleTableSlot *slot);
+extern bool zed_exclude_zones(ZedKeys *keys, ZedReader *reader, bool *excluded, bool *all);
+
+/* zed_fetch.c */
+
+/* What is wanted of the rows that go into a slot.  This is its map_state. */
+typedef struct ZedWanted
+{
+	ScanState  *node;			/* whose slot it is, or NULL */
+	ZedKeys    *keys;			/* made when first needed */
+	bool		xmin;
+	int			count;
+	int			columns[FLEXIBLE_ARRAY_MEMBER]; /* the table's, from 0, rising */
+} ZedWanted;
+
+extern void zed_prepare_slot(ScanState *node, TupleTableSlot *slot, const Bitmapset *columns);
+extern ZedWanted *zed_wanted_by(TupleTableSlot *slot);
+extern bool zed_read_late_column(ZedReader *reader, int column, uint32 row, TupleTableSlot *slot);
+extern ZMappedRow zed_fetch_packed(const ZedFile *file, BlockNumber block, OffsetNumber offset, const ZedPlace *place,
+								   Snapshot snapshot, TupleTableSlot *slot);
+
+/*
+ * Put a row of the open group in a slot, as a virtual one that lasts until the reader
+ * is next used.  Columns that are not wanted are null.  Fails as the reader does.
+ */
+static pg_attribute_always_inline bool
+zed_store_row(ZedReader *reader, const ZedWanted *wanted, uint32 row, TupleTableSlot *slot,
+			  BlockNumber block, OffsetNumber offset, uint64 change)
+{
+	ZVersion	version = {NULL, reader->group.ref.state == ZEDGROUP_LOADED ? reader->header.creator : ZXID_FROZEN, change};
+	TransactionId xmin = InvalidTransactionId;
+
+	if (wanted->count < slot->tts_tupleDescriptor->natts)
+		memset(slot->tts_isnull, true, slot->tts_tupleDescriptor->natts);
+	for (int i = 0; i < wanted->count; i++)
+	{
+		int			column = wanted->columns[i];
+
+		if (likely(column < reader->header.min_natts) ?
+			!zed_read_value(reader, ZEDCOLUMN_FIRST + column, row, &slot->tts_values[column], &slot->tts_isnull[column]) :
+			!zed_read_late_column(reader, column, row, slot))
+			return false;
+	}
+	if (wanted->xmin && !zed_read_number(reader, ZEDCOLUMN_XMIN, row, &xmin))
+		return false;
+	tts_zheap_store_virtual(slot, RelationGetRelid(reader->rel), block, offset, &version, xmin);
+	return true;
+}
+
+/* zed_ahead.c */
+
+/* Reads the chunks that a scan needs, in large requests and ahead of it. */
+typedef struct ZedAhead ZedAhead;
+
+extern ZedAhead *zed_create_ahead(Relation rel);
+extern void zed_reset_ahead(ZedAhead *ahead);
+extern void zed_plan_ahead(ZedAhead *ahead, const ZedFile *file, const ZedWanted *wanted, BlockNumber first, BlockNumber end);
+extern bool zed_load_chunks(ZedAhead *ahead, ZedReader *reader, const ZedWanted *wanted);
+
+/* zed_scan.c */
+extern bool zed_getnextslot(TableScanDesc base, ScanDirection direction, TupleTableSlot *slot);
+extern bool zed_getnextslot_tidrange(TableScanDesc base, ScanDirection direction, TupleTableSlot *slot);
+extern void zed_restart_scan(TableScanDesc base);
+extern void zed_release_scan(TableScanDesc base);
+
+#endif							/* ZEDSTORE_SCAN_H */

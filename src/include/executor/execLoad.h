@@ -1,0 +1,33 @@
+/*-------------------------------------------------------------------------
+ *
+ * execLoad.h
+ *	  Holding a statement's new rows until a table AM has enough to store.
+ *
+ * IDENTIFICATION
+ *	  src/include/executor/execLoad.h
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef EXECLOAD_H
+#define EXECLOAD_H
+
+#include "access/tableamext.h"
+#include "nodes/execnodes.h"
+
+typedef struct Loader Loader;
+
+extern Loader *ExecCreateLoader(EState *estate, CommandId cid, int options, struct TransitionCaptureState *capture,
+								uint64 *label);
+extern void ExecLoadRow(Loader *loader, ResultRelInfo *target, TupleTableSlot *slot, uint64 label);
+extern void ExecFlushLoader(Loader *loader);
+extern bool ExecChooseLoader(ModifyTableState *mtstate, ResultRelInfo *target);
+
+/* Should an INSERT's next row for this relation go to mt_loader?  If not, none waits that it could notice. */
+static inline bool
+ExecUsesLoader(ModifyTableState *mtstate, ResultRelInfo *target)
+{
+	return mtstate->mt_may_load && (mtstate->mt_loader != NULL || table_ext(target->ri_RelationDesc)->load_begin != NULL) &&
+		ExecChooseLoader(mtstate, target);
+}
+
+#endif							/* EXECLOAD_H */
