@@ -32,6 +32,12 @@ typedef struct ZedWanted
 {
 	ScanState  *node;			/* whose slot it is, or NULL */
 	ZedKeys    *keys;			/* made when first needed */
+	
+	/* A node's row whose values are decoded only when it asks for them. */
+	ZedReader  *reader;
+	uint32		row;
+	int			next;			/* in "columns" */
+
 	bool		xmin;
 	int			count;
 	int			columns[FLEXIBLE_ARRAY_MEMBER]; /* the table's, from 0, rising */
@@ -39,36 +45,30 @@ typedef struct ZedWanted
 
 extern void zed_prepare_slot(ScanState *node, TupleTableSlot *slot, const Bitmapset *columns);
 extern ZedWanted *zed_wanted_by(TupleTableSlot *slot);
-extern bool zed_read_late_column(ZedReader *reader, int column, uint32 row, TupleTableSlot *slot);
 extern ZMappedRow zed_fetch_packed(const ZedFile *file, BlockNumber block, OffsetNumber offset, const ZedPlace *place,
 								   Snapshot snapshot, TupleTableSlot *slot);
 
+extern bool zed_decode_values(TupleTableSlot *slot, int natts);
+
 /*
  * Put a row of the open group in a slot, as a virtual one that lasts until the reader
- * is next used.  Columns that are not wanted are null.  Fails as the reader does.
+ * is next used.  Columns that are not wanted are null.  If it is "lazy", the reader must
+ * have their chunks in memory.  Fails as the reader does.
  */
 static pg_attribute_always_inline bool
-zed_store_row(ZedReader *reader, const ZedWanted *wanted, uint32 row, TupleTableSlot *slot,
-			  BlockNumber block, OffsetNumber offset, uint64 change)
+zed_store_row(ZedReader *reader, ZedWanted *wanted, uint32 row, TupleTableSlot *slot,
+			  BlockNumber block, OffsetNumber offset, uint64 change, bool lazy)
 {
 	ZVersion	version = {NULL, reader->group.ref.state == ZEDGROUP_LOADED ? reader->header.creator : ZXID_FROZEN, change};
 	TransactionId xmin = InvalidTransactionId;
 
-	if (wanted->count < slot->tts_tupleDescriptor->natts)
-		memset(slot->tts_isnull, true, slot->tts_tupleDescriptor->natts);
-	for (int i = 0; i < wanted->count; i++)
-	{
-		int			column = wanted->columns[i];
-
-		if (likely(column < reader->header.min_natts) ?
-			!zed_read_value(reader, ZEDCOLUMN_FIRST + column, row, &slot->tts_values[column], &slot->tts_isnull[column]) :
-			!zed_read_late_column(reader, column, row, slot))
-			return false;
-	}
 	if (wanted->xmin && !zed_read_number(reader, ZEDCOLUMN_XMIN, row, &xmin))
 		return false;
 	tts_zheap_store_virtual(slot, RelationGetRelid(reader->rel), block, offset, &version, xmin);
-	return true;
+	wanted->reader = reader;
+	wanted->row = row;
+	wanted->next = 0;
+	return lazy || zed_decode_values(slot, slot->tts_tupleDescriptor->natts);
 }
 
 /* zed_ahead.c */

@@ -49,6 +49,9 @@ typedef struct ZheapTupleTableSlot
 	bool		want_header;	/* do heap tuples need system columns? */
 	bool		have_columns;	/* is "columns" valid? */
 	ZSystemColumns columns;
+	
+	/* For a block map, which may put off the values of a virtual row. */
+	void		(*supply_values) (TupleTableSlot *slot, int natts);	/* as getsomeattrs */
 	TransactionId virtual_xmin; /* if "row" is NULL; invalid if unknown */
 	void	   *map_state;		/* a block map's; its context goes with the
 								 * slot */
@@ -99,8 +102,8 @@ tts_zheap_point_at(TupleTableSlot *base, Oid table, BlockNumber block, OffsetNum
 }
 
 /*
- * Likewise for a version whose values the caller puts in the slot's arrays.  Its
- * xmin may be invalid, and is then looked up if it is wanted.
+ * Likewise for a version whose values supply_values will put in the slot's arrays.
+ *  Its xmin may be invalid, and is then looked up if it is wanted.
  */
 static inline void
 tts_zheap_store_virtual(TupleTableSlot *base, Oid table, BlockNumber block, OffsetNumber offset,
@@ -109,8 +112,7 @@ tts_zheap_store_virtual(TupleTableSlot *base, Oid table, BlockNumber block, Offs
 	Assert(version->row == NULL);
 	tts_zheap_point_at(base, table, block, offset, version);
 	((ZheapTupleTableSlot *) base)->virtual_xmin = xmin;
-	base->tts_nvalid = (AttrNumber) base->tts_tupleDescriptor->natts;
-}
+	}
 
 /* zheap_fetch.c */
 extern bool zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot,

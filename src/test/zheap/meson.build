@@ -131,6 +131,7 @@ tests += {
       't/077_digests.pl',
       't/078_batches.pl',
       't/079_cleaner_scale.pl',
+      't/090_zedstore_queries.pl',
     ],
   },
 }

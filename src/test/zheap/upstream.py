@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run PostgreSQL's own suites with storage_engine = zheap."""
+"""Run PostgreSQL's own suites with storage_engine = zheap or zedstore."""
 
 import argparse
 import sys
@@ -24,6 +24,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--srcdir", type=Path, default=Path(), help="the full source tree")
     add("--builddir", type=Path, default=Path(), help="a meson build, for modules")
     add("--outdir", type=Path, required=True, help="results go to OUTDIR/SUITE")
+    add("--engine", choices=("zheap", "zedstore"), default="zheap", help="the default engine")
+    add("--eager", action="store_true", help="with zedstore, set debug_eager_packing")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--recheck", action="store_true", help="judge the last results again")
     mode("--accept", metavar="REASON", help="accept the named tests' last results")
@@ -56,15 +58,19 @@ def main() -> int:
         if unknown := sorted(set(args.tests) - set(suite.tests)):
             raise SetupError(f'{suite.name} has no test "{unknown[0]}"')
         runner.check_orphans(suite, accepted, report)
+        suite = replace(suite, engine=args.engine, eager=args.eager)
         if args.tests:
             suite = replace(suite, tests=args.tests, schedule=None)
         suite = suites.with_heap_catalogs(suite, workdir.with_name(f"{suite.name}-input"))
 
         if args.accept is not None:
             for test in suite.tests:
-                verdict = judge(suite, test, workdir / "results" / f"{test}.out", None)
-                path = accepted / f"{test}.diff"
-                differences.write_accepted(path, args.accept, verdict.hunks)
+                # zedstore's files have only what zheap's do not explain.
+                base = accepted if args.engine == "zedstore" else None
+                result = workdir / "results" / f"{test}.out"
+                verdict = judge(replace(suite, engine="zheap"), test, result, base)
+                path = (accepted / args.engine if base else accepted) / f"{test}.diff"
+                differences.write_accepted(path, args.accept, verdict.unexplained)
                 report.note(f"wrote {path}")
         elif not args.recheck:
             runner.run_suite(suite, find_bindir(args.bindir), workdir, report)

@@ -23,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     add("patterns", nargs="*", metavar="WORKLOAD", help="names, patterns or groups (default: all)")
     add("--bindir", type=Path, help="the installation's programs (default: PATH)")
     add("--stock-bindir", type=Path, help="those of unpatched PostgreSQL, built the same way")
+    add("--duckdb-python", type=Path, help="a Python that has benchlib/requirements.txt")
     add("--outdir", type=Path, help="for the report and the servers")
     add("--pairs", type=int, help="runs of each engine (default: as --list shows)")
     add("--quick", action="store_true", help="tiny sizes and one pair, to try the tool")
@@ -70,7 +71,7 @@ def main() -> int:
             say(f'Leaving out "{workload.name}", which needs --stock-bindir')
             workloads.remove(workload)
     stock_bindir = find_bindir(args.stock_bindir) if args.stock_bindir else None
-    options = Options(find_bindir(args.bindir), stock_bindir, args.pairs, args.quick)
+    options = Options(find_bindir(args.bindir), stock_bindir, args.pairs, args.quick, args.duckdb_python)
     # The user who runs servers must be able to read what we write.
     os.umask(0o022)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -13,7 +13,7 @@ deb="$build dpkg-dev libssl-dev libxml2-dev libxslt1-dev uuid-dev liblz4-dev
 	clang llvm-dev gettext libcurl4-openssl-dev libkrb5-dev libldap-dev libnuma-dev libpam0g-dev
 	libperl-dev libselinux1-dev libsystemd-dev liburing-dev python3-dev tcl-dev"
 test="$build abigail-tools python3-psycopg2 patch procps"
-bench="$test bzip2 strace valgrind"
+bench="$test bzip2 python3-venv strace valgrind"
 test_long="$bench $deb debian-archive-keyring libssh2-1 postgresql-common"
 lint="$build clang-tidy libperl-critic-perl shellcheck python3-venv"
 

@@ -50,6 +50,7 @@ class Options:
     stock_bindir: Path | None
     pairs: int | None
     quick: bool
+    duckdb_python: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -184,6 +185,7 @@ class Bench:
 @contextmanager
 def open_bench(options: Options, workdir: Path) -> Iterator[Bench]:
     with new_server(options.bindir, workdir) as server:
+        server.duckdb_python = options.duckdb_python
         try:
             yield Bench(options, server)
         finally:

@@ -10,8 +10,8 @@ from . import chart
 from .results import Figure, Result, Spread, spread, to_json
 
 LEGEND = """\
-Values are medians.  A ratio is zheap's value over heap's in the same pair, as
-median (least to greatest).  The control is the same for each heap run over the
+Values are medians.  A ratio is the second side's value over the first's in the same
+pair, as median (least to greatest).  The control is each run of the first side over the
 one before it: a ratio within the control's range may be noise.
 """
 QUICK = "quick run, so the figures mean little"

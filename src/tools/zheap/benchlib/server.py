@@ -36,6 +36,8 @@ class MeasuredServer(Server):
     settings: Mapping[str, str] = {}
     # A program to run the server under, such as a tracer.
     wrapper: Sequence[str | Path] = ()
+    # An interpreter that has the packages of requirements.txt.
+    duckdb_python: Path | None = None
 
     def command(self) -> list[str | Path]:
         options = [f"--{name}={value}" for name, value in self.settings.items()]

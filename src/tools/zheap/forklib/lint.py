@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 import shlex
 import shutil
@@ -15,8 +14,9 @@ from pathlib import Path
 
 from . import tree
 from .builds import ASSERT, Build
-from .common import ROOT, TOOLS, TREE, Failure, cache_dir, indented, jobs, locked, run, say
+from .common import ROOT, TOOLS, TREE, Failure, cache_dir, indented, jobs, run, say
 from .layers import find_violations
+from .pip import python_environment
 from .series import read_series
 from .typedefs import find_typedefs
 from .workspace import Workspace
@@ -35,16 +35,7 @@ def _language(path: str) -> str | None:
 
 def _python_tool(name: str) -> Path:
     """A program from lint/requirements.txt, which is installed in the cache on first use."""
-    requirements = SETTINGS / "requirements.txt"
-    key = hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:12]
-    venv = cache_dir() / f"lint-{key}"
-    with locked(venv.with_suffix(".lock")):
-        if not (venv / "complete").exists():
-            say(f"Installing ruff and mypy in {venv}")
-            run([sys.executable, "-m", "venv", "--clear", venv], quiet=True)
-            run([venv / "bin/pip", "install", "-r", requirements], quiet=True)
-            (venv / "complete").touch()
-    return venv / "bin" / name
+    return python_environment(SETTINGS / "requirements.txt", cache_dir() / "lint") / "bin" / name
 
 
 def _report(command: list[str | Path], cwd: Path = ROOT) -> None:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from . import others, overlay, runner, suites, tree
 from .builds import ASSERT, OPTIMIZED, Build
-from .common import PATCHES, ROOT, STAGE, TREE, Failure, locked, run, say
+from .common import PATCHES, ROOT, STAGE, TOOLS, TREE, Failure, locked, run, say
+from .pip import python_environment
 from .runner import Tally
 from .suites import Test
 from .upstream import fetch, fetch_pg_repack, read_pin
@@ -177,6 +178,10 @@ def bench(arguments: list[str]) -> int:
     command += ["--bindir", str(build.bindir), "--outdir", str(outdir)]
     if re.search(r"^stock\b", chosen, re.MULTILINE):
         command += ["--stock-bindir", str(others.stock_build(space).bindir)]
+    if re.search(r"^columns\b", chosen, re.MULTILINE):
+        python = shutil.which("python3", path=env["PATH"]) or "python3"
+        venv = python_environment(TOOLS / "benchlib/requirements.txt", space.area / "duckdb", python)
+        command += ["--duckdb-python", str(venv / "bin/python")]
     # The lock keeps another run from replacing the programs under the servers.
     with build.lock():
         build.make()

@@ -14,6 +14,8 @@
 #include "access/zedstore_scan.h"
 #include "utils/memutils.h"
 
+static void supply_values(TupleTableSlot *slot, int natts);
+
 /* Give a slot its ZedWanted.  Sets of columns are as from pull_varattnos(). */
 static ZedWanted *
 make_wanted(TupleTableSlot *slot, const Bitmapset *columns, bool all)
@@ -29,6 +31,7 @@ make_wanted(TupleTableSlot *slot, const Bitmapset *columns, bool all)
 		if (!TupleDescCompactAttr(desc, i)->attisdropped && (all || bms_is_member(i + 1 - FirstLowInvalidHeapAttributeNumber, columns)))
 			wanted->columns[wanted->count++] = i;
 	}
+	((ZheapTupleTableSlot *) slot)->supply_values = supply_values;
 	return ((ZheapTupleTableSlot *) slot)->map_state = wanted;
 }
 
@@ -52,8 +55,8 @@ zed_wanted_by(TupleTableSlot *slot)
 }
 
 /* Set a slot's value for one of the table's columns that was added after some of the group's rows. */
-bool
-zed_read_late_column(ZedReader *reader, int column, uint32 row, TupleTableSlot *slot)
+static bool
+read_late_column(ZedReader *reader, int column, uint32 row, TupleTableSlot *slot)
 {
 	uint32		natts = 0;
 
@@ -65,6 +68,39 @@ zed_read_late_column(ZedReader *reader, int column, uint32 row, TupleTableSlot *
 	return true;
 }
 
+/* Go on to the first "natts" values of the row in a slot.  Fails as the reader does. */
+bool
+zed_decode_values(TupleTableSlot *slot, int natts)
+{
+	ZedWanted  *wanted = ((ZheapTupleTableSlot *) slot)->map_state;
+	ZedReader  *reader = wanted->reader;
+	Datum	   *values = slot->tts_values;
+	bool	   *isnull = slot->tts_isnull;
+	uint32		row = wanted->row;
+	int			next = wanted->next;
+
+	if (wanted->count < slot->tts_tupleDescriptor->natts)
+		memset(isnull + slot->tts_nvalid, true, natts - slot->tts_nvalid);
+	for (int column; next < wanted->count && (column = wanted->columns[next]) < natts; next++)
+	{
+		if (likely(column < reader->header.min_natts) ?
+			!zed_read_value(reader, ZEDCOLUMN_FIRST + column, row, &values[column], &isnull[column]) :
+			!read_late_column(reader, column, row, slot))
+			return false;
+	}
+	wanted->next = next;
+	slot->tts_nvalid = (AttrNumber) natts;
+	return true;
+}
+
+/* The slot's supply_values. */
+static void
+supply_values(TupleTableSlot *slot, int natts)
+{
+	if (unlikely(!zed_decode_values(slot, natts)))
+		zed_report_failure(((ZedWanted *) ((ZheapTupleTableSlot *) slot)->map_state)->reader);
+}
+
 /*
  * ZBlockMap.fetch for a block that has been found to have no row page.  The slot gets
  * a copy of the columns that it wants.
@@ -73,7 +109,7 @@ ZMappedRow
 zed_fetch_packed(const ZedFile *file, BlockNumber block, OffsetNumber offset, const ZedPlace *place,
 				 Snapshot snapshot, TupleTableSlot *slot)
 {
-	const ZedWanted *wanted = zed_wanted_by(slot);
+	ZedWanted  *wanted = zed_wanted_by(slot);
 	ZedReader  *reader = zed_shared_reader(file->rel);
 	int64		row;
 
@@ -85,13 +121,14 @@ zed_fetch_packed(const ZedFile *file, BlockNumber block, OffsetNumber offset, co
 		{
 			if (row < 0)
 				return ZMAPPED_NO_ROW;
-			if (zed_store_row(reader, wanted, row, slot, block, offset, place->change))
+			if (zed_store_row(reader, wanted, row, slot, block, offset, place->change, false))
 			{
 				ExecMaterializeSlot(slot);
 				return ZMAPPED_FOUND;
 			}
 		}
 	}
+	ExecClearTuple(slot);
 	zed_reader_failed(reader, file);
 	return ZMAPPED_ASK_PAGE;
 }

@@ -321,7 +321,8 @@ store_packed_row(ZedScan *state, TupleTableSlot *slot)
 
 	if (unlikely(((reader->header.flags & ZEDGROUP_HAS_GAPS) &&
 				  !zed_read_offset(reader, (int) (state->block - ZedGroupStart(&reader->group)), state->row, &offset)) ||
-				 !zed_store_row(reader, state->wanted, state->row, slot, state->block, offset, state->stripe.entry.change)))
+				 !zed_store_row(reader, state->wanted, state->row, slot, state->block, offset, state->stripe.entry.change,
+								state->wanted->node != NULL)))
 		zed_report_failure(reader);
 }
 

@@ -151,7 +151,11 @@ tts_zheap_getsomeattrs(TupleTableSlot *base, int natts)
 {
 	ZheapTupleTableSlot *slot = (ZheapTupleTableSlot *) base;
 
-	Assert(slot->row != NULL);
+	if (unlikely(slot->row == NULL))
+	{
+		slot->supply_values(base, natts);
+		return;
+	}
 	zrow_deform(slot->row, slot->length, base->tts_tupleDescriptor, natts,
 				base->tts_values, base->tts_isnull, &slot->deform);
 	base->tts_nvalid = (AttrNumber) slot->deform.column;
@@ -250,7 +254,10 @@ tts_zheap_materialize(TupleTableSlot *base)
 
 	Assert(!TTS_EMPTY(base));
 	if (slot->row == NULL)
+	{
+		slot_getallattrs(base);
 		form_row(slot, base->tts_values, base->tts_isnull);
+	}
 	else if (slot->row != slot->buffer)
 		copy_row(slot, slot->row, slot->length);
 }

@@ -30,7 +30,7 @@ class Verdict:
 
     def residual(self) -> str:
         """Show what is wrong.  Rows that may come in any order are sorted."""
-        parts = [f"--- {self.expected}\n+++ result on zheap\n"]
+        parts = [f"--- {self.expected}\n+++ result\n"]
         parts += [hunk.display for hunk in self.unexplained]
         parts += [f"accepted, but no longer applies:\n{hunk}" for hunk in self.stale]
         return "\n".join(parts)
@@ -41,6 +41,11 @@ def read(path: Path) -> str:
     return path.read_bytes().decode("utf-8", "surrogateescape")
 
 
+def amend(base: list[Hunk], more: list[Hunk]) -> list[Hunk]:
+    """Add an engine's own accepted hunks, in place of zheap's for the same statements."""
+    return [hunk for hunk in base if all(hunk.title != other.title for other in more)] + more
+
+
 def judge(suite: Suite, test: str, result: Path, accepted_dir: Path | None) -> Verdict:
     """Return the best verdict over all alternative expected and accepted files."""
     parse = transcript.parse_isolation if suite.isolation else transcript.parse_psql
@@ -48,6 +53,9 @@ def judge(suite: Suite, test: str, result: Path, accepted_dir: Path | None) -> V
     text = read(result)
     accepted_files = variants(accepted_dir, test, ".diff") if accepted_dir else []
     choices = [differences.read_accepted(path) for path in accepted_files] or [[]]
+    if accepted_dir and suite.engine == "zedstore":
+        files = variants(accepted_dir / suite.engine, test, ".diff")
+        choices += [amend(base, differences.read_accepted(f)) for base in choices for f in files]
 
     expected_files = suite.expected_files(test)
     identical = [path for path in expected_files if read(path) == text]

@@ -1,5 +1,6 @@
-"""Run one suite with zheap as the default engine, and report on it."""
+"""Run one suite with one of our engines as the default, and report on it."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from .judge import judge
 from .suites import Suite, variants
 
 SETTINGS = {
-    "storage_engine": "zheap",
     # Without this, the tests of prepared transactions would skip themselves.
     "max_prepared_transactions": "10",
     "log_autovacuum_min_duration": "0",
@@ -33,7 +33,7 @@ SET client_min_messages = error;
 CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA public;
 SELECT c.oid::regclass, v.*
   FROM pg_class c JOIN pg_am a ON a.oid = c.relam, public.verify_zheap(c.oid, check_toast => true) v
- WHERE a.amname = 'zheap' AND c.relkind <> 'p' AND c.relpersistence <> 't'
+ WHERE a.amname <> 'heap' AND a.oid < 16384 AND c.relkind <> 'p' AND c.relpersistence <> 't'
 """
 
 
@@ -63,17 +63,32 @@ def run_driver(cluster: Cluster, suite: Suite) -> bool:
 
 
 def check_engine(cluster: Cluster, suite: Suite, report: Report) -> None:
-    """Verify that the suite's tables really were zheap tables."""
+    """Verify that the suite's tables really had its engine."""
     try:
         tables = cluster.sql(ENGINES_QUERY, suite.dbname).splitlines()
     except SetupError as error:
         tables = [str(error)]
-    others = [table for table in tables if not table.startswith("zheap|")]
+    others = [table for table in tables if not table.startswith(f"{suite.engine}|")]
     report.result(
-        "zheap|engine_probe" in tables and not others,
-        f"{suite.name}: all {len(tables)} remaining tables are zheap",
+        f"{suite.engine}|engine_probe" in tables and not others,
+        f"{suite.name}: all {len(tables)} remaining tables are {suite.engine}",
         "\n".join(others[:20]),
     )
+
+
+def check_packing(cluster: Cluster, suite: Suite, start: str, report: Report) -> None:
+    """Verify by the WAL since "start" that groups were written, and their rows then changed."""
+    end = cluster.sql("SELECT pg_switch_wal()")
+    wal = cluster.datadir / "pg_wal"
+    stats = cluster.tool("pg_waldump", "--stats=record", f"-p{wal}", f"-s{start}", f"-e{end}")
+    counts = {kind: int(count) for kind, count in re.findall(r"Zedstore/(\w+) +(\d+)", stats)}
+    least = 500 if suite.eager else 1
+    report.result(
+        min(counts.get(kind, 0) for kind in ("GROUP", "RELEASE", "UNPACK")) >= least,
+        f"{suite.name}: rows were packed",
+        str(counts),
+    )
+    report.note(f"{suite.name}: {counts.get('GROUP', 0)} groups were written")
 
 
 def check_tables(cluster: Cluster, suite: Suite, report: Report) -> None:
@@ -113,8 +128,9 @@ def check_results(suite: Suite, workdir: Path, accepted: Path, report: Report) -
 
 def check_orphans(suite: Suite, accepted: Path, report: Report) -> None:
     """Fail if an accepted diff belongs to none of the suite's tests."""
-    used = {path for test in suite.tests for path in variants(accepted, test, ".diff")}
-    for path in sorted(set(accepted.glob("*")) - used):
+    folders = accepted, accepted / "zedstore"
+    used = {path for f in folders for test in suite.tests for path in variants(f, test, ".diff")}
+    for path in sorted({path for f in folders for path in f.glob("*")} - used - set(folders)):
         report.result(False, f"{suite.name}: {path.name} belongs to no test")
 
 
@@ -122,8 +138,14 @@ def run_suite(
     suite: Suite, bindir: Path, workdir: Path, report: Report, verify: bool = True
 ) -> None:
     """Run the suite on a server of its own.  Verifying its tables needs the fork's amcheck."""
-    with running_cluster(bindir, workdir, SETTINGS, suite.config_files) as cluster:
+    settings = {**SETTINGS, "storage_engine": suite.engine}
+    if suite.engine == "zedstore":
+        settings.update(debug_eager_packing=str(suite.eager), wal_keep_size="4GB")
+    with running_cluster(bindir, workdir, settings, suite.config_files) as cluster:
+        start = cluster.sql("SELECT pg_current_wal_lsn()")
         run_driver(cluster, suite)
+        if suite.engine == "zedstore" and suite.schedule:
+            check_packing(cluster, suite, start, report)
         check_engine(cluster, suite, report)
         if verify:
             check_tables(cluster, suite, report)

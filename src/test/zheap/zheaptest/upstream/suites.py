@@ -35,6 +35,9 @@ class Suite:
     schedule: Path | None = None
     options: list[str] = field(default_factory=list)
     config_files: list[Path] = field(default_factory=list)
+    engine: str = "zheap"
+    # Is debug_eager_packing on?
+    eager: bool = False
 
     def script(self, test: str) -> Path:
         """Return a test's input file."""

@@ -9,6 +9,7 @@ from forklib.common import Failure
 from ..harness import Workload
 from . import (
     bulk,
+    columns,
     ddl,
     held,
     indexes,
@@ -23,7 +24,7 @@ from . import (
 )
 
 _TIMED = (held, oltp, bulk, ddl, indexes, replay, tpcc)
-_MODULES = (*_TIMED, space, past, writes, memory, instructions)
+_MODULES = (*_TIMED, space, past, writes, memory, instructions, columns)
 
 # Timings go first: the counts leave the disk busy, since they run without fsync.
 WORKLOADS: list[Workload] = sorted(

@@ -12,7 +12,7 @@ from ..server import MB, private_memory
 CENSUS = "SELECT count(*), sum(n) FROM item"
 
 
-def _peak(session: Session, statement: str) -> float:
+def peak_memory(session: Session, statement: str) -> float:
     """The most megabytes that a session's backend holds during a statement."""
     pid = session.connection.get_backend_pid()
     with sampling(lambda: private_memory(pid), 0.005) as samples:
@@ -25,16 +25,16 @@ def _peaks(db: Database, count: int) -> dict[str, float]:
     peaks = {}
     db.sql("CREATE TABLE item (id int, n int)")
     with db.connect() as session:
-        peaks["INSERT"] = _peak(session, f"INSERT INTO item SELECT generate_series(1, {count}), 0")
+        peaks["INSERT"] = peak_memory(session, f"INSERT INTO item SELECT generate_series(1, {count}), 0")
     with db.held_snapshot(CENSUS) as reader, db.connect() as session:
-        peaks["UPDATE"] = _peak(session, "UPDATE item SET n = 1")
-        peaks["An old snapshot's scan"] = _peak(reader, CENSUS)
+        peaks["UPDATE"] = peak_memory(session, "UPDATE item SET n = 1")
+        peaks["An old snapshot's scan"] = peak_memory(reader, CENSUS)
     with db.connect() as session:
         session("BEGIN")
-        peaks["DELETE"] = _peak(session, "DELETE FROM item")
+        peaks["DELETE"] = peak_memory(session, "DELETE FROM item")
         deleted = "SELECT n_tup_del FROM pg_stat_xact_user_tables"
         expect("deleted rows", session(deleted), [(count,)])
-        peaks["ROLLBACK"] = _peak(session, "ROLLBACK")
+        peaks["ROLLBACK"] = peak_memory(session, "ROLLBACK")
     db.expect("SELECT count(*) FROM pg_stat_progress_rollback WHERE xid IS NOT NULL", 0)
     db.expect(CENSUS, count, count)
     return peaks
