@@ -5,7 +5,12 @@
  *
  * This serves COPY and INSERT, for AMs that have the load callbacks.  A row gets its
  * index entries and its AFTER events once it has been stored, as in COPY's own
- * batches.  The caller has made sure that nothing looks for it sooner.
+ * batches.
+ *
+ * An INSERT may call functions that could look for it sooner.  They can see it only in
+ * a later command, and xact.c tells us before one begins, or a subtransaction.  The rows
+ * are then stored in the middle of that function.  So this is done only for relations
+ * where that takes no trigger and no user's code.
  *
  * IDENTIFICATION
  *	  src/backend/executor/execLoad.c
@@ -14,11 +19,13 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "commands/trigger.h"
 #include "executor/execBatch.h"
 #include "executor/execLoad.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "storage/proc.h"
 #include "utils/rel.h"
 
 /* When a statement's loads take more memory than this, the largest is stored. */
@@ -29,6 +36,7 @@ typedef enum LoadMethod
 {
 	LOAD_UNDECIDED,
 	LOAD_ROWS,
+	LOAD_WATCHED,				/* until a later command begins */
 	LOAD_NOT,					/* they are stored at once */
 	LOAD_FLUSH,					/* and only after those that wait */
 } LoadMethod;
@@ -56,6 +64,14 @@ struct Loader
 	List	   *waiting;		/* the targets that have a load, oldest first */
 	Size		memory;
 };
+
+/* The loader that has LOAD_WATCHED rows, unless this subtransaction is over. */
+static struct
+{
+	Loader	   *loader;
+	LocalTransactionId lxid;
+	SubTransactionId subid;
+}			watched;
 
 /*
  * Make a loader, which lasts as long as the EState.  While a row gets its index entries,
@@ -137,6 +153,7 @@ store_target(Loader *loader, LoadTarget *target)
 	const TableAmExtRoutine *routine = table_ext(target->info->ri_RelationDesc);
 	MemoryContext caller_context = MemoryContextSwitchTo(loader->estate->es_query_cxt);
 
+	loader->waiting = list_delete_ptr(loader->waiting, target);
 	routine->load_store(target->load);
 	if (needs_stored_rows(target->info))
 		finish_rows(loader, target);
@@ -144,7 +161,6 @@ store_target(Loader *loader, LoadTarget *target)
 	if (target->labels != NULL)
 		pfree(target->labels);
 
-	loader->waiting = list_delete_ptr(loader->waiting, target);
 	loader->memory -= target->memory;
 	*target = (LoadTarget)
 	{
@@ -165,6 +181,35 @@ add_label(LoadTarget *target, uint64 label)
 	target->labels[target->count++] = label;
 }
 
+/* A DeferredInsertsCallback. */
+static void
+flush_watched(void)
+{
+	DeferredInsertsCallback = NULL;
+	if (watched.lxid == MyProc->vxid.lxid && watched.subid == GetCurrentSubTransactionId() && IsTransactionState())
+		ExecFlushLoader(watched.loader);
+	watched.loader = NULL;
+}
+
+/* See to it that the rows which wait are stored before anyone could see them. */
+static inline void
+watch(Loader *loader)
+{
+	/* Once a later command has begun, new snapshots see a row at once. */
+	if (loader->cid != GetCurrentCommandId(false))
+		ExecFlushLoader(loader);
+	else if (watched.loader != loader || DeferredInsertsCallback != flush_watched ||
+			 watched.lxid != MyProc->vxid.lxid || watched.subid != GetCurrentSubTransactionId())
+	{
+		if (DeferredInsertsCallback != NULL)
+			DeferredInsertsCallback();
+		watched.loader = loader;
+		watched.lxid = MyProc->vxid.lxid;
+		watched.subid = GetCurrentSubTransactionId();
+		DeferredInsertsCallback = flush_watched;
+	}
+}
+
 /* Take a copy of a row that has passed its constraints.  This may store it, and others. */
 void
 ExecLoadRow(Loader *loader, ResultRelInfo *info, TupleTableSlot *slot, uint64 label)
@@ -172,6 +217,7 @@ ExecLoadRow(Loader *loader, ResultRelInfo *info, TupleTableSlot *slot, uint64 la
 	const TableAmExtRoutine *routine = table_ext(info->ri_RelationDesc);
 	LoadTarget *target = find_target(loader, info);
 	MemoryContext caller_context = MemoryContextSwitchTo(loader->estate->es_query_cxt);
+	LoadMethod	method = target->method;
 	bool		full;
 
 	if (target->load == NULL)
@@ -197,36 +243,53 @@ ExecLoadRow(Loader *loader, ResultRelInfo *info, TupleTableSlot *slot, uint64 la
 	}
 	if (full)
 		store_target(loader, target);
+	if (method == LOAD_WATCHED)
+		watch(loader);
 }
 
 /* Store all rows that wait.  The loader may be NULL. */
 void
 ExecFlushLoader(Loader *loader)
 {
+	if (watched.loader == loader)
+		watched.loader = NULL;
 	while (loader != NULL && loader->waiting != NIL)
 		store_target(loader, linitial(loader->waiting));
+}
+
+/* Can a relation's rows be stored at any moment, and in any security context? */
+static bool
+is_plain(const ResultRelInfo *info)
+{
+	for (int i = 0; i < info->ri_NumIndices; i++)
+	{
+		const IndexInfo *index = info->ri_IndexRelationInfo[i];
+
+		if (index->ii_Expressions != NIL || index->ii_Predicate != NIL || index->ii_ExclusionOps != NULL)
+			return false;
+	}
+	return info->ri_TrigDesc == NULL || !info->ri_TrigDesc->trig_insert_after_row;
 }
 
 static LoadMethod
 choose_method(const ModifyTableState *mtstate, ResultRelInfo *info)
 {
 	const TriggerDesc *triggers = info->ri_TrigDesc;
+	bool		can_load = table_ext(info->ri_RelationDesc)->load_begin != NULL;
 
-	if (info->ri_RelationDesc->rd_rel->relkind != RELKIND_RELATION || ExecChecksMayLook(info) ||
-		(triggers != NULL && triggers->trig_insert_before_row))
+	if (info->ri_RelationDesc->rd_rel->relkind != RELKIND_RELATION || (triggers != NULL && triggers->trig_insert_before_row))
 		return LOAD_FLUSH;
+	if (!((ModifyTable *) mtstate->ps.plan)->canBatch || ExecChecksMayLook(info))
+		return can_load && is_plain(info) ? LOAD_WATCHED : LOAD_FLUSH;
 
-	/*
-	 * A user's AFTER triggers must keep the order of the rows, across
-	 * partitions too.
-	 */
+	/* A user's AFTER triggers must keep the order of the rows, across partitions too. */
 	for (int i = 0; triggers != NULL && triggers->trig_insert_after_row && i < triggers->numtriggers; i++)
 	{
 		if (!triggers->triggers[i].tgisinternal &&
 			(mtstate->mt_partition_tuple_routing != NULL || triggers->triggers[i].tgqual != NULL))
 			return LOAD_FLUSH;
 	}
-	return table_ext(info->ri_RelationDesc)->load_begin != NULL ? LOAD_ROWS : LOAD_NOT;
+	return can_load ? LOAD_ROWS : LOAD_NOT;
 }
 
 /* The rest of ExecUsesLoader().  The relation's indexes are open. */
@@ -234,14 +297,24 @@ bool
 ExecChooseLoader(ModifyTableState *mtstate, ResultRelInfo *info)
 {
 	EState	   *estate = mtstate->ps.state;
+	Loader	   *loader = mtstate->mt_loader;
 	LoadTarget *target;
 
-	if (mtstate->mt_loader == NULL)
-		mtstate->mt_loader = ExecCreateLoader(estate, estate->es_output_cid, 0, NULL, NULL);
-	target = find_target(mtstate->mt_loader, info);
+	if (loader == NULL)
+	{
+		if (outerPlan(mtstate->ps.plan)->plan_rows <= MODIFY_BATCH_AFTER && estate->es_processed < MODIFY_BATCH_AFTER)
+			return false;
+		loader = mtstate->mt_loader = ExecCreateLoader(estate, estate->es_output_cid, 0, NULL, NULL);
+	}
+	target = find_target(loader, info);
 	if (target->method == LOAD_UNDECIDED)
 		target->method = choose_method(mtstate, info);
-	if (target->method == LOAD_FLUSH)
-		ExecFlushLoader(mtstate->mt_loader);
-	return target->method == LOAD_ROWS;
+	if (target->method == LOAD_WATCHED && loader->cid != GetCurrentCommandId(false))
+		target->method = LOAD_FLUSH;
+
+	/* Rows of the two kinds never wait together. */
+	if (target->method == LOAD_FLUSH ||
+		(loader->waiting != NIL && target->method != LOAD_NOT && ((LoadTarget *) linitial(loader->waiting))->method != target->method))
+		ExecFlushLoader(loader);
+	return target->method == LOAD_ROWS || target->method == LOAD_WATCHED;
 }

@@ -48,6 +48,20 @@ def select_suites(args: argparse.Namespace) -> list[suites.Suite]:
     return selected
 
 
+def accept(suite: suites.Suite, test: str, workdir: Path, accepted: Path, reason: str) -> Path:
+    """Record a test's last differences.  zedstore's file gains those that are unexplained."""
+    result = workdir / "results" / f"{test}.out"
+    if suite.engine == "zheap":
+        path = accepted / f"{test}.diff"
+        hunks = judge(suite, test, result, None).hunks
+    else:
+        path = accepted / suite.engine / f"{test}.diff"
+        hunks = differences.read_accepted(path) if path.exists() else []
+        hunks += judge(suite, test, result, accepted).unexplained
+    differences.write_accepted(path, reason, hunks)
+    return path
+
+
 def main() -> int:
     """Run, recheck or accept, and return the exit status."""
     args = parse_arguments()
@@ -65,12 +79,7 @@ def main() -> int:
 
         if args.accept is not None:
             for test in suite.tests:
-                # zedstore's files have only what zheap's do not explain.
-                base = accepted if args.engine == "zedstore" else None
-                result = workdir / "results" / f"{test}.out"
-                verdict = judge(replace(suite, engine="zheap"), test, result, base)
-                path = (accepted / args.engine if base else accepted) / f"{test}.diff"
-                differences.write_accepted(path, args.accept, verdict.unexplained)
+                path = accept(suite, test, workdir, accepted, args.accept)
                 report.note(f"wrote {path}")
         elif not args.recheck:
             runner.run_suite(suite, find_bindir(args.bindir), workdir, report)

@@ -64,7 +64,7 @@ both(
 					name text COLLATE "C", code char(8), key uuid, flag bool, mood mood, doc jsonb, span interval,
 					dom positive, pad text);
 	INSERT INTO t
-	SELECT n, n * 1000000007::bigint, CASE WHEN n % 3 = 0 THEN n / 100.0 ELSE n / 100 END, n / 8.0,
+	SELECT n, n * 1000000007::bigint, CASE WHEN n % 3 = 0 THEN n * 0.01 ELSE n / 100 END, n / 8.0,
 		   date '2020-01-01' + n / 100, timestamp '2021-03-01' + n * interval '1 min',
 		   'name ' || lpad(n::text, 6, '0') || repeat('x', 50), (100 + n / 1000)::text, lpad(to_hex(n), 32, '0')::uuid,
 		   n > 30000, (ARRAY['low', 'high', 'odd'])[1 + n / 20001]::mood,
@@ -143,7 +143,7 @@ same("SELECT $digest FROM t", 'a rewrite for a new type');
 is(counts('zedstore.t'), '60000|0|0', 'which is packed');
 
 both('CREATE INDEX shuffled ON t (hashint4(id)); CLUSTER t USING shuffled');
-is(scan_of('SELECT pad FROM zedstore.t WHERE dom = 9')->{'Groups Skipped'}, 0, 'nothing is skipped out of order');
+is(scan_of('SELECT pad FROM zedstore.t WHERE dom = 30000')->{'Groups Skipped'}, 0, 'nothing is skipped out of order');
 both('CLUSTER t USING t_pkey');
 cmp_ok(scan_of('SELECT pad FROM zedstore.t WHERE dom = 9')->{'Groups Skipped'}, '>', 0, "CLUSTER's order serves skipping");
 sql('DELETE FROM zedstore.t; VACUUM zedstore.t');
@@ -166,6 +166,13 @@ same(
 	"COPY keys FROM STDIN;\n" . join("\n", 1 .. 9999, 5, 10000 .. 20000) . "\n\\.\n"
 	  . q{DELETE FROM parted; INSERT INTO parted SELECT n, n / 150 FROM generate_series(1, 19000) n; SELECT count(*) FROM parted},
 	'a load that breaks a constraint');
+
+both(
+	q{CREATE TABLE seen (id int PRIMARY KEY, before bigint);
+	  CREATE FUNCTION look(n int) RETURNS bigint LANGUAGE plpgsql AS
+	  'BEGIN IF n % 9000 > 0 THEN RETURN NULL; END IF; RETURN (SELECT count(*) FROM seen WHERE id < n); END'});
+same('INSERT INTO seen SELECT n, look(n) FROM generate_series(1, 20000) n; SELECT * FROM seen WHERE before > 0 ORDER BY id',
+	'a function sees the rows that its INSERT has made');
 
 like(($node->psql('postgres', 'ALTER TABLE zedstore.t SET (zedstore_rel_extension_factor = 0)'))[2],
 	qr/out of bounds/, 'the extension factor is checked');

@@ -11,6 +11,8 @@
 #include "postgres.h"
 
 #include "access/zedstore_file.h"
+#include "pgstat.h"
+#include "storage/buf_internals.h"
 #include "storage/buf_recall.h"
 #include "storage/smgr.h"
 
@@ -140,7 +142,14 @@ zed_extend_file(const ZedFile *file, BlockNumber npages)
 {
 	SMgrRelation smgr = RelationGetSmgr(file->rel);
 	BlockNumber length = smgrnblocks(smgr, MAIN_FORKNUM);
+	bool		local = RelationUsesLocalBuffers(file->rel);
+	instr_time	start;
 
-	if (length < npages)
-		smgrzeroextend(smgr, MAIN_FORKNUM, length, (int) (npages - length), false);
+	if (length >= npages)
+		return;
+	start = pgstat_prepare_io_time(track_io_timing);
+	smgrzeroextend(smgr, MAIN_FORKNUM, length, (int) (npages - length), false);
+	pgstat_count_io_op_time(local ? IOOBJECT_TEMP_RELATION : IOOBJECT_RELATION,
+							IOContextForStrategy(local ? NULL : file->strategy), IOOP_EXTEND,
+							start, 1, (uint64) (npages - length) * BLCKSZ);
 }

@@ -24,6 +24,7 @@
 
 /* A smaller load goes to row pages, to be packed with others. */
 #define MIN_BLOCKS			16
+#define MIN_EAGER_BLOCKS	4	/* unless it is the first */
 
 /* So does one smaller than this that finds the last stripe full of groups. */
 #define MIN_STRIPE_OPENER	(ZED_STRIPE_BLOCKS / ZED_STRIPE_GROUPS)
@@ -258,7 +259,7 @@ is_small(const ZedFile *file, int nblocks)
 {
 	ZedStripeCopy copy;
 
-	if (nblocks < MIN_BLOCKS && !debug_eager_packing)
+	if (nblocks < (!debug_eager_packing ? MIN_BLOCKS : zed_get_meta(file).nblocks > 0 ? MIN_EAGER_BLOCKS : 1))
 		return true;
 	zed_copy_stripe(file, ZedStripeOf(zed_get_meta(file).next_load), &copy);
 	return nblocks < MIN_STRIPE_OPENER && copy.entry.ngroups == ZED_STRIPE_GROUPS;

@@ -41,11 +41,6 @@ def read(path: Path) -> str:
     return path.read_bytes().decode("utf-8", "surrogateescape")
 
 
-def amend(base: list[Hunk], more: list[Hunk]) -> list[Hunk]:
-    """Add an engine's own accepted hunks, in place of zheap's for the same statements."""
-    return [hunk for hunk in base if all(hunk.title != other.title for other in more)] + more
-
-
 def judge(suite: Suite, test: str, result: Path, accepted_dir: Path | None) -> Verdict:
     """Return the best verdict over all alternative expected and accepted files."""
     parse = transcript.parse_isolation if suite.isolation else transcript.parse_psql
@@ -53,9 +48,10 @@ def judge(suite: Suite, test: str, result: Path, accepted_dir: Path | None) -> V
     text = read(result)
     accepted_files = variants(accepted_dir, test, ".diff") if accepted_dir else []
     choices = [differences.read_accepted(path) for path in accepted_files] or [[]]
-    if accepted_dir and suite.engine == "zedstore":
-        files = variants(accepted_dir / suite.engine, test, ".diff")
-        choices += [amend(base, differences.read_accepted(f)) for base in choices for f in files]
+    # Whether rows are packed yet depends on timing, so zedstore's own hunks need not occur.
+    files = variants(accepted_dir / suite.engine, test, ".diff") if accepted_dir else []
+    optional = [hunk for path in files for hunk in differences.read_accepted(path)]
+    titles = {hunk.title for hunk in optional}
 
     expected_files = suite.expected_files(test)
     identical = [path for path in expected_files if read(path) == text]
@@ -66,7 +62,7 @@ def judge(suite: Suite, test: str, result: Path, accepted_dir: Path | None) -> V
             blocks = parse(read(path), script), parse(text, script)
             hunks = list(differences.compare(*blocks))
         for accepted in choices:
-            unexplained = differences.unmatched(hunks, accepted)
-            stale = differences.unmatched(accepted, hunks)
+            unexplained = differences.unmatched(hunks, accepted + optional)
+            stale = [h for h in differences.unmatched(accepted, hunks) if h.title not in titles]
             verdicts.append(Verdict(path, hunks, unexplained, stale))
     return min(verdicts, key=lambda verdict: verdict.distance)

@@ -21,6 +21,9 @@ EXCLUDED = {
 
 USER_CATALOG = re.compile(rb"WITH \([^()]*\buser_catalog_table = true")
 
+# These tables must outgrow temp_buffers, which packed they do not.
+FILLS_BUFFERS = re.compile(rb"CREATE TEMPORARY TABLE test_(temp|io_local)\([^)]*\)")
+
 
 @dataclass
 class Suite:
@@ -62,15 +65,19 @@ def name_heap_for_catalogs(text: bytes) -> bytes:
 
 
 def with_heap_catalogs(suite: Suite, copy: Path) -> Suite:
-    """Return the suite, or if it has user catalog tables, a copy where they are heap."""
-    if not any(USER_CATALOG.search(suite.script(test).read_bytes()) for test in suite.tests):
+    """Return the suite, or if some of its tables need an engine, a copy that names it."""
+    scripts = (suite.script(test).read_bytes() for test in suite.tests)
+    if suite.engine != "zedstore" and not any(map(USER_CATALOG.search, scripts)):
         return suite
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(suite.inputdir, copy)
     suite = replace(suite, inputdir=copy)
     for test in suite.tests:
         for path in (suite.script(test), *suite.expected_files(test)):
-            path.write_bytes(name_heap_for_catalogs(path.read_bytes()))
+            text = name_heap_for_catalogs(path.read_bytes())
+            if suite.engine == "zedstore":
+                text = FILLS_BUFFERS.sub(rb"\g<0> USING zheap", text)
+            path.write_bytes(text)
     return suite
 
 
