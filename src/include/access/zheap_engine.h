@@ -33,7 +33,6 @@ extern void zrow_append_xmin(char *row, Size length, TransactionId xmin);
 /* Pinning and locking a page */
 extern void zpage_open(ZPage *zp, Relation rel, BlockNumber block, BufferAccessStrategy strategy);
 extern void zpage_lock(ZPage *zp, int mode);
-extern void zheap_lock_for_vacuum(ZPage *zp);
 extern void zpage_unlock(ZPage *zp);
 extern void zpage_close(ZPage *zp);
 
@@ -61,10 +60,7 @@ extern void zheap_rollback_page(ZPage *zp, FullTransactionId xid, UndoPtr since)
 /* Learning whether everyone sees a page's rows, and nobody holds them */
 extern FullTransactionId zheap_removable_before(Relation rel);
 extern ZXactStatus zheap_xact_status(FullTransactionId xid);
-extern void zheap_sweep(ZPage *zp, ZSweepPurpose purpose);
 extern void zheap_get_liveness(const ZPage *zp, FullTransactionId removable, ZLiveness *liveness);
-extern void zheap_tidy_page(ZPage *zp, const ZLiveness *liveness, const OffsetNumber *unused, int count,
-							int leftovers);
 extern void zheap_get_lockers(const ZPage *zp, OffsetNumber offset, ZLockers *lockers);
 extern void zlockers_free(ZLockers *lockers);
 

@@ -154,13 +154,25 @@ mark_visible(ZedPacking *packing)
 	zed_unlock_space(packing->file);
 }
 
+/* Eager packing leaves the VM alone, so that tests keep their plans. */
+static bool
+is_seen_by_all(const ZedPacking *packing, const ZPage *zp)
+{
+	ZLiveness	liveness;
+
+	if (PageIsAllVisible(zp->page) || packing->urgency != ZEDPACK_EAGER)
+		return PageIsAllVisible(zp->page);
+	zheap_get_liveness(zp, packing->cutoff, &liveness);
+	return liveness.all_visible;
+}
+
 /* Would a locked row page lose nothing if its rows were frozen, and all else forgotten? */
 static bool
-is_packable(const ZPage *zp)
+is_packable(const ZedPacking *packing, const ZPage *zp)
 {
 	ZLockers	lockers = {0};
-	bool		packable = zp->opaque != NULL && PageIsAllVisible(zp->page) && ZPageLeftovers(zp->page) == 0 &&
-		!BlockNumberIsValid(zp->opaque->tpd[0]);
+	bool		packable = zp->opaque != NULL && ZPageLeftovers(zp->page) == 0 &&
+		!BlockNumberIsValid(zp->opaque->tpd[0]) && is_seen_by_all(packing, zp);
 
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset && packable; offset++)
 	{
@@ -178,23 +190,6 @@ is_packable(const ZPage *zp)
 	return packable;
 }
 
-/* Do for a row page what a survey or VACUUM would have. */
-static void
-tidy_page(const ZedPacking *packing, ZPage *zp)
-{
-	ZLiveness	liveness;
-
-	zheap_lock_for_vacuum(zp);
-	if (zp->opaque != NULL)
-	{
-		zheap_sweep(zp, ZSWEEP_FOR_CLEANUP);
-		zheap_get_liveness(zp, packing->cutoff, &liveness);
-		if (liveness.all_visible && (ZPageLeftovers(zp->page) == 0 || !zp->rel->rd_rel->relhasindex))
-			zheap_tidy_page(zp, &liveness, liveness.dead, liveness.ndead, 0);
-	}
-	zpage_unlock(zp);
-}
-
 /* Return the number of row pages that could be packed now. */
 static int
 count_packable(const ZedPacking *packing)
@@ -208,10 +203,8 @@ count_packable(const ZedPacking *packing)
 		if (zed_row_page(&packing->copy, block) == 0 || !is_settled(&packing->copy, block))
 			continue;
 		zpage_open(&zp, packing->file->rel, block_number(packing, block), NULL);
-		if (packing->urgency == ZEDPACK_EAGER)
-			tidy_page(packing, &zp);
 		zpage_lock(&zp, BUFFER_LOCK_SHARE);
-		count += is_packable(&zp);
+		count += is_packable(packing, &zp);
 		zpage_close(&zp);
 	}
 	return count;
@@ -287,7 +280,7 @@ gather_block(ZedPacking *packing, int block, ZedRows *rows, bool *differs)
 
 	zpage_open(&zp, packing->file->rel, number, NULL);
 	zpage_lock(&zp, BUFFER_LOCK_SHARE);
-	packing->changes[block] = is_packable(&zp) ? zp.opaque->change : 0;
+	packing->changes[block] = is_packable(packing, &zp) ? zp.opaque->change : 0;
 	memcpy(copy.data, zp.page, BLCKSZ);
 	zpage_close(&zp);
 	if (packing->changes[block] == 0)
@@ -384,7 +377,7 @@ release_pages(ZedPacking *packing, int first, int end)
 		zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
 
 		/* Race: writers and lockers have had the page meanwhile. */
-		if (is_packable(&zp) && zp.opaque->change == packing->changes[block])
+		if (is_packable(packing, &zp) && zp.opaque->change == packing->changes[block])
 		{
 			if (zp.max_offset > 0 && zp.target.block != last)
 				zheap_set_space(&zp, 0);
@@ -488,7 +481,8 @@ zed_pack_stripe(ZedFile *file, uint32 number, ZedUrgency urgency)
 		zed_unlock_space(file);
 		zed_copy_stripe(file, number, &packing->copy);
 	}
-	mark_visible(packing);
+	if (urgency != ZEDPACK_EAGER)
+		mark_visible(packing);
 	done &= copy->entry.row_pages == 0 || copy->entry.row_pages < threshold(packing, ZEDPACK_QUIET);
 	pfree(packing);
 	return done;

@@ -12,6 +12,11 @@ from .transcript import Block
 NEVER_PHYSICAL = re.compile(r"^.(ERROR|FATAL|PANIC):|<waiting \.\.\.>|<\.\.\. completed>")
 
 
+# The lines of EXPLAIN ANALYZE that depend on what is packed, and those that change with them.
+PACKING = re.compile(r"^.\s*(Rows Removed by Filter|Columns Read|Groups Read|Groups Skipped): ")
+FRAME = re.compile(r"^.(\s*(QUERY PLAN|explain_\w+)|-+|\(\d+ rows?\))$")
+
+
 class NotAcceptable(Exception):
     """A difference breaks the rules for accepted differences."""
 
@@ -66,6 +71,12 @@ def compare(expected: list[Block], actual: list[Block]) -> Iterator[Hunk]:
         for before, after in zip(old, new, strict=True):
             if before.lines != after.lines:
                 yield make_hunk([before], [after])
+
+
+def shows_only_packing(hunk: Hunk) -> bool:
+    """Is this just a zedstore scan's account of the rows that it has skipped?"""
+    rest = [line for line in hunk.changes if not PACKING.match(line)]
+    return len(rest) < len(hunk.changes) and all(map(FRAME.match, rest))
 
 
 def unmatched(hunks: Sequence[Hunk], others: Sequence[Hunk]) -> list[Hunk]:

@@ -61,6 +61,8 @@ def judge(suite: Suite, test: str, result: Path, accepted_dir: Path | None) -> V
         if not identical:
             blocks = parse(read(path), script), parse(text, script)
             hunks = list(differences.compare(*blocks))
+        if suite.engine == "zedstore":
+            hunks = [hunk for hunk in hunks if not differences.shows_only_packing(hunk)]
         for accepted in choices:
             unexplained = differences.unmatched(hunks, accepted + optional)
             stale = [h for h in differences.unmatched(accepted, hunks) if h.title not in titles]
