@@ -37,8 +37,8 @@ typedef enum ZedUrgency
 								 * groups */
 	ZEDPACK_QUIET,				/* they take an eighth of that */
 	ZEDPACK_ALL,				/* it has any */
-	ZEDPACK_EAGER,				/* and they are first made all-visible if they
-								 * can be */
+	ZEDPACK_EAGER,				/* also those that are not marked all-visible
+								 * yet */
 } ZedUrgency;
 
 extern bool zed_same_row(Page a, Page b, BlockNumber block, OffsetNumber offset);
