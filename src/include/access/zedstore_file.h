@@ -31,6 +31,7 @@ typedef struct ZedFile
 extern bool zed_open_file(ZedFile *file, Relation rel);
 extern void zed_close_file(ZedFile *file);
 pg_noreturn extern void zed_report_damage(const ZedFile *file, BlockNumber page, const char *problem);
+pg_noreturn extern void zed_report_version(Buffer buffer);
 extern const ZedMeta *zed_lock_meta(const ZedFile *file, int mode);
 extern ZedMeta zed_get_meta(const ZedFile *file);
 extern Buffer zed_pin_page(const ZedFile *file, BlockNumber page);

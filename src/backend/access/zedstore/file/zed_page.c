@@ -62,6 +62,23 @@ zed_report_damage(const ZedFile *file, BlockNumber page, const char *problem)
 			errdetail_internal("%s", problem));
 }
 
+/* Raise an error about the format version of a page that is locked. */
+void
+zed_report_version(Buffer buffer)
+{
+	RelFileLocator locator;
+	ForkNumber	fork;
+	BlockNumber page;
+
+	BufferGetTag(buffer, &locator, &fork, &page);
+	ereport(ERROR,
+			errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("page %u of zedstore file \"%s\" has format version %d, but this server supports versions up to %d",
+				   page, relpathbackend(locator, BufferIsLocal(buffer) ? ProcNumberForTempRelations() : INVALID_PROC_NUMBER, fork).str,
+				   ZPageGetTrailer(BufferGetPage(buffer))->version, ZHEAP_FORMAT_VERSION),
+			errhint("Use the release that wrote it, or a later one."));
+}
+
 static inline void
 check_page(const ZedFile *file, Buffer buffer, int kind)
 {
@@ -69,11 +86,7 @@ check_page(const ZedFile *file, Buffer buffer, int kind)
 	const ZPageTrailer *trailer = ZPageGetTrailer(page);
 
 	if (unlikely(trailer->kind == kind && !ZedFormatIsKnown(trailer->version)))
-		ereport(ERROR,
-				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("page %u of zedstore file \"%s\" has format version %d, but this server supports versions up to %d",
-					   BufferGetBlockNumber(buffer), file_path(file).str, trailer->version, ZHEAP_FORMAT_VERSION),
-				errhint("Use the release that wrote it, or a later one."));
+		zed_report_version(buffer);
 	if (unlikely(trailer->kind != kind || ((PageHeader) page)->pd_special != ZED_PAGE_END))
 		zed_report_damage(file, BufferGetBlockNumber(buffer), _("It is not the kind of page that belongs there."));
 }

@@ -92,8 +92,10 @@ zed_copy_from_page(Buffer buffer, uint32 group, int column, uint32 index, uint32
 	bool		valid;
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	valid = opaque->trailer.kind == ZEDPAGE_GROUP && ZedFormatIsKnown(opaque->trailer.version) &&
+	valid = opaque->trailer.kind == ZEDPAGE_GROUP &&
 		opaque->group == group && opaque->column == column && opaque->index == index;
+	if (unlikely(valid && !ZedFormatIsKnown(opaque->trailer.version)))
+		zed_report_version(buffer);
 	if (valid)
 		memmove(to, PageGetContents(page) + offset, size);
 	UnlockReleaseBuffer(buffer);
