@@ -15,6 +15,7 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "access/zedstore_file.h"
 #include "common/pg_prng.h"
 #include "miscadmin.h"
@@ -43,6 +44,14 @@ zed_create_file(ZedFile *file, Relation rel)
 		write.meta.npages = write.meta.used = write.meta.first_free = 1;
 		zed_write_bytes(&write, PageGetContents(BufferGetPage(file->meta)), &first_page, sizeof(first_page));
 		zed_finish_write(&write, XLOG_ZEDSTORE_SPACE);
+
+		/*
+		 * A longer file without a metapage counts as damaged, so no crash may
+		 * leave one.  It takes a new file away altogether.
+		 */
+		if (RelationNeedsWAL(rel) && rel->rd_createSubid == InvalidSubTransactionId &&
+			rel->rd_firstRelfilelocatorSubid == InvalidSubTransactionId)
+			XLogFlush(XactLastRecEnd);
 	}
 	else
 		zed_cancel_write(&write);
