@@ -135,6 +135,7 @@ tests += {
       't/081_zedstore_loads.pl',
       't/082_zedstore_crash.pl',
       't/083_zedstore_standby.pl',
+      't/084_zedstore_format.pl',
       't/090_zedstore_queries.pl',
     ],
   },
