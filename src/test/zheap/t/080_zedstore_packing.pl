@@ -310,9 +310,11 @@ sub check_tended
 {
 	my ($name) = @_;
 	my $fresh = query("CREATE TABLE fresh AS TABLE model; SELECT pg_relation_size('fresh'); DROP TABLE fresh");
+	my $file = $node->data_dir . '/' . query("SELECT pg_relation_filepath('stock')");
 
-	# It leaves a few row pages, and does not shrink the file for fewer than 32.
-	ok( wait_until(sub { storage($node, "row_pages < 8 AND pg_relation_size('stock') <= $fresh + 40 * 8192") eq 't' }),
+	# It leaves a few row pages, and does not shrink the file for fewer than 32.  A query's lock
+	# would get in the way of that.
+	ok(wait_until(sub { (-s $file) <= $fresh + 40 * 8192 && storage($node, 'row_pages') < 8 }),
 		"$name: packed and shrunk in the background")
 	  or diag storage($node, "*, pg_relation_size('stock'), $fresh");
 	check_model($node, "$name: rows");
