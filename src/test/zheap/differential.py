@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Run random concurrent schedules against twin heap and zheap tables."""
+"""Run random concurrent schedules against twin tables of heap and another engine."""
 
 import argparse
 import itertools
@@ -12,10 +12,13 @@ from random import Random
 from zheaptest.cluster import Cluster, SetupError, find_bindir, running_cluster
 from zheaptest.differential.generate import Round
 from zheaptest.differential.lockstep import Lockstep, Mismatch, Target, lockstep, replay
+from zheaptest.differential.packing import EVIDENCE, PackingRound
 from zheaptest.differential.schedule import Schedule
 from zheaptest.differential.shrink import shrink
 from zheaptest.differential.tables import Tables
 from zheaptest.tap import Report
+
+GRACE_SECONDS = 120
 
 SETTINGS = {
     "max_prepared_transactions": "15",
@@ -70,8 +73,11 @@ def play_round(target: Target, seed: int, schedule: Schedule) -> Lockstep:
         " EXECUTE format('ALTER DATABASE %I SET rollback_overflow_size = %s',"
         " current_database(), size); END LOOP; END $$",
     ]
+    if target.packs:
+        # The first rows are a group from the start, or are packed later.
+        schedule.setup.insert(0, f"SET debug_eager_packing = {rng.choice(['on', 'on', 'off'])}")
     with lockstep(target, schedule) as twins:
-        game = Round(rng, tables, twins)
+        game = (PackingRound if target.packs else Round)(rng, tables, twins)
         if seed % 3 == 0:
             game.crowd()
             game.play(400)
@@ -86,7 +92,9 @@ def explore(target: Target, args: argparse.Namespace, report: Report) -> None:
     tally: Counter[str] = Counter()
     allowed: Counter[str] = Counter()
     for seed in itertools.islice(itertools.count(args.seed), args.rounds):
-        if args.seconds and time.monotonic() - started > args.seconds:
+        # A slow machine gets longer to show that it has packed rows.
+        unproven = target.packs and not all(tally[key] for key in EVIDENCE)
+        if args.seconds and time.monotonic() - started > args.seconds + unproven * GRACE_SECONDS:
             break
         schedule = Schedule()
         try:
@@ -105,6 +113,7 @@ def explore(target: Target, args: argparse.Namespace, report: Report) -> None:
         if tally["rounds"] % 100 == 0:
             report.note(f"{tally['rounds']} rounds, {tally['steps']} steps")
 
+    evidence = {key: tally.pop(key, 0) for key in EVIDENCE}
     summary = ", ".join(f"{tally.pop(k, 0)} {k}" for k in ("rounds", "steps", "waits"))
     lines = [
         summary,
@@ -113,6 +122,11 @@ def explore(target: Target, args: argparse.Namespace, report: Report) -> None:
         ", ".join(f"{code}: {count}" for code, count in sorted(tally.items())),
     ]
     report.result(True, f"{target.engine} answers as heap does", "\n".join(lines))
+    if target.packs:
+        # A few rounds that are asked for by number need not show everything.
+        proven = (any if args.rounds else all)(evidence.values())
+        detail = ", ".join(f"{count} {key}" for key, count in evidence.items())
+        report.result(proven, "rows were loaded, packed and unpacked", detail)
 
 
 def main() -> int:

@@ -72,24 +72,28 @@ class Round:
 
     def play(self, steps: int) -> None:
         """Run about so many steps, then end all transactions and read everything."""
-        rng = self.rng
         while len(self.twins.schedule.steps) < steps:
-            if self.twins.blockers and rng.random() < 0.3:
-                self.release(rng.choice(self.twins.blockers))
-            elif self.prepared and rng.random() < 0.1:
-                self.finish_prepared()
-            elif self.crowded and rng.random() < 0.12:
-                self.survey_locks()
-            elif rng.random() < 0.02:
-                self.vacuum()
-            elif rng.random() < self.ddl_chance:
-                self.ddl()
-            else:
-                self.advance(rng.choice(self.sessions))
+            self.move()
         self.drain(spare_historian=False)
         self.check_tables()
         self.run(JANITOR, "VACUUM (FREEZE) item, part", UNPINNED)
         self.check_tables()
+
+    def move(self) -> None:
+        """Choose what happens next, which is mostly one step."""
+        rng = self.rng
+        if self.twins.blockers and rng.random() < 0.3:
+            self.release(rng.choice(self.twins.blockers))
+        elif self.prepared and rng.random() < 0.1:
+            self.finish_prepared()
+        elif self.crowded and rng.random() < 0.12:
+            self.survey_locks()
+        elif rng.random() < 0.02:
+            self.vacuum()
+        elif rng.random() < self.ddl_chance:
+            self.ddl()
+        else:
+            self.advance(rng.choice(self.sessions))
 
     def advance(self, session: int) -> None:
         """Give a session its next step."""

@@ -51,6 +51,11 @@ class Target:
     witness_dsn: str
     engine: str
 
+    @property
+    def packs(self) -> bool:
+        """Does the engine pack rows into groups?"""
+        return self.engine == "zedstore"
+
 
 class Lockstep:
     """Both twins, or one on its own, and what is known of their sessions."""

@@ -118,10 +118,11 @@ class Tables:
         create = "CREATE UNLOGGED TABLE" if unlogged else "CREATE TABLE"
         item = f"{create} item ({', '.join(columns)})"
         if self.partitioned:
+            # The second also gets whatever a round loads.
+            bounds = [f"FOR VALUES IN {tuple(range(0, private_id(0, PRIVATE_ROWS), 2))}", "DEFAULT"]
             ddl = [f"{item} PARTITION BY LIST (id)"]
-            for parity, leaf in enumerate(self.leaves):
-                ids = range(parity, private_id(0, PRIVATE_ROWS), 2)
-                ddl.append(f"{create} {leaf} PARTITION OF item FOR VALUES IN {tuple(ids)}")
+            for leaf, bound in zip(self.leaves, bounds, strict=True):
+                ddl.append(f"{create} {leaf} PARTITION OF item {bound}")
         else:
             ddl = [f"{item} WITH (fillfactor = {rng.choice([100, 100, 60])})"]
         # The referencing column has no index, so it is updated in place.

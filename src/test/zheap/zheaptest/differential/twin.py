@@ -127,6 +127,7 @@ class Twin:
         run("CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA amcheck")
         for sql in setup:
             run(sql)
+        run("RESET ALL")
         run(
             "SELECT DISTINCT amname FROM pg_class JOIN pg_am a ON a.oid = relam"
             " WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace"
