@@ -22,6 +22,13 @@ from zheaptest.tap import Report
 
 TELLERS = 16
 
+# A run on zedstore that lacks one of these in its tally has not tested it.
+EVIDENCE = (
+    "starts with account packed",
+    "starts with voucher packed",
+    "crashes with voucher packed",
+)
+
 SETTINGS = {
     "max_connections": "40",
     "max_prepared_transactions": "40",
@@ -65,9 +72,10 @@ def parse_arguments() -> argparse.Namespace:
 class Soak:
     """A primary, its synchronous standby, and what they must hold."""
 
-    def __init__(self, primary: Server, standby: Server, seed: int) -> None:
+    def __init__(self, primary: Server, standby: Server, seed: int, packs: bool) -> None:
         self.primary = primary
         self.standby = standby
+        self.packs = packs
         self.rng = Random(seed)
         self.journal = Journal()
         self.tally: Counter[str] = Counter()
@@ -87,6 +95,17 @@ class Soak:
         """Start the standby, with or without feedback."""
         self.standby.configure({"hot_standby_feedback": self.rng.choice(["on", "off"])})
         self.standby.start()
+
+    def pack(self) -> None:
+        """Mostly let the clients start on packed rows.  They leave no account alone for long."""
+        with closing(Session(self.primary)) as sql:
+            if self.rng.random() < 0.7:
+                sql("VACUUM (TRUNCATE off) account, pocket, opening, draft")
+            self.tally.update(f"starts with {name} packed" for name in books.packed_tables(sql))
+
+    def unproven(self) -> list[str]:
+        """Return what a run on zedstore has yet to show."""
+        return [key for key in EVIDENCE if self.packs and not self.tally[key]]
 
     def hire(self) -> list[Client]:
         """Start the clients."""
@@ -108,6 +127,8 @@ class Soak:
         # Undo is discarded only by a server that has been up for a few seconds.
         seconds = rng.uniform(4, 6) if rng.random() < 0.1 else rng.uniform(0.2, 1.2)
         kill_standby = rng.random() < 0.15
+        if self.packs:
+            self.pack()
         clients = self.hire()
         time.sleep(seconds)
         if kill_standby:
@@ -151,6 +172,10 @@ class Soak:
         """Check both servers against the journal."""
         transactions = list(self.journal.transactions.values())
         with closing(Session(self.primary)) as sql:
+            if self.packs:
+                self.tally.update(
+                    f"crashes with {name} packed" for name in books.packed_tables(sql)
+                )
             statement = books.close(sql, self.journal)
         self.tally.update(fate.value for t in transactions for fate in t.fates)
 
@@ -182,7 +207,11 @@ def run(soak: Soak, args: argparse.Namespace, report: Report) -> None:
     extra = dict(setting.split("=", 1) for setting in args.set)
     soak.set_up({**SETTINGS, "storage_engine": args.engine, **extra})
     deadline = time.monotonic() + (args.seconds or float("inf"))
-    while soak.tally["kills"] < args.kills if args.kills else time.monotonic() < deadline:
+    while (
+        soak.tally["kills"] < args.kills
+        if args.kills
+        else time.monotonic() < deadline + (PATIENCE if soak.unproven() else 0)
+    ):
         soak.run_and_kill()
         soak.recover()
         soak.check()
@@ -192,6 +221,8 @@ def run(soak: Soak, args: argparse.Namespace, report: Report) -> None:
     soak.standby.check_log()
     if not soak.tally[Fate.COMMITTED.value]:
         raise Violation("no transaction committed")
+    if missing := soak.unproven():
+        raise Violation(f"there were no {missing[0]}")
 
 
 def main() -> int:
@@ -208,7 +239,7 @@ def main() -> int:
             Server(bindir, make_workdir(args.outdir / name), make_workdir(Path(sockets)))
             for name, sockets in (("one", one), ("two", two))
         ]
-        soak = Soak(*servers, args.seed)
+        soak = Soak(*servers, args.seed, packs=args.engine == "zedstore")
         failure = ""
         try:
             run(soak, args, report)

@@ -3,6 +3,9 @@
 Money is held by accounts, which are permanent and have positive ids, and by
 pockets, which come and go and have negative ones.  Every holder's balance is
 its opening balance plus its rows in the ledger, and all balances add up to zero.
+
+Vouchers are loaded in bulk, seldom changed, and outlast several crashes, so that
+zedstore can pack them under load.  The worth of a transaction's adds up to zero.
 """
 
 from collections import Counter, defaultdict
@@ -14,6 +17,8 @@ from .servers import Session
 ACCOUNTS = 240
 POCKETS = 40
 TOKENS = 12
+ISSUERS_KEPT = 20
+VOUCHER_SIZE = 1000
 
 SCHEMA = f"""
 CREATE EXTENSION amcheck;
@@ -36,6 +41,7 @@ CREATE INDEX ON ledger (txn);
 CREATE TABLE opening (holder int PRIMARY KEY, amount bigint);
 CREATE TABLE draft (id int, body text);
 INSERT INTO draft SELECT g, repeat('a', 1500) FROM generate_series(1, 200) g;
+CREATE TABLE voucher (txn bigint, n int, worth int, body text, PRIMARY KEY (txn, n));
 CREATE VIEW holder AS SELECT id, balance FROM account UNION ALL TABLE pocket;
 """
 
@@ -48,8 +54,14 @@ INSERT INTO opening SELECT holder, sum(amount) FROM closed GROUP BY holder
 VERIFY = """
 SELECT count(bt_index_check(indexrelid, heapallindexed => true, checkunique => true))
   FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am a ON a.oid = relam
- WHERE indrelid::regclass::text IN ('account', 'pocket', 'ledger', 'opening')
+ WHERE indrelid::regclass::text IN ('account', 'pocket', 'ledger', 'opening', 'voucher')
    AND amname = 'btree' AND indisvalid AND NOT indcheckxmin
+"""
+
+VOUCHERS = f"""
+SELECT txn, count(*), sum(n), sum(worth),
+       bool_and(body = rpad(txn || '.' || n, {VOUCHER_SIZE}, '-'))
+  FROM voucher WHERE txn > 0 GROUP BY txn
 """
 
 COLUMNS = "id, branch, balance, seal, md5(memo), token"
@@ -153,6 +165,9 @@ def audit(
     same("balances", [row for row in holders if row[1]], nonzero(balances))
     same("opening", sql("SELECT * FROM opening WHERE amount <> 0"), nonzero(journal.opening))
     same("drafts", sql("SELECT count(*), min(body) = max(body) FROM draft"), [(200, True)])
+    issued = journal.vouchers | {number: journal.transactions[number].vouchers for number in ledger}
+    vouchers = [(txn, n, n * (n - 1) // 2, 0, True) for txn, n in issued.items() if n]
+    same("vouchers", sql(VOUCHERS), vouchers)
 
     for scan in scans:
         width = scan.columns.count(",") + 1
@@ -160,6 +175,7 @@ def audit(
     sql("SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = on")
     same("ledger by index", sql("SELECT txn, holder, amount FROM ledger ORDER BY txn"), rows)
     same("holders by index", sql("TABLE holder ORDER BY id"), holders)
+    same("vouchers by index", sql(VOUCHERS), vouchers)
     owing = sql("SELECT id, balance FROM account WHERE balance < 0 ORDER BY abs(balance)")
     same("debtors by index", owing, [(row[0], row[2]) for row in accounts if row[2] < 0])
     return Statement(accounts, ledger)
@@ -171,6 +187,17 @@ def full_audit(sql: Session, journal: Journal) -> Statement:
     statement = audit(sql, journal, journal.surely(Fate.COMMITTED), SCANS[1:])
     sql("COMMIT")
     return statement
+
+
+def packed_tables(sql: Session) -> list[str]:
+    """Return which of two tables have packed rows."""
+    packed = "(pg_zedstore_rows(name::regclass)).packed_rows > 0"
+    return [
+        name
+        for (name,) in sql(
+            f"SELECT * FROM unnest('{{account,voucher}}'::text[]) name WHERE {packed}"
+        )
+    ]
 
 
 def check_prepared_locks(sql: Session, journal: Journal) -> None:
@@ -195,6 +222,8 @@ def close(sql: Session, journal: Journal) -> Statement:
         same(f"receipt {number}", sql(f"TABLE receipt_{number}"), [(number,)])
 
     drops = "".join(f"DROP TABLE receipt_{number}; " for number in receipts)
+    expired = journal.expire_vouchers(ISSUERS_KEPT)
+    sql("DELETE FROM voucher WHERE txn = ANY (%s::bigint[])", expired)
     # The message makes the commit wait for the standby even if the ledger is empty.
     sql(
         f"SET synchronous_commit = remote_apply; {drops} {CLOSE};"

@@ -83,6 +83,8 @@ class Teller(Client):
         sql(f"BEGIN ISOLATION LEVEL {level}; SET LOCAL lock_timeout = '1s'")
         if self.chance(0.3):
             sql("SET LOCAL rollback_overflow_size = 0")
+        if self.chance(0.1):
+            sql("SET LOCAL debug_eager_packing = on")
         try:
             self.transfer(sql)
             self.operate(sql, depth=0)
@@ -125,12 +127,15 @@ class Teller(Client):
                 self.savepoint(sql, depth + 1)
             elif self.chance(0.02):
                 self.redraft(sql)
+            elif self.chance(0.08):
+                self.rng.choice([self.issue, self.endorse])(sql)
             else:
                 self.rng.choice(choices)(sql)
 
     def savepoint(self, sql: Session, depth: int) -> None:
         """Operate in a subtransaction, and keep it or not."""
         entries, held = len(self.txn.entries), len(self.txn.held)
+        vouchers = self.txn.vouchers
         sql(f"SAVEPOINT s{depth}")
         with suppress(DeadlockDetected, LockNotAvailable):
             self.operate(sql, depth)
@@ -139,6 +144,7 @@ class Teller(Client):
                 return
         sql(f"ROLLBACK TO s{depth}; RELEASE s{depth}")
         del self.txn.entries[entries:], self.txn.held[held:]
+        self.txn.vouchers = vouchers
 
     def account(self) -> int:
         """Choose an account that the caller is about to change or lock."""
@@ -206,6 +212,34 @@ class Teller(Client):
             self.post(sql, pocket, -amount)
             self.post(sql, self.account(), amount)
 
+    def issue(self, sql: Session) -> None:
+        """Load vouchers: too few for one of zedstore's groups unless it is eager, or enough."""
+        txn, size = self.txn, books.VOUCHER_SIZE
+        new = range(txn.vouchers, txn.vouchers + self.rng.choice([2, 20, 60, 150]))
+        if self.chance(0.5):
+            bodies = {n: f"{txn.number}.{n}".ljust(size, "-") for n in new}
+            sql.copy("voucher", (f"{txn.number}\t{n}\t0\t{bodies[n]}\n" for n in new))
+        else:
+            sql(
+                f"INSERT INTO voucher SELECT {txn.number}, n, 0, rpad('{txn.number}.' || n,"
+                f" {size}, '-') FROM generate_series({new[0]}, {new[-1]}) n"
+            )
+        txn.vouchers = new.stop
+
+    def endorse(self, sql: Session) -> None:
+        """Move worth between two vouchers of an earlier transaction, or of this one."""
+        issued = (
+            {self.txn.number: self.txn.vouchers} if self.txn.vouchers else self.journal.vouchers
+        )
+        if not issued:
+            return
+        number = self.rng.choice(list(issued))
+        self.txn.endorsed.add(number)
+        for n, amount in zip(self.rng.sample(range(issued[number]), 2), (1, -1), strict=True):
+            update = f"UPDATE voucher SET worth = worth + {amount}"
+            if not sql(f"{update} WHERE txn = {number} AND n = {n} RETURNING n"):
+                raise Violation(f"voucher {number}.{n} is missing")
+
     def redraft(self, sql: Session) -> None:
         """Write enough undo to fill segments, and to leave a rollback to a worker."""
         sql("UPDATE draft SET body = repeat(%s, 1500)", self.rng.choice("abcdefgh"))
@@ -219,6 +253,9 @@ class Janitor(Client):
         "CHECKPOINT",
         "VACUUM account, pocket, ledger",
         "VACUUM (FREEZE, INDEX_CLEANUP on) account, pocket, ledger, draft",
+        "VACUUM voucher",
+        "VACUUM (TRUNCATE off) voucher, draft",
+        "SET LOCAL debug_eager_packing = on; SELECT FROM account, voucher, draft LIMIT 1",
         "ANALYZE account",
         "VACUUM FULL account",
         "VACUUM FULL ledger",

@@ -30,6 +30,10 @@ class Transaction:
     entries: list[tuple[int, int]] = field(default_factory=list)
     # The accounts that it has changed or locked, likewise.
     held: list[int] = field(default_factory=list)
+    # How many vouchers it has issued, likewise.
+    vouchers: int = 0
+    # The transactions whose vouchers it may have locked.
+    endorsed: set[int] = field(default_factory=set)
     # Whether it created a table.
     receipt: bool = False
 
@@ -51,6 +55,8 @@ class Journal:
 
     def __init__(self) -> None:
         self.opening: Counter[int] = Counter()
+        # How many vouchers each earlier transaction has left.
+        self.vouchers: dict[int, int] = {}
         self.transactions: dict[int, Transaction] = {}
         self.numbers = count(1)
 
@@ -92,9 +98,19 @@ class Journal:
                 raise Violation(f"{transaction} is {fate.value} after the crash")
             transaction.may_be(fate)
 
+    def expire_vouchers(self, keep: int) -> list[int]:
+        """Forget the oldest issuers whose vouchers are not locked, and return them."""
+        locked = {number for t in self.surely(Fate.PREPARED) for number in t.endorsed}
+        expired = [number for number in list(self.vouchers)[:-keep] if number not in locked]
+        for number in expired:
+            del self.vouchers[number]
+        return expired
+
     def close(self) -> None:
         """Carry the committed transactions forward, and keep only the prepared ones."""
         for transaction in self.surely(Fate.COMMITTED):
             for holder, amount in transaction.entries:
                 self.opening[holder] += amount
+            if transaction.vouchers:
+                self.vouchers[transaction.number] = transaction.vouchers
         self.transactions = {t.number: t for t in self.surely(Fate.PREPARED)}

@@ -6,8 +6,9 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,8 @@ PATIENCE = 120
 COMPLAINT = re.compile(
     r"WARNING:  (?!removing stale two-phase"
     r"|(removing future|could not recover) two-phase state file)"
-    r"|(undo (discard )?worker( launcher)?|autovacuum worker)\[\d+\] ERROR:  (?!canceling)"
+    r"|(undo (discard )?worker( launcher)?|autovacuum worker|index cleaner)"
+    r"\[\d+\] ERROR:  (?!canceling)"
 )
 
 
@@ -60,6 +62,11 @@ class Session:
         with self.connection.cursor() as cursor:
             cursor.execute(query, args or None)
             return cursor.fetchall() if cursor.description else []
+
+    def copy(self, table: str, lines: Iterable[str]) -> None:
+        """Load lines of COPY's text format."""
+        with self.connection.cursor() as cursor:
+            cursor.copy_expert(f"COPY {table} FROM STDIN", StringIO("".join(lines)))
 
     def close(self) -> None:
         """Disconnect."""
