@@ -1,3 +1,4 @@
+subdir('encoding')
 subdir('faults')
 subdir('heap_caller')
 subdir('plain_am')
