@@ -12,7 +12,7 @@ from random import Random
 from zheaptest.cluster import Cluster, SetupError, find_bindir, running_cluster
 from zheaptest.differential.generate import Round
 from zheaptest.differential.lockstep import Lockstep, Mismatch, Target, lockstep, replay
-from zheaptest.differential.packing import EVIDENCE, PackingRound
+from zheaptest.differential.packing import COUNT_ROWS, EVIDENCE, PackingRound
 from zheaptest.differential.schedule import Schedule
 from zheaptest.differential.shrink import shrink
 from zheaptest.differential.tables import Tables
@@ -75,7 +75,8 @@ def play_round(target: Target, seed: int, schedule: Schedule) -> Lockstep:
     ]
     if target.packs:
         # The first rows are a group from the start, or are packed later.
-        schedule.setup.insert(0, f"SET debug_eager_packing = {rng.choice(['on', 'on', 'off'])}")
+        eager = rng.choice(["on", "on", "off"])
+        schedule.setup[:0] = [f"SET debug_eager_packing = {eager}", COUNT_ROWS]
     with lockstep(target, schedule) as twins:
         game = (PackingRound if target.packs else Round)(rng, tables, twins)
         if seed % 3 == 0:

@@ -24,9 +24,17 @@ STORAGE = (
     " FROM pg_stat_zedstore WHERE relname ~ '^item'"
 )
 
-# So many rows with notes of this size make a group without debug_eager_packing.
+# So many rows with wide notes make a group, the first only with debug_eager_packing.
+MEDIUM_LOAD = 24
 LARGE_LOAD = 90
-LARGE_NOTE = 1500
+WIDE = 1500
+WIDE_NOTE = f"rpad(g::text, {WIDE}, '.')"
+
+# A load that calls this must show it the rows so far.
+COUNT_ROWS = (
+    "CREATE FUNCTION count_rows() RETURNS bigint VOLATILE LANGUAGE plpgsql"
+    " AS 'BEGIN RETURN (SELECT count(*) FROM item); END'"
+)
 
 
 class PackingRound(Round):
@@ -38,7 +46,7 @@ class PackingRound(Round):
         self.storage: tuple[int, ...] | None = None
         self.pack_chance = rng.choice([0.01, 0.04, 0.1])
         self.lull_chance = rng.choice([0.005, 0.02])
-        self.mix |= {self.load: 4, self.load_shared: 1, self.purge: 2, self.read_columns: 10}
+        self.mix |= {self.load: 4, self.load_shared: 1, self.purge: 3, self.read_columns: 10}
 
     def play(self, steps: int) -> None:
         """Play, with some sessions eager from the start."""
@@ -112,24 +120,28 @@ class PackingRound(Round):
         return f"INSERT INTO item ({names}) SELECT {select} FROM {source}"
 
     def load(self, session: int) -> Step:
-        """Load private rows.  They are a group if they are many, or the session is eager."""
+        """Load private rows.  They become a group if they fill enough blocks."""
         rng = self.rng
-        large = rng.random() < 0.15
-        first, last = self.new_ids(session, LARGE_LOAD if large else rng.choice([1, 3, 12]))
+        count = rng.choice([1, 12, MEDIUM_LOAD, MEDIUM_LOAD, MEDIUM_LOAD, LARGE_LOAD])
+        large = count >= MEDIUM_LOAD
+        first, last = self.new_ids(session, count)
         if rng.random() < 0.3:
-            line = f"%.0f,{self.make.next_stamp()},1,2,{'c' * (LARGE_NOTE if large else 3)}"
+            line = f"%.0f,{self.make.next_stamp()},1,2,{'c' * (WIDE if large else 3)}"
             program = f"seq -f {line} {first} {SESSIONS} {last}"
             columns = "id, stamp, grp, amount, note"
             return Step(session, f"COPY item ({columns}) FROM PROGRAM '{program}' CSV")
-        note = f"rpad(g::text, {LARGE_NOTE}, '.')" if large else self.make.note()
+        note = WIDE_NOTE if large else self.make.note()
+        if count < LARGE_LOAD and rng.random() < 0.15:
+            note += " || count_rows()"
         source = f"generate_series({first}, {last}, {SESSIONS}) g"
         return Step(session, self.insert_rows(source, note))
 
     def load_shared(self, session: int) -> Step:
-        """Load a shared row between two private ones, which may well wait or fail."""
-        first, last = self.new_ids(session, 2)
-        source = f"unnest(ARRAY[{first}, {self.make.shared_id()}, {last}]) g"
-        return Step(session, self.insert_rows(source, self.make.note()))
+        """Load a shared row among private ones, which may well wait or fail."""
+        first, last = self.new_ids(session, MEDIUM_LOAD)
+        ids = list(range(first, last + 1, SESSIONS))
+        ids[self.rng.randrange(MEDIUM_LOAD)] = self.make.shared_id()
+        return Step(session, self.insert_rows(f"unnest(ARRAY{ids}) g", WIDE_NOTE))
 
     def purge(self, session: int) -> Step:
         """Delete all or some of the rows that the session has loaded."""
