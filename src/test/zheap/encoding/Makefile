@@ -1,5 +1,8 @@
 # src/test/zheap/encoding/Makefile
 
+# The program needs no server.
+NO_TEMP_INSTALL = 1
+
 subdir = src/test/zheap/encoding
 top_builddir = ../../../..
 include $(top_builddir)/src/Makefile.global
