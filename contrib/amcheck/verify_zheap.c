@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * verify_zheap.c
- *	  Checking a zheap table, a page at a time.
+ *	  Checking a zheap or zedstore table, a block at a time.
  *
  * A page is copied with its transaction slots under a share lock, and the rest
  * is done on the copy.  Undo records never change, so they fit that copy
@@ -22,6 +22,7 @@
 #include "access/visibilitymapdefs.h"
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "access/zedstore_format.h"
 #include "catalog/zheap_am.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -47,7 +48,7 @@ enum
 void
 zcheck_report(ZCheck *check, const char *format,...)
 {
-	bool		isnull[] = {false, check->offset == InvalidOffsetNumber, check->column == ZCHECK_NO_COLUMN, false};
+	bool		isnull[] = {!BlockNumberIsValid(check->block), check->offset == InvalidOffsetNumber, check->column == ZCHECK_NO_COLUMN, false};
 	Datum		values[] = {Int64GetDatum(check->block), Int32GetDatum(check->offset), Int32GetDatum(check->column), 0};
 	StringInfoData message;
 	int			needed;
@@ -66,9 +67,46 @@ zcheck_report(ZCheck *check, const char *format,...)
 	} while (needed > 0);
 
 	values[lengthof(values) - 1] = CStringGetTextDatum(message.data);
-	tuplestore_putvalues(check->result->setResult, check->result->setDesc, values, isnull);
+	if (check->holding)
+		check->held = lappend(check->held, heap_form_tuple(check->result->setDesc, values, isnull));
+	else
+		tuplestore_putvalues(check->result->setResult, check->result->setDesc, values, isnull);
 	pfree(message.data);
 	check->reports++;
+}
+
+/* Have the next reports be about a block as a whole, or with an invalid one about the table. */
+void
+zcheck_turn_to(ZCheck *check, BlockNumber block)
+{
+	check->block = block;
+	check->offset = InvalidOffsetNumber;
+	check->column = ZCHECK_NO_COLUMN;
+	check->record = InvalidUndoPtr;
+}
+
+/* Keep reports in check->held, in the current memory context, and out of the result. */
+void
+zcheck_hold_reports(ZCheck *check)
+{
+	Assert(!check->holding);
+	check->holding = true;
+}
+
+/* End that.  The reports that were held go to the result if they are "valid". */
+void
+zcheck_release_reports(ZCheck *check, bool valid)
+{
+	foreach_ptr(HeapTupleData, report, check->held)
+	{
+		if (valid)
+			tuplestore_puttuple(check->result->setResult, report);
+		else
+			check->reports--;
+	}
+	list_free_deep(check->held);
+	check->held = NIL;
+	check->holding = false;
 }
 
 /* Does an error say something about the data, and not about this session? */
@@ -134,10 +172,7 @@ check_block(ZCheck *check, BlockNumber block)
 {
 	uint64		reports = check->reports;
 
-	check->block = block;
-	check->offset = InvalidOffsetNumber;
-	check->column = ZCHECK_NO_COLUMN;
-	check->record = InvalidUndoPtr;
+	zcheck_turn_to(check, block);
 	check->external = NIL;
 
 	zcheck_page(check);
@@ -177,10 +212,10 @@ open_table(Oid relid)
 				errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("cannot check relation \"%s\"", RelationGetRelationName(rel)),
 				errdetail_relkind_not_supported(rel->rd_rel->relkind));
-	if (rel->rd_rel->relam != ZHEAP_TABLE_AM_OID)
+	if (!AmHasZheapBlocks(rel->rd_rel->relam))
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("\"%s\" is not a zheap table", RelationGetRelationName(rel)),
+				errmsg("\"%s\" is not a zheap or zedstore table", RelationGetRelationName(rel)),
 				errhint("Use verify_heapam() for heap tables."));
 	if (RELATION_IS_OTHER_TEMP(rel))
 		ereport(ERROR,
@@ -221,7 +256,10 @@ check_blocks(ZCheck *check, BlockNumber first, BlockNumber last, bool on_error_s
 	caller_context = MemoryContextSwitchTo(context);
 	for (BlockNumber block = first; block <= last && !(on_error_stop && check->reports > 0); block++)
 	{
-		check_block(check, block);
+		if (check->zed != NULL && (block == first || block % ZED_STRIPE_BLOCKS == 0))
+			zcheck_stripe(check, block, last);
+		if (check->zed == NULL || !zcheck_is_unreadable(check, block))
+			check_block(check, block);
 		MemoryContextReset(context);
 	}
 	MemoryContextSwitchTo(caller_context);
@@ -236,6 +274,7 @@ verify_zheap(PG_FUNCTION_ARGS)
 	static const char *const required[] = {"relation", "on_error_stop", "check_toast", "skip"};
 	ZCheck	   *check = palloc0_object(ZCheck);
 	BlockNumber nblocks = 0;
+	bool		whole = true;
 
 	for (int i = 0; i < (int) lengthof(required); i++)
 	{
@@ -253,7 +292,7 @@ verify_zheap(PG_FUNCTION_ARGS)
 
 	/* A standby has no rows of an unlogged table. */
 	if (RelationIsPermanent(check->rel) || !RecoveryInProgress())
-		nblocks = RelationGetNumberOfBlocks(check->rel);
+		nblocks = check->rel->rd_rel->relam == ZEDSTORE_TABLE_AM_OID ? zcheck_open_file(check) : RelationGetNumberOfBlocks(check->rel);
 
 	if (nblocks > 0)
 	{
@@ -269,6 +308,14 @@ verify_zheap(PG_FUNCTION_ARGS)
 		check_blocks(check, first, last, PG_GETARG_BOOL(ARG_ON_ERROR_STOP));
 		if (check->toast_rel != NULL)
 			relation_close(check->toast_rel, AccessShareLock);
+		whole = first == 0 && last == nblocks - 1;
+	}
+
+	if (check->zed != NULL)
+	{
+		if (whole && !(PG_GETARG_BOOL(ARG_ON_ERROR_STOP) && check->reports > 0))
+			zcheck_file(check);
+		zcheck_close_file(check);
 	}
 
 	relation_close(check->rel, AccessShareLock);

@@ -37,9 +37,12 @@ typedef struct ZCheck
 	uint8		skip;			/* pages with this bit in the visibility map */
 	ReturnSetInfo *result;
 	uint64		reports;
+	bool		holding;		/* see zcheck_hold_reports() */
+	List	   *held;
+	struct ZedCheck *zed;		/* for a zedstore table that has pages */
 
 	/* what the next report is about */
-	BlockNumber block;
+	BlockNumber block;			/* or invalid */
 	OffsetNumber offset;		/* or invalid */
 	int			column;			/* from 0, or ZCHECK_NO_COLUMN */
 	UndoPtr		record;			/* or invalid */
@@ -85,7 +88,17 @@ zcheck_xid_exists(const ZCheck *check, FullTransactionId xid)
 /* verify_zheap.c */
 extern PGDLLEXPORT Datum verify_zheap(PG_FUNCTION_ARGS);
 extern void zcheck_report(ZCheck *check, const char *format,...) pg_attribute_printf(2, 3);
+extern void zcheck_turn_to(ZCheck *check, BlockNumber block);
+extern void zcheck_hold_reports(ZCheck *check);
+extern void zcheck_release_reports(ZCheck *check, bool valid);
 extern bool zcheck_attempt(ZCheck *check, ZCheckStep step, void *arg);
+
+/* verify_zedstore.c */
+extern BlockNumber zcheck_open_file(ZCheck *check);
+extern void zcheck_stripe(ZCheck *check, BlockNumber first, BlockNumber last);
+extern bool zcheck_is_unreadable(const ZCheck *check, BlockNumber block);
+extern void zcheck_file(ZCheck *check);
+extern void zcheck_close_file(ZCheck *check);
 
 /* verify_zheap_page.c */
 extern void zcheck_page(ZCheck *check);

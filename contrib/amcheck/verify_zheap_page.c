@@ -69,13 +69,19 @@ is_other_block(const ZCheck *check, BlockNumber block)
 	return block != check->block && block < RelationGetNumberOfBlocks(check->rel);
 }
 
-static Buffer
-read_and_lock(const ZCheck *check, BlockNumber block)
+/* zpage_open() and a share lock, but without a look at the page or its TPD pages. */
+static void
+open_and_lock(const ZCheck *check, BlockNumber block, ZPage *zp)
 {
-	Buffer		buffer = ReadBufferExtended(check->rel, MAIN_FORKNUM, block, RBM_NORMAL, check->strategy);
-
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	return buffer;
+	zpage_open(zp, check->rel, block, check->strategy);
+	if (zp->map != NULL)
+		zp->map->lock(zp, BUFFER_LOCK_SHARE);
+	else
+	{
+		LockBuffer(zp->buffer, BUFFER_LOCK_SHARE);
+		zp->page = BufferGetPage(zp->buffer);
+	}
+	zp->locked = true;
 }
 
 /*
@@ -83,9 +89,10 @@ read_and_lock(const ZCheck *check, BlockNumber block)
  * unlock it.
  */
 static void
-check_tpd_page(ZCheck *check, Buffer buffer)
+check_tpd_page(ZCheck *check, ZPage *zp)
 {
-	Page		page = BufferGetPage(buffer);
+	Buffer		buffer = zp->buffer;
+	Page		page = zp->page;
 	BlockNumber owner = ZTpdGetOpaque(page)->owner;
 	Size		lower = ((PageHeader) page)->pd_lower;
 	bool		known = false;
@@ -96,7 +103,7 @@ check_tpd_page(ZCheck *check, Buffer buffer)
 		zcheck_report(check, "change number is zero");
 	if (!pg_memory_is_all_zeros(page + lower, TPD_PAGE_END - lower))
 		zcheck_report(check, "TPD page has data beyond its %d slots", ZTpdTransSlotCount(page));
-	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	zpage_unlock(zp);
 
 	if (!is_other_block(check, owner))
 	{
@@ -110,17 +117,18 @@ check_tpd_page(ZCheck *check, Buffer buffer)
 	 */
 	while (!known)
 	{
-		Buffer		data = read_and_lock(check, owner);
+		ZPage		data;
 
-		known = has_tpd(BufferGetPage(data), check->block);
+		open_and_lock(check, owner, &data);
+		known = has_tpd(data.page, check->block);
 		if (!known && ConditionalLockBuffer(buffer))
 		{
-			if (is_tpd_of(page, owner))
+			if (is_tpd_of(page, owner) && (zp->map == NULL || zp->map->is_current(zp)))
 				zcheck_report(check, "TPD page is unknown to its owner, block %u", owner);
 			LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
 			known = true;
 		}
-		UnlockReleaseBuffer(data);
+		zpage_close(&data);
 
 		/* Let whoever has the page finish with it. */
 		if (!known)
@@ -133,7 +141,7 @@ check_tpd_page(ZCheck *check, Buffer buffer)
 
 /* Add the transaction slots of the locked page's TPD pages to its own. */
 static bool
-copy_tpd_trans_slots(ZCheck *check)
+copy_tpd_trans_slots(ZCheck *check, const ZPage *zp)
 {
 	const BlockNumber *tpd = ZPageGetOpaque(check->page.data)->tpd;
 
@@ -152,7 +160,9 @@ copy_tpd_trans_slots(ZCheck *check)
 			return false;
 		}
 
-		buffer = read_and_lock(check, tpd[i]);
+		buffer = zp->map != NULL ? zp->map->read_tpd(zp, tpd[i]) :
+			ReadBufferExtended(check->rel, MAIN_FORKNUM, tpd[i], RBM_NORMAL, check->strategy);
+		LockBuffer(buffer, BUFFER_LOCK_SHARE);
 		page = BufferGetPage(buffer);
 		ours = is_tpd_of(page, check->block);
 		if (ours)
@@ -267,8 +277,10 @@ check_special_space(ZCheck *check)
 }
 
 static void
-copy_data_page(ZCheck *check, Page page)
+copy_data_page(ZCheck *check, const ZPage *zp)
 {
+	Page		page = zp->page;
+
 	memcpy(check->page.data, page, BLCKSZ);
 	memcpy(check->trans_slots, ZPageGetOpaque(page)->trans_slots, ZHEAP_PAGE_TRANS_SLOTS * sizeof(ZTransSlot));
 	check->ntrans_slots = ZHEAP_PAGE_TRANS_SLOTS;
@@ -279,7 +291,7 @@ copy_data_page(ZCheck *check, Page page)
 	check->next_xid = ReadNextFullTransactionId();
 
 	check_special_space(check);
-	if (!copy_tpd_trans_slots(check))
+	if (!copy_tpd_trans_slots(check, zp))
 		return;
 	check_trans_slots(check);
 	check->have_page = true;
@@ -323,18 +335,21 @@ visit_page(ZCheck *check, void *arg)
 
 	if (!(visibilitymap_get_status(check->rel, check->block, &vm_buffer) & check->skip))
 	{
-		Buffer		buffer = read_and_lock(check, check->block);
-		Page		page = BufferGetPage(buffer);
-		int			kind = check_frame(check, page);
+		ZPage		zp;
+		int			kind;
 
-		check_vm(check, page, &vm_buffer);
+		open_and_lock(check, check->block, &zp);
+		kind = check_frame(check, zp.page);
+
+		/* A block map gives a block a page only with its contents. */
+		if (zp.map != NULL && PageIsNew(zp.page))
+			zcheck_report(check, "row page %u is not initialized", BufferGetBlockNumber(zp.buffer));
+		check_vm(check, zp.page, &vm_buffer);
 		if (kind == ZPAGE_DATA)
-			copy_data_page(check, page);
+			copy_data_page(check, &zp);
 		if (kind == ZPAGE_TPD)
-			check_tpd_page(check, buffer);
-		else
-			LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-		ReleaseBuffer(buffer);
+			check_tpd_page(check, &zp);
+		zpage_close(&zp);
 	}
 	if (BufferIsValid(vm_buffer))
 		ReleaseBuffer(vm_buffer);

@@ -19,6 +19,7 @@
  */
 #include "postgres.h"
 
+#include "access/zedstore_file.h"
 #include "common/int.h"
 #include "lib/binaryheap.h"
 #include "miscadmin.h"
@@ -133,6 +134,22 @@ read_record(ZUndoCheck *walk, ZCheckChain *chain, ZTransSlot source)
 }
 
 /*
+ * Can a record be about the block that is being checked?  A load's inserts name
+ * the first block of their group, which may have been replaced by now.
+ */
+static bool
+names_block(const ZCheck *check, const UndoRecordHeader *frame, const ZUndoHeader *header)
+{
+	if (check->zed == NULL)
+		return frame->rmid == RM_ZHEAP_ID && frame->block == check->block;
+	if (frame->rmid != RM_ZEDSTORE_ID)
+		return false;
+	return frame->block == check->block ||
+		(header->type == ZUNDO_INSERT && header->offset == FirstOffsetNumber && !UndoPtrIsValid(header->previous) &&
+		 frame->block < check->block && ZedStripeOf(frame->block) == ZedStripeOf(check->block));
+}
+
+/*
  * Read a record that has a change number of at most "limit" into the chain,
  * and put that in the merge.  Otherwise the chain is freed.
  */
@@ -150,7 +167,7 @@ advance(ZUndoCheck *walk, ZCheckChain *chain, ZTransSlot source, uint64 limit, C
 
 	/* Its file may differ from ours, since pages can be copied. */
 	UndoReadHeader(&walk->reader, source.undo, &frame);
-	if (frame.rmid != RM_ZHEAP_ID || frame.block != check->block ||
+	if (!names_block(check, &frame, header) ||
 		UndoSegmentPersistence(UndoPtrSegment(source.undo)) != persistence)
 		zcheck_report(check, "record belongs to another page");
 	else if ((header->flags & (ZUNDO_BESIDE_LOCK | ZUNDO_EXCLUSIVE)) == ZUNDO_BESIDE_LOCK)

@@ -69,7 +69,7 @@ amcheck(
 	[qw(--verbose --schema public --heapallindexed --checkunique)],
 	0, [qr/^$/], \@all);
 
-fails("SELECT verify_zheap('pile')", '"pile" is not a zheap table');
+fails("SELECT verify_zheap('pile')", '"pile" is not a zheap or zedstore table');
 fails("SELECT verify_zheap('$_')", "cannot check relation \"$_\"")
   for 'parent', 'stock_pkey';
 fails('SELECT verify_zheap(NULL)', 'relation cannot be null');
