@@ -1,7 +1,8 @@
 /*-------------------------------------------------------------------------
  *
  * visibility_zheap.c
- *	  Finding the rows of a zheap table that its visibility map is wrong about.
+ *	  Finding the rows of a zheap or zedstore table that its visibility map is
+ *	  wrong about.
  *
  * No row needs freezing, so a page's two bits make the same promise.
  *
@@ -114,4 +115,18 @@ zheap_find_hidden_rows(Relation rel, uint8 bits, VisibilityCutoff get_cutoff, Bl
 
 	*count = check.count;
 	return check.tids;
+}
+
+/* Is a block marked all-visible on its page, or on its stand-in if it has none?  It must exist. */
+bool
+zheap_block_is_all_visible(Relation rel, BlockNumber block)
+{
+	ZPage		zp;
+	bool		all_visible;
+
+	zpage_open(&zp, rel, block, NULL);
+	zpage_lock(&zp, BUFFER_LOCK_SHARE);
+	all_visible = PageIsAllVisible(zp.page);
+	zpage_close(&zp);
+	return all_visible;
 }

@@ -19,5 +19,6 @@ typedef TransactionId (*VisibilityCutoff) (Relation rel);
 
 extern ItemPointer zheap_find_hidden_rows(Relation rel, uint8 bits, VisibilityCutoff get_cutoff,
 										  BlockNumber *count);
+extern bool zheap_block_is_all_visible(Relation rel, BlockNumber block);
 
 #endif							/* VISIBILITY_ZHEAP_H */

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * rowlocks_zheap.c
- *	  Listing who holds the rows of a zheap table.
+ *	  Listing who holds the rows of a zheap or zedstore table.
  *
  * A row is held by its lockers, and by its writer for as long as that runs.
  * Heap would put them all in one multixact; here the writer is never a member.
@@ -163,9 +163,14 @@ pgrowlocks_zheap(Relation rel, ReturnSetInfo *result)
 
 		CHECK_FOR_INTERRUPTS();
 		zpage_open(&zp, rel, block, strategy);
-		zpage_lock(&zp, BUFFER_LOCK_SHARE);
-		for (OffsetNumber offset = FirstOffsetNumber; offset <= zp.max_offset; offset++)
-			list_row(&zp, offset, result);
+
+		/* Whoever locks or changes a packed row gives its block a page. */
+		if (zp.map == NULL || zp.map->has_page(&zp, NULL))
+		{
+			zpage_lock(&zp, BUFFER_LOCK_SHARE);
+			for (OffsetNumber offset = FirstOffsetNumber; offset <= zp.max_offset; offset++)
+				list_row(&zp, offset, result);
+		}
 		zpage_close(&zp);
 		MemoryContextReset(context);
 	}

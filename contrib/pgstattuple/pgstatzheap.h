@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * pgstatzheap.h
- *	  How the space of a zheap table is used.
+ *	  How the space of a zheap or zedstore table is used.
  *
  * IDENTIFICATION
  *	  contrib/pgstattuple/pgstatzheap.h

@@ -87,10 +87,10 @@ open_table(Oid relid, int64 block)
 		ereport(ERROR,
 				errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("relation with OID %u does not exist", relid));
-	if (rel->rd_rel->relam != ZHEAP_TABLE_AM_OID)
+	if (!AmHasZheapBlocks(rel->rd_rel->relam))
 		ereport(ERROR,
 				errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				errmsg("\"%s\" is not a zheap table", RelationGetRelationName(rel)));
+				errmsg("\"%s\" is not a zheap or zedstore table", RelationGetRelationName(rel)));
 	if (!RELKIND_HAS_STORAGE(rel->rd_rel->relkind))
 		ereport(ERROR,
 				errcode(ERRCODE_WRONG_OBJECT_TYPE),

@@ -15,6 +15,7 @@
 #include "access/undo.h"
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
+#include "access/zedstore_format.h"
 #include "access/zheap_page.h"
 #include "inspect.h"
 #include "utils/memutils.h"
@@ -85,6 +86,12 @@ undo_segments(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
+static inline bool
+has_zheap_body(const UndoRecordHeader *header)
+{
+	return header->rmid == RM_ZHEAP_ID || header->rmid == RM_ZEDSTORE_ID;
+}
+
 static void
 describe_link(InspectRow *row, const char *body)
 {
@@ -146,7 +153,7 @@ describe_body(InspectRow *row, UndoPtr address, const UndoRecordHeader *header, 
 
 	if (header->rmid == RM_UNDO_ID && header->length == sizeof(UndoPtr))
 		describe_link(row, body);
-	else if (header->rmid != RM_ZHEAP_ID)
+	else if (!has_zheap_body(header))
 		return;
 	else if (header->length >= sizeof(ZUndoImage) && body[0] == ZUNDO_IMAGE)
 		describe_image(row, body);
@@ -189,7 +196,7 @@ emit_row(UndoPtr address, const UndoRecordHeader *header, const char *body, Retu
 static bool
 emit_record(UndoPtr address, const UndoRecordHeader *header, const char *body, void *result)
 {
-	int			length = header->rmid == RM_ZHEAP_ID ? zundo_retire_length(body, header->length) : 0;
+	int			length = has_zheap_body(header) ? zundo_retire_length(body, header->length) : 0;
 	UndoRecordHeader part = *header;
 
 	if (length > 0 && length < header->length)
