@@ -10,7 +10,9 @@
  * A server in binary upgrade mode starts no rollback, but neither can it say what
  * one would change.  So we read its files, which are current after a clean
  * shutdown.  Undo names the pages that an aborted transaction has changed, and a
- * page keeps the transaction slot until that has been rolled back.
+ * page keeps the transaction slot until that has been rolled back.  A zedstore
+ * table's directory says where a block's page is, and keeps an aborted load's group
+ * as ZEDGROUP_LOADED for as long.
  *
  * IDENTIFICATION
  *	  src/bin/pg_upgrade/rollback.c
@@ -26,7 +28,7 @@
 #include <fcntl.h>
 
 #include "access/rmgr.h"
-#include "access/zheap_format.h"
+#include "access/zedstore_format.h"
 #include "catalog/pg_tablespace_d.h"
 #include "pg_upgrade.h"
 #include "pqexpbuffer.h"
@@ -78,7 +80,7 @@ read_file_range(const char *path, off_t offset, char *buffer, size_t size)
 }
 
 /*
- * Read a table's block.  Returns false unless it is a zheap page of this kind: the
+ * Read a page of a table's file.  Returns false unless it is of this kind: the
  * table may have been dropped or truncated, and its file's number used again.
  */
 static bool
@@ -90,11 +92,79 @@ read_table_page(RelFileLocator locator, BlockNumber block, uint8 kind, Page page
 		psprintf("%s/%u.%u", directory, locator.relNumber, block / per_file);
 	bool		found = read_file_range(path, (off_t) (block % per_file) * BLCKSZ, page, BLCKSZ) == BLCKSZ &&
 		ZPageGetTrailer(page)->kind == kind &&
-		(kind != ZPAGE_DATA || ((PageHeader) page)->pd_special == ZHEAP_PAGE_END);
+		(kind == ZPAGE_TPD || ((PageHeader) page)->pd_special == (kind == ZPAGE_DATA ? ZHEAP_PAGE_END : ZED_PAGE_END));
 
 	pfree(path);
 	pfree(directory);
 	return found;
+}
+
+/* Read the directory's entry for a block of a zedstore table.  Returns false if there is none. */
+static bool
+read_stripe(RelFileLocator locator, BlockNumber block, ZedStripe *entry)
+{
+	PGAlignedBlock page;
+	const ZedMeta *meta = ZedPageGetMeta(page.data);
+	uint32		number = block / ZED_STRIPE_BLOCKS;
+
+	if (!read_table_page(locator, 0, ZEDPAGE_META, page.data))
+		return false;
+	if (!ZedFormatIsKnown(ZPageGetTrailer(page.data)->version))
+		pg_fatal("zedstore file \"%s/%u\" has format version %d, but this program supports versions up to %d",
+				 database_path(locator.spcOid, locator.dbOid), locator.relNumber,
+				 ZPageGetTrailer(page.data)->version, ZHEAP_FORMAT_VERSION);
+	if (block >= meta->nblocks)
+		return false;
+	if (number < ZED_META_STRIPES)
+	{
+		*entry = ZedMetaGetStripes(meta)[number];
+		return true;
+	}
+
+	number -= ZED_META_STRIPES;
+	if (!read_table_page(locator, meta->directory + number / ZED_PAGE_STRIPES, ZEDPAGE_DIRECTORY, page.data))
+		return false;
+	*entry = ((const ZedStripe *) PageGetContents(page.data))[number % ZED_PAGE_STRIPES];
+	return true;
+}
+
+/* read_table_page() for a block of the table that a record names. */
+static bool
+read_block(const UndoRecordHeader *record, BlockNumber block, uint8 kind, Page page)
+{
+	ZedStripe	entry;
+
+	if (record->rmid == RM_ZEDSTORE_ID)
+	{
+		if (!read_stripe(record->locator, block, &entry) || entry.row_pages == 0 ||
+			!read_table_page(record->locator, entry.row_map, ZEDPAGE_ROW_MAP, page))
+			return false;
+
+		/* Without a row page this is 0, and the metapage is of another kind. */
+		block = ((const BlockNumber *) PageGetContents(page))[block % ZED_STRIPE_BLOCKS];
+	}
+	return read_table_page(record->locator, block, kind, page);
+}
+
+/* Is a record that of a load whose group has not been rolled back? */
+static bool
+group_is_loaded(const UndoRecordHeader *record)
+{
+	PGAlignedBlock page;
+	const ZedGroupHeader *header = (const ZedGroupHeader *) PageGetContents(page.data);
+	ZedStripe	entry;
+
+	if (record->rmid != RM_ZEDSTORE_ID || !read_stripe(record->locator, record->block, &entry))
+		return false;
+	for (int i = 0; i < Min(entry.ngroups, ZED_STRIPE_GROUPS); i++)
+	{
+		const ZedGroupRef *ref = &entry.groups[i];
+
+		if (ref->state == ZEDGROUP_LOADED && ref->first == record->block % ZED_STRIPE_BLOCKS)
+			return read_table_page(record->locator, ref->page, ZEDPAGE_GROUP, page.data) &&
+				FullTransactionIdEquals(header->creator, record->xid);
+	}
+	return false;
 }
 
 static bool
@@ -116,11 +186,11 @@ page_has_changes(const UndoRecordHeader *record)
 	PGAlignedBlock tpd;
 	const ZPageOpaque *opaque = ZPageGetOpaque(page.data);
 
-	if (!read_table_page(record->locator, record->block, ZPAGE_DATA, page.data))
+	if (!read_block(record, record->block, ZPAGE_DATA, page.data))
 		return false;
 	for (int i = 0; i < ZHEAP_MAX_TPDS && BlockNumberIsValid(opaque->tpd[i]); i++)
 	{
-		if (read_table_page(record->locator, opaque->tpd[i], ZPAGE_TPD, tpd.data) &&
+		if (read_block(record, opaque->tpd[i], ZPAGE_TPD, tpd.data) &&
 			trans_slots_have_changes(ZTpdGetTransSlots(tpd.data), Min(ZTpdTransSlotCount(tpd.data), ZHEAP_TPD_TRANS_SLOTS), record->xid))
 			return true;
 	}
@@ -151,7 +221,7 @@ note_record(RollbackCheck *check, const UndoRecordHeader *record)
 {
 	const UndoRecordHeader *last = &check->records[Max(check->nrecords - 1, 0)];
 
-	if ((record->rmid != RM_ZHEAP_ID && record->rmid != FORMAT_1_ZHEAP_ID) ||
+	if ((record->rmid != RM_ZHEAP_ID && record->rmid != RM_ZEDSTORE_ID && record->rmid != FORMAT_1_ZHEAP_ID) ||
 		(record->flags & (UNDO_NO_ROLLBACK | UNDO_NEW_FILE | UNDO_TEMPORARY)) != 0 ||
 		FullTransactionIdPrecedes(record->xid, check->horizon) || !FullTransactionIdPrecedes(record->xid, check->next_xid))
 		return;
@@ -227,7 +297,8 @@ records_are_pending(const RollbackCheck *check)
 	for (int i = 0; i < check->nrecords && !pending; i++)
 	{
 		row += starts_transaction(check, i);
-		pending = strcmp(PQgetvalue(res, row, 0), "aborted") == 0 && page_has_changes(&check->records[i]);
+		pending = strcmp(PQgetvalue(res, row, 0), "aborted") == 0 &&
+			(group_is_loaded(&check->records[i]) || page_has_changes(&check->records[i]));
 	}
 	PQclear(res);
 	termPQExpBuffer(&xids);
