@@ -190,6 +190,8 @@ CREATE OR REPLACE VIEW pg_stat_engine_advice AS
             SELECT greatest(pg_stat_get_live_tuples(C.oid), 1)::float8 AS live,
                    pg_stat_get_dead_tuples(C.oid) AS dead,
                    pg_stat_get_tuples_deleted(C.oid) AS deleted,
+                   pg_stat_get_tuples_returned(C.oid) AS scanned,
+                   pg_stat_get_tuples_fetched(C.oid) AS fetched,
                    pg_stat_get_tuples_hot_updated(C.oid) AS hot,
                    pg_stat_get_tuples_newpage_updated(C.oid) AS newpage,
                    current_setting('block_size')::int8 AS page) S
@@ -201,7 +203,8 @@ CREATE OR REPLACE VIEW pg_stat_engine_advice AS
             FROM pg_options_to_table(C.reloptions)) O
         CROSS JOIN LATERAL (
             SELECT min(indexrelid::regclass::text) FILTER (WHERE moves) AS moving,
-                   bool_or(moves IS NULL) AS locked
+                   bool_or(moves IS NULL) AS locked,
+                   coalesce(sum(pg_stat_get_tuples_fetched(indexrelid)), 0) AS fetched
             FROM pg_index, pg_index_moves_rows(indexrelid) AS moves
             WHERE indrelid = C.oid) I
         -- A zheap row: line pointer, header and xmin, perhaps a null bitmap, and no padding
@@ -228,7 +231,7 @@ CREATE OR REPLACE VIEW pg_stat_engine_advice AS
             SELECT U.n_tup_upd / S.live AS updates_per_row,
                    S.dead / (S.live + S.dead) AS dead_share,
                    CASE WHEN U.n_tup_upd = 0 THEN NULL
-                        WHEN U.amname = 'zheap' THEN U.n_tup_in_place / U.n_tup_upd::float8
+                        WHEN U.amname <> 'heap' THEN U.n_tup_in_place / U.n_tup_upd::float8
                         WHEN I.locked THEN NULL
                         WHEN I.moving IS NULL THEN 1
                         -- Of the updates that had room on their page, those that changed no index
@@ -244,18 +247,25 @@ CREATE OR REPLACE VIEW pg_stat_engine_advice AS
         CROSS JOIN LATERAL (
             SELECT CASE
                 WHEN O.is_catalog THEN
-                    ARRAY['heap', 'zheap does not support user_catalog_table']
+                    ARRAY['heap', 'only heap supports user_catalog_table']
                 WHEN EXISTS (SELECT FROM pg_depend
                              WHERE classid = 'pg_class'::regclass AND objid = C.oid AND deptype = 'e') THEN
                     ARRAY[U.amname::text, 'it belongs to an extension, whose code may depend on its engine']
                 WHEN I.locked THEN
                     ARRAY[U.amname::text, 'one of its indexes is locked; ask again later']
+                WHEN F.table_bytes >= 67108864 AND U.n_tup_upd + S.deleted <= 0.01 * S.live AND
+                     S.scanned >= 10 * greatest(S.live, C.reltuples, S.fetched + I.fetched) THEN
+                    ARRAY['zedstore', 'it is large, seldom changed, and read by sequential scans']
+                WHEN U.amname = 'zedstore' AND F.updates_per_row < 0.1 AND S.deleted < S.live THEN
+                    ARRAY['zedstore', 'few of its rows change']
                 WHEN U.n_tup_upd >= 1000 AND F.in_place_share IS NULL THEN
                     ARRAY[U.amname::text, format('it is not known whether updates change an index such as %s',
                                                  I.moving)]
                 WHEN U.n_tup_upd >= 1000 AND F.in_place_share < 0.5 AND I.moving IS NOT NULL THEN
                     ARRAY['heap', format('an index such as %s may keep most updates from being in place',
                                          I.moving)]
+                WHEN U.n_tup_upd >= 1000 AND F.updates_per_row >= 0.1 AND U.amname = 'zedstore' THEN
+                    ARRAY['zheap', 'it is often updated, and updated rows must be unpacked and packed again']
                 WHEN U.n_tup_upd >= 1000 AND F.updates_per_row >= 0.1 AND F.in_place_share >= 0.5 THEN
                     ARRAY['zheap', 'it is often updated, and updates in place leave no dead rows']
                 WHEN I.moving IS NULL AND S.deleted >= 1000 AND
@@ -273,7 +283,7 @@ CREATE OR REPLACE VIEW pg_stat_engine_advice AS
                 ELSE
                     ARRAY[U.amname::text, 'a change would gain little']
             END AS advice) V
-    WHERE U.amname IN ('heap', 'zheap') AND C.relpersistence <> 't' AND C.oid >= 16384;
+    WHERE U.amname IN ('heap', 'zheap', 'zedstore') AND C.relpersistence <> 't' AND C.oid >= 16384;
 
 
 -- Privileges.  Only new objects get them, so that a DBA's changes stay, and

@@ -137,7 +137,7 @@ zheap_check_options(Datum reloptions)
 	if (options != NULL && options->user_catalog_table)
 		ereport(ERROR,
 				errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("a zheap table cannot be a user catalog table"),
+				errmsg("a zheap or zedstore table cannot be a user catalog table"),
 				errhint("Use access method heap for tables with option \"%s\".",
 						"user_catalog_table"));
 }

@@ -48,6 +48,34 @@ SELECT relname, amname, advised_amname, reason, updates_per_row, round(in_place_
   FROM pg_stat_engine_advice WHERE schemaname = 'advice' ORDER BY relname;
 ALTER EXTENSION plpgsql DROP TABLE owned;
 
+-- zedstore.  Tables count as large by the size that their statistics give.
+CREATE SCHEMA columns;
+DO $$
+DECLARE name text;
+BEGIN
+  FOREACH name IN ARRAY '{scanned, scanned_small, scanned_once, scanned_changed, looked_up, packed, packed_updated, packed_queue}'::text[]
+  LOOP
+    EXECUTE format('CREATE TABLE columns.%I (id int PRIMARY KEY, n int) USING %s WITH (autovacuum_enabled = off);
+                    INSERT INTO columns.%1$I SELECT g, 0 FROM generate_series(1, 2000) g',
+                   name, CASE WHEN name LIKE 'packed%' THEN 'zedstore' ELSE 'zheap' END);
+    FOR i IN 1 .. CASE name WHEN 'scanned_once' THEN 1 ELSE 12 END LOOP
+      EXECUTE format('SELECT sum(n) FROM columns.%I', name);
+    END LOOP;
+  END LOOP;
+  FOR i IN 1 .. 4000 LOOP
+    PERFORM n FROM columns.looked_up WHERE id = i % 2000 + 1;
+  END LOOP;
+END $$;
+UPDATE columns.scanned_changed SET n = 1 WHERE id <= 100;
+UPDATE columns.packed SET n = 1 WHERE id <= 100;
+UPDATE columns.packed_updated SET n = 1;
+DELETE FROM columns.packed_queue WHERE id > 10;
+SELECT pg_stat_force_next_flush();
+ANALYZE columns.scanned, columns.scanned_small, columns.scanned_once, columns.scanned_changed, columns.looked_up;
+SELECT bool_and(pg_restore_relation_stats('schemaname', 'columns', 'relname', name, 'relpages', 100000))
+  FROM unnest('{scanned, scanned_once, scanned_changed, looked_up}'::text[]) name;
+SELECT relname, amname, advised_amname, reason FROM pg_stat_engine_advice WHERE schemaname = 'columns' ORDER BY relname;
+
 -- The expected size is that of a rewrite, and so gives a zheap table's bloat.
 ALTER TABLE quiet DROP pad, SET ACCESS METHOD zheap, RESET (fillfactor);
 DELETE FROM quiet WHERE id % 4 <> 0;
@@ -77,4 +105,4 @@ SELECT name, pg_index_moves_rows(name)
 SELECT pg_index_moves_rows('kinds');
 
 SET client_min_messages = warning;
-DROP SCHEMA advice CASCADE;
+DROP SCHEMA advice, columns CASCADE;

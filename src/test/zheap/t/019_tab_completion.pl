@@ -41,16 +41,17 @@ sub adds
 clear_line();
 adds('CREATE TABLE t (n int) WITH (sto', 'rage_engine');
 adds('CREATE UNLOGGED TABLE t (n int) WITH (sto', 'rage_engine');
-adds('CREATE TABLE t (n int) WITH (storage_engine = z', 'heap');
+adds('CREATE TABLE t (n int) WITH (storage_engine = zh', 'eap');
 adds('CREATE TABLE t () WITH (fillfactor = 9, storage_engine = h', 'eap');
-adds('CREATE TABLE t (n int) USING z', 'heap');
+adds('CREATE TABLE t (n int) USING zh', 'eap');
+adds('CREATE TABLE t (n int) USING ze', 'dstore');
 
 # Not btree or brin, which are for indexes.
 adds('CREATE TABLE t (n int) WITH (storage_engine = b', '');
 
 # An existing table's engine is changed in another way.
 adds('ALTER TABLE t SET (sto', '');
-adds('ALTER TABLE t SET ACCESS METHOD z', 'heap');
+adds('ALTER TABLE t SET ACCESS METHOD zh', 'eap');
 adds('ALTER TABLE t SET (autovacuum_analyze_s', 'cale_factor');
 
 adds('CREATE TABLE t (n int) WITH (ex', 'act_xmin');
@@ -58,13 +59,14 @@ adds('CREATE TABLE t (n int) WITH (exact_xmin = t', 'rue');
 adds('ALTER TABLE t SET (ex', 'act_xmin');
 adds('ALTER TABLE t SET (exact_xmin = f', 'alse');
 adds('ALTER TABLE t RESET (ex', 'act_xmin');
+adds('ALTER TABLE t SET (zed', 'store_rel_extension_factor');
 
 adds('SET storage_e', 'ngine');
-adds('SET storage_engine TO z', 'heap');
+adds('SET storage_engine TO zh', 'eap');
 adds('SET storage_engine TO d', 'efault');
-adds('SET default_table_access_method = z', 'heap');
-adds('ALTER SYSTEM SET storage_engine = z', 'heap');
-adds('ALTER DATABASE postgres SET storage_engine TO z', 'heap');
+adds('SET default_table_access_method = zh', 'eap');
+adds('ALTER SYSTEM SET storage_engine = zh', 'eap');
+adds('ALTER DATABASE postgres SET storage_engine TO zh', 'eap');
 
 adds('SET rollback_o', 'verflow_size');
 adds('SET undo_tab', 'lespaces');
