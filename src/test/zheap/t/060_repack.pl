@@ -37,7 +37,7 @@ sub changes
 
 foreach my $default (qw(heap zheap))
 {
-	foreach my $engine (qw(heap zheap))
+	foreach my $engine (qw(heap zheap zedstore))
 	{
 		my $case = "$engine under default $default";
 		my $oid = $node->safe_psql(
