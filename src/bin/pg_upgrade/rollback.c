@@ -87,9 +87,10 @@ static bool
 read_table_page(RelFileLocator locator, BlockNumber block, uint8 kind, Page page)
 {
 	BlockNumber per_file = old_cluster.controldata.largesz;
+	uint32		segment = block / per_file;
 	char	   *directory = database_path(locator.spcOid, locator.dbOid);
-	char	   *path = block < per_file ? psprintf("%s/%u", directory, locator.relNumber) :
-		psprintf("%s/%u.%u", directory, locator.relNumber, block / per_file);
+	char	   *path = segment == 0 ? psprintf("%s/%u", directory, locator.relNumber) :
+		psprintf("%s/%u.%u", directory, locator.relNumber, segment);
 	bool		found = read_file_range(path, (off_t) (block % per_file) * BLCKSZ, page, BLCKSZ) == BLCKSZ &&
 		ZPageGetTrailer(page)->kind == kind &&
 		(kind == ZPAGE_TPD || ((PageHeader) page)->pd_special == (kind == ZPAGE_DATA ? ZHEAP_PAGE_END : ZED_PAGE_END));

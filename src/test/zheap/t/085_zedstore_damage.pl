@@ -168,7 +168,7 @@ my $unknown = 'has format version 99, but this server supports versions up to \d
 finds("the metapage's version", 0, put($meta, $version, 'C', 99), "\\|\\|page 0 of zedstore file .* $unknown",
 	map { ($_ => qr/page 0 of zedstore file .* $unknown.*HINT:  Use the release that wrote it/s) } $read_all, 'INSERT INTO item VALUES (0)');
 finds("a row map's version", $map_at, put($map, $version, 'C', 99), "0\\|\\|page $map_at of zedstore file .* $unknown", $read_all => qr/$unknown/);
-finds("a chunk's version", $label_at, put($label, $version, 'C', 99), "0\\|1?\\|.*($unknown|$label_chunk).*", $read_all => qr/$unknown|$label_chunk/);
+finds("a chunk's version", $label_at, put($label, $version, 'C', 99), "0\\|1\\|page $label_at of zedstore file .* $unknown", $read_all => qr/$unknown/);
 
 note 'options';
 query(write_sql($label_at, flip($label, 1000)));
