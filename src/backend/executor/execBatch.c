@@ -105,6 +105,13 @@ may_look(Node *node, void *context)
 		expression_tree_walker(node, may_look, NULL);
 }
 
+/* Might an expression see the rows that its statement has stored? */
+bool
+ExprMayLook(Node *expr)
+{
+	return may_look(expr, NULL);
+}
+
 /*
  * For the planner: would nothing in a statement notice if its rows were stored
  * late?  Subplans are not looked into, so they rule that out.

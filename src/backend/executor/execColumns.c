@@ -117,9 +117,12 @@ ExplainColumns(PlanState *node, ExplainState *es)
 	Bitmapset  *columns;
 	TupleDesc	desc;
 
-	/* It is left out of the plainest form, whose output should not depend on storage. */
+	/*
+	 * It is left out of the plainest form, whose output should not depend on
+	 * storage.
+	 */
 	if (!es->analyze || !(es->buffers || es->costs || es->verbose) || node->instrument == NULL ||
-		 !(IsA(node, SeqScanState) || IsA(node, TidRangeScanState)) ||
+		!(IsA(node, SeqScanState) || IsA(node, TidRangeScanState)) ||
 		!scans_columns(node) || node->instrument->ntuples2 + node->instrument->nfiltered2 == 0)
 		return;
 

@@ -19,7 +19,11 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
 #include "access/xact.h"
+#include "catalog/pg_language.h"
 #include "commands/trigger.h"
 #include "executor/execBatch.h"
 #include "executor/execLoad.h"
@@ -257,6 +261,29 @@ ExecFlushLoader(Loader *loader)
 		store_target(loader, linitial(loader->waiting));
 }
 
+/*
+ * Has the database a procedural language other than PL/pgSQL?  Those begin subtransactions
+ * from within their interpreters, where they cannot take an error such as a duplicate key.
+ */
+static bool
+has_interpreter(void)
+{
+	Relation	catalog = table_open(LanguageRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	HeapTuple	tuple;
+	bool		found = false;
+
+	while (!found && (tuple = systable_getnext(scan)) != NULL)
+	{
+		Form_pg_language language = (Form_pg_language) GETSTRUCT(tuple);
+
+		found = language->lanispl && strcmp(NameStr(language->lanname), "plpgsql") != 0;
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return found;
+}
+
 /* Can a relation's rows be stored at any moment, and in any security context? */
 static bool
 is_plain(const ResultRelInfo *info)
@@ -268,7 +295,9 @@ is_plain(const ResultRelInfo *info)
 		if (index->ii_Expressions != NIL || index->ii_Predicate != NIL || index->ii_ExclusionOps != NULL)
 			return false;
 	}
-	return info->ri_TrigDesc == NULL || !info->ri_TrigDesc->trig_insert_after_row;
+	if (info->ri_TrigDesc != NULL && info->ri_TrigDesc->trig_insert_after_row)
+		return false;
+	return info->ri_NumIndices == 0 || !has_interpreter();
 }
 
 static LoadMethod
@@ -282,7 +311,10 @@ choose_method(const ModifyTableState *mtstate, ResultRelInfo *info)
 	if (!((ModifyTable *) mtstate->ps.plan)->canBatch || ExecChecksMayLook(info))
 		return can_load && is_plain(info) ? LOAD_WATCHED : LOAD_FLUSH;
 
-	/* A user's AFTER triggers must keep the order of the rows, across partitions too. */
+	/*
+	 * A user's AFTER triggers must keep the order of the rows, across
+	 * partitions too.
+	 */
 	for (int i = 0; triggers != NULL && triggers->trig_insert_after_row && i < triggers->numtriggers; i++)
 	{
 		if (!triggers->triggers[i].tgisinternal &&

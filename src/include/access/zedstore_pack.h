@@ -51,7 +51,7 @@ typedef void (*ZedPagesVisitor) (ZedExtent pages, const char *owner, void *arg);
 
 extern void zed_visit_pages(ZedFile *file, ZedPagesVisitor visitor, void *arg);
 extern void zed_recover_leaks(ZedFile *file);
-extern void zed_shrink(ZedFile *file, bool patient);
+extern bool zed_shrink(ZedFile *file, bool patient);
 
 /* zed_vacuum.c */
 

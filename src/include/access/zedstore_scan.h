@@ -32,7 +32,7 @@ typedef struct ZedWanted
 {
 	ScanState  *node;			/* whose slot it is, or NULL */
 	ZedKeys    *keys;			/* made when first needed */
-	
+
 	/* A node's row whose values are decoded only when it asks for them. */
 	ZedReader  *reader;
 	uint32		row;

@@ -47,6 +47,14 @@ extern void zview_load(ZView *view, ZPage *zp, Snapshot snapshot);
 extern bool zheap_snapshot_sees_insert(FullTransactionId xid, CommandId cid, Snapshot snapshot);
 extern void tts_zheap_store(TupleTableSlot *base, Relation rel, BlockNumber block,
 							OffsetNumber offset, const ZVersion *version, bool copy);
+extern bool zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot,
+							TupleTableSlot *slot, bool *all_dead);
+extern bool zheap_fetch_by_snapshot(Relation rel, ItemPointer tid, Snapshot snapshot, TupleTableSlot *slot);
+extern bool zheap_fetch_version(Relation rel, ItemPointer tid, RowVersion version,
+								Snapshot snapshot, TupleTableSlot *slot);
+extern void zheap_get_latest_tid(TableScanDesc scan, ItemPointer tid);
+extern bool zheap_search_pending(Relation rel, ItemPointer tid, Snapshot dirty,
+								 RowVersionTest test, void *arg);
 extern void zheap_note_read(Relation rel, ItemPointer tid, RowVersion version, const void *scan);
 extern void zheap_analyze_block(TableScanDesc base, BlockNumber block);
 

@@ -49,9 +49,9 @@ typedef struct ZheapTupleTableSlot
 	bool		want_header;	/* do heap tuples need system columns? */
 	bool		have_columns;	/* is "columns" valid? */
 	ZSystemColumns columns;
-	
+
 	/* For a block map, which may put off the values of a virtual row. */
-	void		(*supply_values) (TupleTableSlot *slot, int natts);	/* as getsomeattrs */
+	void		(*supply_values) (TupleTableSlot *slot, int natts); /* as getsomeattrs */
 	TransactionId virtual_xmin; /* if "row" is NULL; invalid if unknown */
 	void	   *map_state;		/* a block map's; its context goes with the
 								 * slot */
@@ -112,7 +112,7 @@ tts_zheap_store_virtual(TupleTableSlot *base, Oid table, BlockNumber block, Offs
 	Assert(version->row == NULL);
 	tts_zheap_point_at(base, table, block, offset, version);
 	((ZheapTupleTableSlot *) base)->virtual_xmin = xmin;
-	}
+}
 
 /* zheap_fetch.c */
 extern bool zheap_fetch_row(ZPage *zp, OffsetNumber offset, Snapshot snapshot,

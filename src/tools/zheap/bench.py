@@ -71,7 +71,9 @@ def main() -> int:
             say(f'Leaving out "{workload.name}", which needs --stock-bindir')
             workloads.remove(workload)
     stock_bindir = find_bindir(args.stock_bindir) if args.stock_bindir else None
-    options = Options(find_bindir(args.bindir), stock_bindir, args.pairs, args.quick, args.duckdb_python)
+    options = Options(
+        find_bindir(args.bindir), stock_bindir, args.pairs, args.quick, args.duckdb_python
+    )
     # The user who runs servers must be able to read what we write.
     os.umask(0o022)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

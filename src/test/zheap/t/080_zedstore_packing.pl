@@ -322,6 +322,7 @@ sub check_tended
 }
 
 query('TRUNCATE stock, model; SELECT pg_stat_reset()');
+reconfigure($node, 'log_min_messages', 'notice');
 reconfigure($node, 'index_cleaner_delay', '10ms');
 query(
 	"SET synchronous_commit = off; DO \$\$ BEGIN FOR i IN 1 .. 6000 LOOP"
@@ -332,6 +333,17 @@ query(twice('UPDATE stock SET n = -n'));
 check_tended('an update in place');
 query(twice("UPDATE stock SET id = -id, label = label || label"));
 check_tended('an update that moves rows');
+
+# It comes back for a truncation that a reader's lock has kept it from.
+my $holder = $node->background_psql('postgres');
+$holder->query_safe('BEGIN; LOCK stock IN ACCESS SHARE MODE');
+query("SELECT injection_points_attach('zedstore-truncation-put-off', 'notice')");
+my $log_offset = -s $node->logfile;
+query(twice('UPDATE stock SET n = -n'));
+$node->wait_for_log(qr/zedstore-truncation-put-off/, $log_offset);
+query("SELECT injection_points_detach('zedstore-truncation-put-off')");
+$holder->quit;
+check_tended('once the lock has gone');
 query(twice('DELETE FROM stock WHERE id % 10 <> 0'));
 check_tended('a delete');
 is(query("SELECT vacuum_count + autovacuum_count FROM pg_stat_user_tables WHERE relname = 'stock'"), 0, 'nobody has vacuumed');

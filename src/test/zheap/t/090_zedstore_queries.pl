@@ -173,6 +173,28 @@ both(
 	  'BEGIN IF n % 9000 > 0 THEN RETURN NULL; END IF; RETURN (SELECT count(*) FROM seen WHERE id < n); END'});
 same('INSERT INTO seen SELECT n, look(n) FROM generate_series(1, 20000) n; SELECT * FROM seen WHERE before > 0 ORDER BY id',
 	'a function sees the rows that its INSERT has made');
+sql('CREATE LANGUAGE interpreted HANDLER plpgsql_call_handler');
+both(
+	q{CREATE TABLE indexed (id int PRIMARY KEY); CREATE SEQUENCE calls;
+	  CREATE FUNCTION guarded(n int) RETURNS int LANGUAGE interpreted AS
+	  $$BEGIN
+	      PERFORM nextval('calls');
+	      IF n = 500 THEN BEGIN PERFORM 1; EXCEPTION WHEN OTHERS THEN NULL; END; END IF;
+	      RETURN CASE n WHEN 400 THEN 1 ELSE n END;
+	    END$$});
+same(
+	q{DO $$BEGIN INSERT INTO indexed SELECT guarded(n) FROM generate_series(1, 1000) n;
+	       EXCEPTION WHEN unique_violation THEN NULL; END$$;
+	  SELECT last_value FROM calls},
+	'a duplicate key is not raised inside an interpreter');
+sql('DROP LANGUAGE interpreted CASCADE');
+
+sql('CREATE TABLE keyed (id int, key uuid DEFAULT gen_random_uuid()) USING zedstore;'
+	  . "COPY keyed (id) FROM STDIN;\n"
+	  . join("\n", 1 .. 20000)
+	  . "\n\\.\n");
+is(counts('keyed'), '20000|0|0', 'a harmless volatile default does not keep COPY from packing');
+is(sql('SELECT count(DISTINCT key) FROM keyed'), 20000, 'and is computed for each row');
 
 like(($node->psql('postgres', 'ALTER TABLE zedstore.t SET (zedstore_rel_extension_factor = 0)'))[2],
 	qr/out of bounds/, 'the extension factor is checked');

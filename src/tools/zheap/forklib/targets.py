@@ -180,7 +180,9 @@ def bench(arguments: list[str]) -> int:
         command += ["--stock-bindir", str(others.stock_build(space).bindir)]
     if re.search(r"^columns\b", chosen, re.MULTILINE):
         python = shutil.which("python3", path=env["PATH"]) or "python3"
-        venv = python_environment(TOOLS / "benchlib/requirements.txt", space.area / "duckdb", python)
+        venv = python_environment(
+            TOOLS / "benchlib/requirements.txt", space.area / "duckdb", python
+        )
         command += ["--duckdb-python", str(venv / "bin/python")]
     # The lock keeps another run from replacing the programs under the servers.
     with build.lock():

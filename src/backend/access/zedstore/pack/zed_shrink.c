@@ -303,8 +303,9 @@ truncate_file(ZedFile *file)
 /*
  * If much of the file is free, move what lies at its end, and truncate it.  Unless it is
  * "patient", this does not wait for the lock.  The file may be closed on return.
+ * Returns false if it could not get the lock.
  */
-void
+bool
 zed_shrink(ZedFile *file, bool patient)
 {
 	Relation	rel = file->rel;
@@ -313,7 +314,7 @@ zed_shrink(ZedFile *file, bool patient)
 	bool		moved = true;
 
 	if (zed_get_meta(file).used + gain > length && !(patient && blocks_in_use(file) == 0))
-		return;
+		return true;
 
 	for (int round = 0; round < MAX_ROUNDS && (moved || round == 1); round++)
 	{
@@ -327,10 +328,14 @@ zed_shrink(ZedFile *file, bool patient)
 		move_other_pages(file, used + used / SLACK_FRACTION);
 	}
 
-	if ((end_of_use(file) + gain / 2 < length || blocks_in_use(file) == 0) &&
-		(patient ? zheap_lock_for_truncation(rel) : ConditionalLockRelation(rel, AccessExclusiveLock)))
+	if (end_of_use(file) + gain / 2 >= length && blocks_in_use(file) > 0)
+		return true;
+	if (!(patient ? zheap_lock_for_truncation(rel) : ConditionalLockRelation(rel, AccessExclusiveLock)))
 	{
-		truncate_file(file);
-		UnlockRelation(rel, AccessExclusiveLock);
+		INJECTION_POINT("zedstore-truncation-put-off", NULL);
+		return false;
 	}
+	truncate_file(file);
+	UnlockRelation(rel, AccessExclusiveLock);
+	return true;
 }

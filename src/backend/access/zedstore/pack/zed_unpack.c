@@ -88,8 +88,9 @@ zed_release_page(ZedFile *file, ZPage *zp)
 }
 
 /*
- * Copy a block's row page to the lowest free page, if that is lower.  A TPD page stays,
- * since its owner's lock guards it.  The caller holds the space lock, and no page's.
+ * Copy a block's row page to the lowest free page, if that is lower.  One that has a TPD
+ * page stays: its lock guards that page, and replay does not lock the page that is left.
+ * The caller holds the space lock, and no page's.
  */
 void
 zed_move_page(ZedFile *file, BlockNumber block)
@@ -102,7 +103,7 @@ zed_move_page(ZedFile *file, BlockNumber block)
 	(void) zed_begin_steps(file);
 	zpage_open(&zp, file->rel, block, NULL);
 	zpage_lock(&zp, BUFFER_LOCK_EXCLUSIVE);
-	if (zp.opaque != NULL && number < BufferGetBlockNumber(zp.buffer))
+	if (zp.opaque != NULL && !BlockNumberIsValid(zp.opaque->tpd[0]) && number < BufferGetBlockNumber(zp.buffer))
 	{
 		old = BufferGetBlockNumber(zp.buffer);
 		zed_begin_write(&write, file);

@@ -246,7 +246,7 @@ zed_vacuum(Relation rel, const VacuumParams *params, BufferAccessStrategy strate
 
 	live = (double) zed_count_rows(&file, false).live;
 	if (params->truncate != VACOPTVALUE_DISABLED)
-		zed_shrink(&file, true);
+		(void) zed_shrink(&file, true);
 	zed_close_file(&file);
 	return live;
 }
@@ -280,7 +280,7 @@ zed_tend(Relation rel, BlockNumber *next, TimestampTz deadline, bool quiet, bool
 	if (*next >= nblocks && !quiet)
 		*again = true;
 	else if (*next >= nblocks && (options != NULL && options->vacuum_truncate_set ? options->vacuum_truncate : vacuum_truncate))
-		zed_shrink(&file, false);
+		*again |= !zed_shrink(&file, false);
 	zed_close_file(&file);
 	return *next >= nblocks;
 }

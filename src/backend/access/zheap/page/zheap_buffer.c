@@ -143,9 +143,15 @@ static bool
 is_zheap_or_undo_page(Buffer buffer)
 {
 	Page		page = BufferGetPage(buffer);
+	PageHeader	header = (PageHeader) page;
 
+	/*
+	 * A B-tree page that has been split can end like a TPD page, but it has
+	 * tuples.
+	 */
 	return BufferIsUndo(buffer) || zheap_is_data_page(page) ||
-		(((PageHeader) page)->pd_special == BLCKSZ - sizeof(ZTpdOpaque) && ZPageGetTrailer(page)->kind == ZPAGE_TPD);
+		(header->pd_special == BLCKSZ - sizeof(ZTpdOpaque) && header->pd_upper == header->pd_special &&
+		 ZPageGetTrailer(page)->kind == ZPAGE_TPD);
 }
 
 /*

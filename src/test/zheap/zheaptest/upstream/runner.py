@@ -33,7 +33,7 @@ SET client_min_messages = error;
 CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA public;
 SELECT c.oid::regclass, v.*
   FROM pg_class c JOIN pg_am a ON a.oid = c.relam, public.verify_zheap(c.oid, check_toast => true) v
- WHERE a.amname <> 'heap' AND a.oid < 16384 AND c.relkind <> 'p' AND c.relpersistence <> 't'
+ WHERE a.amname IN ('zheap', 'zedstore') AND c.relkind <> 'p' AND c.relpersistence <> 't'
 """
 
 

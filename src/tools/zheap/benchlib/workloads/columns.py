@@ -114,11 +114,24 @@ def events(run: Run) -> None:
         db.sql("VACUUM ANALYZE event")
         db.prewarm()
         recent = f"at > timestamptz '2024-01-01 00:00+00' + {count * 0.99} * interval '1 s'"
-        db.expect(f"SELECT count(*) BETWEEN 0.009 * {count} AND 0.011 * {count} FROM event WHERE {recent}", True)
+        db.expect(
+            f"SELECT count(*) BETWEEN 0.009 * {count} AND 0.011 * {count} FROM event WHERE {recent}",
+            True,
+        )
         run.record("Size", db.size("event") / MB, "MB")
         run.record("INSERT", usage.seconds, "s", at_most(1.25))
-        run.record("All columns, as text", _fastest(db, "COPY event TO '/dev/null'", 1), "ms", at_most(1.25))
-        run.record("The last 1%", _fastest(db, f"SELECT avg(reading) FROM event WHERE {recent}"), "ms", at_most(0.03))
+        run.record(
+            "All columns, as text",
+            _fastest(db, "COPY event TO '/dev/null'", 1),
+            "ms",
+            at_most(1.25),
+        )
+        run.record(
+            "The last 1%",
+            _fastest(db, f"SELECT avg(reading) FROM event WHERE {recent}"),
+            "ms",
+            at_most(0.03),
+        )
 
 
 def single_rows(run: Run) -> None:
@@ -127,14 +140,18 @@ def single_rows(run: Run) -> None:
         count = db.sized(10_000, 200)
         pick = f"\\set key random(1, {tpch.last_order(db) // 32 - 1}) * 32 + random(1, 7)\n"
         where = "WHERE l_orderkey = :key AND l_linenumber = 1;"
-        values = "1, 1, nextval('line'), 1, 1, 0, 0, 'N', 'O', now(), now(), now(), 'NONE', 'AIR', 'new'"
+        values = (
+            "1, 1, nextval('line'), 1, 1, 0, 0, 'N', 'O', now(), now(), now(), 'NONE', 'AIR', 'new'"
+        )
         db.sql("CREATE SEQUENCE line START 8")
         for label, text in {
             "Lookup": f"SELECT * FROM lineitem {where}",
             "UPDATE": f"UPDATE lineitem SET l_suppkey = -1 {where}",
             "INSERT": f"INSERT INTO lineitem VALUES (:key, {values});",
         }.items():
-            outcome = drive(db, script(db, label, pick + text), f"--transactions={count}", clients=1)
+            outcome = drive(
+                db, script(db, label, pick + text), f"--transactions={count}", clients=1
+            )
             run.record(label, 1e6 / outcome.tps, "µs", at_most(2.0))
         db.expect("SELECT count(*) FROM lineitem", tpch.ROWS[db.quick] + count)
         db.expect(f"SELECT count(*) > 0.9 * {count} FROM lineitem WHERE l_suppkey = -1", True)
@@ -161,7 +178,12 @@ def upkeep(run: Run) -> None:
 
         db.sql("UPDATE lineitem SET l_comment = l_comment || '.'")
         start = time.monotonic()
-        run.record("After one that moves rows, without VACUUM", _await_packer(db, 1.3 * fresh) / fresh, "of a load", limit)
+        run.record(
+            "After one that moves rows, without VACUUM",
+            _await_packer(db, 1.3 * fresh) / fresh,
+            "of a load",
+            limit,
+        )
         run.record("The wait for that", time.monotonic() - start, "s")
 
         db.sql(f"CREATE TABLE source AS SELECT * FROM lineitem LIMIT {db.sized(1_000_000, 60_000)}")
@@ -171,14 +193,21 @@ def upkeep(run: Run) -> None:
             " INSERT INTO lineitem VALUES (r.*); COMMIT; END LOOP; END $$"
         )
         fresh = db.size("source")
-        run.record("After one-row inserts, without VACUUM", _await_packer(db, 1.3 * fresh) / fresh, "of a load", limit)
+        run.record(
+            "After one-row inserts, without VACUUM",
+            _await_packer(db, 1.3 * fresh) / fresh,
+            "of a load",
+            limit,
+        )
         db.expect("SELECT count(*) FROM (TABLE source EXCEPT ALL TABLE lineitem) rest", 0)
 
 
 def _load_at_once(db: Database) -> None:
     def one(part: int) -> None:
         with db.connect() as session:
-            session(f"INSERT INTO part SELECT * FROM lineitem WHERE l_orderkey % {LOADERS} = {part}")
+            session(
+                f"INSERT INTO part SELECT * FROM lineitem WHERE l_orderkey % {LOADERS} = {part}"
+            )
 
     with ThreadPoolExecutor(LOADERS) as pool:
         list(pool.map(one, range(LOADERS)))
@@ -194,7 +223,12 @@ def layout(run: Run) -> None:
             db.sql(f"CREATE TABLE part (LIKE lineitem) {option}")
             _load_at_once(db)
             db.expect("SELECT count(l_quantity) FROM part", tpch.ROWS[db.quick])
-            pages = [p for (p,) in db.sql("SELECT page FROM pg_zedstore_column_pages('part', 'l_quantity')")]
+            pages = [
+                p
+                for (p,) in db.sql(
+                    "SELECT page FROM pg_zedstore_column_pages('part', 'l_quantity')"
+                )
+            ]
             distances = [abs(later - first) for first, later in pairwise(pages)] or [1]
 
             db.sql("SELECT pg_buffercache_evict_relation('part'), pg_stat_force_next_flush()")
@@ -203,9 +237,16 @@ def layout(run: Run) -> None:
             reads, size = (float(b - a) for a, b in zip(before, db.sql(io)[0], strict=True))
 
             run.record(f"{name}: size", db.size("part") / MB, "MB")
-            run.record(f"{name}: pages next to the last", 100 * distances.count(1) / len(distances), "%")
+            run.record(
+                f"{name}: pages next to the last", 100 * distances.count(1) / len(distances), "%"
+            )
             run.record(f"{name}: mean distance", statistics.mean(distances), "pages")
-            run.record(f"{name}: a cold read", size / reads / 1024, "kB", None if factor else Target("≥", 64, False))
+            run.record(
+                f"{name}: a cold read",
+                size / reads / 1024,
+                "kB",
+                None if factor else Target("≥", 64, False),
+            )
             run.record(f"{name}: all reads", size / 8192 / len(pages), "of the column")
             db.sql("DROP TABLE part")
 
@@ -216,18 +257,32 @@ def memory(run: Run) -> None:
         with run.database() as db, db.connect() as loader, db.connect() as reader:
             db.sql(f"CREATE TABLE lineitem ({tpch.COLUMNS})")
             files = " ".join([tpch.lineitem_file(db)] * scale)
-            peaks["COPY", scale] = peak_memory(loader, f"COPY lineitem FROM PROGRAM 'cat {files}' (FORMAT csv)")
+            peaks["COPY", scale] = peak_memory(
+                loader, f"COPY lineitem FROM PROGRAM 'cat {files}' (FORMAT csv)"
+            )
             peaks["Scan", scale] = peak_memory(reader, _queries(db)["All columns, counted"][0])
             db.expect("SELECT count(*) FROM lineitem", scale * tpch.ROWS[db.quick])
     for step in ("COPY", "Scan"):
         run.record(f"{step} at scale 1", peaks[step, 1], "MB")
-        run.record(f"{step} at scale 10, growth", peaks[step, 10] - peaks[step, 1], "MB", Target("≤", 4, False))
+        run.record(
+            f"{step} at scale 10, growth",
+            peaks[step, 10] - peaks[step, 1],
+            "MB",
+            Target("≤", 4, False),
+        )
 
     with run.database() as db, db.connect() as loader:
         statement = tpch.create(db, "PARTITION BY HASH (l_orderkey)")
         for n in range(1000):
-            db.sql(f"CREATE TABLE p{n} PARTITION OF lineitem FOR VALUES WITH (MODULUS 1000, REMAINDER {n})")
-        run.record("COPY into 1000 partitions", peak_memory(loader, statement), "MB", Target("≤", 200, False))
+            db.sql(
+                f"CREATE TABLE p{n} PARTITION OF lineitem FOR VALUES WITH (MODULUS 1000, REMAINDER {n})"
+            )
+        run.record(
+            "COPY into 1000 partitions",
+            peak_memory(loader, statement),
+            "MB",
+            Target("≤", 200, False),
+        )
         db.expect("SELECT count(*) FROM lineitem", tpch.ROWS[db.quick])
 
 
@@ -238,10 +293,14 @@ def _alone(name: str, title: str, function: Callable[[Run], None], **settings: s
         if run.side == "zedstore":
             function(run)
 
-    return Workload(name, title, on_zedstore, ("counts", "zedstore"), 1, settings, ("heap", "zedstore"))
+    return Workload(
+        name, title, on_zedstore, ("counts", "zedstore"), 1, settings, ("heap", "zedstore")
+    )
 
 
-def _timed(name: str, title: str, function: Callable[[Run], None], peer: str, pairs: int) -> Workload:
+def _timed(
+    name: str, title: str, function: Callable[[Run], None], peer: str, pairs: int
+) -> Workload:
     return Workload(name, title, function, ("timings", "zedstore"), pairs, sides=(peer, "zedstore"))
 
 

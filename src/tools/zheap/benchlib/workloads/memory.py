@@ -25,7 +25,9 @@ def _peaks(db: Database, count: int) -> dict[str, float]:
     peaks = {}
     db.sql("CREATE TABLE item (id int, n int)")
     with db.connect() as session:
-        peaks["INSERT"] = peak_memory(session, f"INSERT INTO item SELECT generate_series(1, {count}), 0")
+        peaks["INSERT"] = peak_memory(
+            session, f"INSERT INTO item SELECT generate_series(1, {count}), 0"
+        )
     with db.held_snapshot(CENSUS) as reader, db.connect() as session:
         peaks["UPDATE"] = peak_memory(session, "UPDATE item SET n = 1")
         peaks["An old snapshot's scan"] = peak_memory(reader, CENSUS)
