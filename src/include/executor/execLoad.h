@@ -18,13 +18,13 @@ typedef struct Loader Loader;
 
 extern Loader *ExecCreateLoader(EState *estate, CommandId cid, int options, struct TransitionCaptureState *capture,
 								uint64 *label);
-extern void ExecLoadRow(Loader *loader, ResultRelInfo *target, TupleTableSlot *slot, uint64 label);
+extern void ExecLoadRow(Loader *loader, ResultRelInfo *info, TupleTableSlot *slot, uint64 label);
 extern void ExecFlushLoader(Loader *loader);
-extern bool ExecChooseLoader(ModifyTableState *mtstate, ResultRelInfo *target);
+extern bool ExecChooseLoader(ModifyTableState *mtstate, ResultRelInfo *info);
 
 /* Should an INSERT's next row for this relation go to mt_loader?  If not, none waits that it could notice. */
 static inline bool
-ExecUsesLoader(ModifyTableState *mtstate, ResultRelInfo *target)
+ExecUsesLoader(ModifyTableState *mtstate, ResultRelInfo *info)
 {
 	return mtstate->mt_may_load && (mtstate->mt_loader != NULL || table_ext(target->ri_RelationDesc)->load_begin != NULL) &&
 		ExecChooseLoader(mtstate, target);

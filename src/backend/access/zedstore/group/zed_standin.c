@@ -83,10 +83,18 @@ assemble_row(ZedReader *reader, uint32 row, char *bytes)
 			return 0;
 		chunk = &reader->open[ZEDCOLUMN_FIRST + i]->chunk;
 		values[i].bytes = isnull ? NULL : chunk->byval ? (char *) &by_value[i] : DatumGetPointer(value);
-		values[i].size = isnull ? 0 : att_addlength_pointer(0, chunk->attlen, values[i].bytes);
-		if (!isnull && chunk->byval)
+		if (isnull)
+			values[i].size = 0;
+		else if (chunk->byval)
+		{
+			values[i].size = chunk->attlen;
 			store_att_byval(&by_value[i], value, chunk->attlen);
-		external |= !isnull && chunk->attlen == -1 && VARATT_IS_EXTERNAL(values[i].bytes);
+		}
+		else
+		{
+			values[i].size = att_addlength_datum(0, chunk->attlen, value);
+			external |= chunk->attlen == -1 && VARATT_IS_EXTERNAL(DatumGetPointer(value));
+		}
 	}
 	return zrow_assemble(bytes, ZHEAP_MAX_ROW_SIZE + sizeof(xmin), values, (int) natts, external, xmin);
 }

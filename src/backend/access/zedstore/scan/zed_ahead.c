@@ -212,7 +212,7 @@ zed_plan_ahead(ZedAhead *ahead, const ZedFile *file, const ZedWanted *wanted, Bl
 	 * As on heap, a scan of more than a quarter of the cache goes through a
 	 * ring.
 	 */
-	if (ahead->strategy == NULL && !RelationUsesLocalBuffers(ahead->rel) && npages * nstripes / planned > NBuffers / 4)
+	if (ahead->strategy == NULL && !RelationUsesLocalBuffers(ahead->rel) && npages * nstripes > (uint64) NBuffers / 4 * planned)
 	{
 		MemoryContext caller_context = MemoryContextSwitchTo(GetMemoryChunkContext(ahead));
 
