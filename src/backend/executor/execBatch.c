@@ -105,11 +105,37 @@ may_look(Node *node, void *context)
 		expression_tree_walker(node, may_look, NULL);
 }
 
-/* Might an expression see the rows that its statement has stored? */
-bool
-ExprMayLook(Node *expr)
+static bool
+constraints_may_look(Relation rel)
 {
-	return may_look(expr, NULL);
+	const TupleConstr *constraints = RelationGetDescr(rel)->constr;
+
+	for (int i = 0; constraints != NULL && i < constraints->num_check; i++)
+	{
+		if (may_look(stringToNode(constraints->check[i].ccbin), NULL))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * For COPY: might a table's column types, defaults or constraints see the rows that
+ * their statement has stored?  Leaks memory.
+ */
+bool
+ColumnsMayLook(Relation rel)
+{
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), i);
+
+		if (column->attisdropped)
+			continue;
+		if ((column->atttypid >= FirstGenbkiObjectId && !type_is_enum(column->atttypid)) ||
+			may_look(build_column_default(rel, i + 1), NULL))
+			return true;
+	}
+	return constraints_may_look(rel);
 }
 
 /*
@@ -191,13 +217,9 @@ bool
 ExecChecksMayLook(const ResultRelInfo *target)
 {
 	Relation	rel = target->ri_RelationDesc;
-	const TupleConstr *constraints = RelationGetDescr(rel)->constr;
 
-	for (int i = 0; constraints != NULL && i < constraints->num_check; i++)
-	{
-		if (may_look(stringToNode(constraints->check[i].ccbin), NULL))
-			return true;
-	}
+	if (constraints_may_look(rel))
+		return true;
 	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
 	{
 		if (TupleDescAttr(RelationGetDescr(rel), i)->attgenerated && may_look(build_column_default(rel, i + 1), NULL))

@@ -19,7 +19,7 @@
 typedef struct ModifyBatch ModifyBatch;
 struct PlannerInfo;
 
-extern bool ExprMayLook(Node *expr);
+extern bool ColumnsMayLook(Relation rel);
 extern bool QueryAllowsBatches(struct PlannerInfo *root);
 extern bool ExecChecksMayLook(const ResultRelInfo *target);
 extern ModifyBatch *ExecInitModifyBatch(ModifyTableState *mtstate);

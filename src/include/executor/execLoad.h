@@ -26,8 +26,8 @@ extern bool ExecChooseLoader(ModifyTableState *mtstate, ResultRelInfo *info);
 static inline bool
 ExecUsesLoader(ModifyTableState *mtstate, ResultRelInfo *info)
 {
-	return mtstate->mt_may_load && (mtstate->mt_loader != NULL || table_ext(target->ri_RelationDesc)->load_begin != NULL) &&
-		ExecChooseLoader(mtstate, target);
+	return mtstate->mt_may_load && (mtstate->mt_loader != NULL || table_ext(info->ri_RelationDesc)->load_begin != NULL) &&
+		ExecChooseLoader(mtstate, info);
 }
 
 #endif							/* EXECLOAD_H */

@@ -195,6 +195,13 @@ sql('CREATE TABLE keyed (id int, key uuid DEFAULT gen_random_uuid()) USING zedst
 	  . "\n\\.\n");
 is(counts('keyed'), '20000|0|0', 'a harmless volatile default does not keep COPY from packing');
 is(sql('SELECT count(DISTINCT key) FROM keyed'), 20000, 'and is computed for each row');
+both(
+	q{CREATE TABLE checked (id int, key uuid DEFAULT gen_random_uuid());
+	  CREATE FUNCTION is_new(n int) RETURNS bool LANGUAGE plpgsql AS
+	  'BEGIN RETURN NOT EXISTS (SELECT FROM checked WHERE id = n); END';
+	  ALTER TABLE checked ADD CHECK (is_new(id))});
+same("\\set VERBOSITY terse\nCOPY checked (id) FROM STDIN;\n1\n2\n1\n\\.\nSELECT count(*) FROM checked",
+	'unless a constraint looks for the earlier rows');
 
 like(($node->psql('postgres', 'ALTER TABLE zedstore.t SET (zedstore_rel_extension_factor = 0)'))[2],
 	qr/out of bounds/, 'the extension factor is checked');
