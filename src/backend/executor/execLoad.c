@@ -261,6 +261,24 @@ ExecFlushLoader(Loader *loader)
 		store_target(loader, linitial(loader->waiting));
 }
 
+static void
+finish_inserts(List *targets)
+{
+	foreach_node(ResultRelInfo, info, targets)
+	{
+		if (table_ext(info->ri_RelationDesc)->load_begin != NULL)
+			table_finish_bulk_insert(info->ri_RelationDesc, 0);
+	}
+}
+
+/* A COPY, INSERT or MERGE has stored its last row.  Tell the AMs that may have been following its rows. */
+void
+ExecFinishInserts(EState *estate)
+{
+	finish_inserts(estate->es_opened_result_relations);
+	finish_inserts(estate->es_tuple_routing_result_relations);
+}
+
 /*
  * Has the database a procedural language other than PL/pgSQL?  Those begin subtransactions
  * from within their interpreters, where they cannot take an error such as a duplicate key.

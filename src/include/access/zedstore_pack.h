@@ -13,6 +13,24 @@
 
 #include "access/zedstore_scan.h"
 
+/* Fewer new blocks than this are left on row pages, to be packed with others. */
+#define ZED_MIN_LOAD_BLOCKS		16
+
+/* zed_publish.c */
+extern void zed_add_load(ZedFile *file, ZedGroupImage *image, BlockNumber first, uint64 change, CommandId cid, uint32 first_empty);
+
+/* zed_run.c */
+extern void zed_note_block(Relation rel, BlockNumber block, CommandId cid);
+extern void zed_end_run(Relation rel);
+
+/* Our command "cid" has put a row on a row page.  This may pack earlier ones.  No page is locked. */
+static inline void
+zed_note_insert(Relation rel, const ItemPointerData *tid, CommandId cid)
+{
+	if (unlikely(ItemPointerGetOffsetNumber(tid) == FirstOffsetNumber))
+		zed_note_block(rel, ItemPointerGetBlockNumber(tid), cid);
+}
+
 /* zed_load.c */
 extern TableLoad *zed_begin_load(Relation rel, CommandId cid, int options);
 extern bool zed_add_to_load(TableLoad *load, TupleTableSlot *slot, Size *memory);
@@ -21,9 +39,12 @@ extern bool zed_next_loaded(TableLoad *load, TupleTableSlot *slot);
 extern void zed_end_load(TableLoad *load);
 extern void zed_take_frozen(Relation rel, void **state, const char *row, Size length);
 extern void zed_insert(Relation rel, TupleTableSlot *slot, CommandId cid, int options, struct BulkInsertStateData *bistate);
+extern void zed_insert_speculative(Relation rel, TupleTableSlot *slot, CommandId cid, int options,
+								   struct BulkInsertStateData *bistate, uint32 token);
 extern void zed_finish_bulk_insert(Relation rel, int options);
 
 /* zed_unpack.c */
+extern bool zed_is_sparse(Relation rel, Page page);
 extern void zed_unpack_block(ZedFile *file, BlockNumber block, const ZedPlace *place, Page page);
 extern void zed_release_page(ZedFile *file, ZPage *zp);
 extern void zed_move_page(ZedFile *file, BlockNumber block);

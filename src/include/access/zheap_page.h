@@ -515,6 +515,7 @@ extern void zheap_remove_row(ZPage *zp, int trans_slot, const ZAuthor *author,
 extern int	zheap_change_rows(ZPage *zp, int trans_slot, const ZAuthor *author, const OffsetNumber *offsets,
 							  const ZNewRow *rows, int count);
 extern ZTransSlot zheap_record_insert(Relation rel, BlockNumber block, uint64 change, int count, CommandId cid);
+extern bool zheap_has_only_inserts(const ZPage *zp, CommandId cid);
 extern bool zheap_sees_own_changes(CommandId curcid);
 extern void zheap_note_leftover(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,
 								const char *row, Size length, const ZNewRow *successor);

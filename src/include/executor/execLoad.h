@@ -20,6 +20,7 @@ extern Loader *ExecCreateLoader(EState *estate, CommandId cid, int options, stru
 								uint64 *label);
 extern void ExecLoadRow(Loader *loader, ResultRelInfo *info, TupleTableSlot *slot, uint64 label);
 extern void ExecFlushLoader(Loader *loader);
+extern void ExecFinishInserts(EState *estate);
 extern bool ExecChooseLoader(ModifyTableState *mtstate, ResultRelInfo *info);
 
 /* Should an INSERT's next row for this relation go to mt_loader?  If not, none waits that it could notice. */

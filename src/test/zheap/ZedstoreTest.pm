@@ -174,7 +174,7 @@ sub only
 =item check_model(node, name)
 
 Test that each kind of scan finds the rows of "model" in "stock", and that amcheck
-finds them in the primary key.
+finds them in the primary key, and no damage.
 
 =cut
 
@@ -189,7 +189,7 @@ sub check_model
 		  . ($keys =~ s/stock/model/r) . ';'
 		  . join('', map { only($_) . summary('stock', 'id > -1000000') . ';' } @methods)
 		  . only('indexscan indexonlyscan')
-		  . "$keys; SELECT FROM bt_index_check('stock_pkey', true, true)");
+		  . "$keys; SELECT v FROM verify_zheap('stock') v; SELECT FROM bt_index_check('stock_pkey', true, true)");
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 	return is("@found", join(' ', ($rows) x @methods, $ids), $name);

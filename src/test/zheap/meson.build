@@ -143,6 +143,7 @@ tests += {
       't/088_zedstore_upgrade.pl',
       't/089_zedstore_mutations.pl',
       't/090_zedstore_queries.pl',
+      't/091_zedstore_runs.pl',
     ],
   },
 }

@@ -95,6 +95,7 @@ zedstore_tableam_handler(PG_FUNCTION_ARGS)
 		zedstore_methods.scan_getnextslot_tidrange = zed_getnextslot_tidrange;
 		zedstore_methods.scan_analyze_next_block = zed_analyze_next_block;
 		zedstore_methods.tuple_insert = zed_insert;
+		zedstore_methods.tuple_insert_speculative = zed_insert_speculative;
 		zedstore_methods.finish_bulk_insert = zed_finish_bulk_insert;
 		zedstore_methods.relation_size = zed_relation_size;
 		zedstore_methods.relation_toast_am = zed_toast_am;

@@ -170,24 +170,24 @@ map_has_page(ZPage *zp, OffsetNumber *max_offset)
 	return false;
 }
 
-/* Of the blocks that have packed rows only the last takes more, so that a trickle fills it. */
+/* A block with packed rows takes more if it is sparse, or if it is the last, so that a trickle fills it. */
 static bool
 map_takes_rows(ZPage *zp)
 {
 	ZedFile		file = file_of(zp);
+	BlockNumber block = zp->target.block;
 	ZedPlace	place;
-	OffsetNumber max_offset;
+	Page		page;
 
 	do
 	{
 		if (find_page(zp, &file, &place))
 			return true;
-	} while (!find_last_offset(zp, &file, &place, &max_offset));
+	} while ((page = zed_make_stand_in(&file, block, &place)) == NULL);
 
-	if (zp->target.block < place.nblocks && place.group.ref.state != ZEDGROUP_DEAD &&
-		(max_offset == InvalidOffsetNumber || zp->target.block == place.nblocks - 1))
+	if (block < place.nblocks && place.group.ref.state != ZEDGROUP_DEAD && (zed_is_sparse(zp->rel, page) || block == place.nblocks - 1))
 		return true;
-	(void) PublishPageFreeSpace(zp->rel, zp->target.block, 0, false);
+	(void) PublishPageFreeSpace(zp->rel, block, 0, false);
 	return false;
 }
 

@@ -103,6 +103,12 @@ same("SET TIME ZONE 'America/New_York'; SELECT count(*) FROM t WHERE at > timest
 same('SELECT n, (SELECT max(amount) FROM t WHERE dom = n) FROM (VALUES (1), (59000), (NULL), (2)) v (n)',
 	'a rescan with new parameters');
 
+same(
+	q{SET my.limit = 1;
+	  SELECT count(set_config('my.limit', (dom + 1)::text, false)) FROM t WHERE dom <= current_setting('my.limit')::int;
+	  SET my.limit = 3; BEGIN; DECLARE c CURSOR FOR SELECT id FROM t WHERE dom % 60000 IN (1, 59000) AND dom <= current_setting('my.limit')::int;
+	  FETCH c; SET my.limit = 60000; FETCH ALL FROM c}, 'a stable expression that changes during the scan');
+
 both('CREATE INDEX ON t USING brin (day); CREATE INDEX ON t USING gin (doc); CREATE INDEX ON t USING hash (key);'
 	  . 'CREATE INDEX ON t (lower(name)) WHERE flag; ANALYZE t');
 same(

@@ -7,6 +7,8 @@ include $(top_builddir)/src/Makefile.global
 OBJS = \
 	zed_load.o \
 	zed_pack.o \
+	zed_publish.o \
+	zed_run.o \
 	zed_shrink.o \
 	zed_unpack.o \
 	zed_vacuum.o

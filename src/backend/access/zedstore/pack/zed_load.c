@@ -22,11 +22,10 @@
 #include "utils/injection_point.h"
 #include "utils/memutils.h"
 
-/* A smaller load goes to row pages, to be packed with others. */
-#define MIN_BLOCKS			16
-#define MIN_EAGER_BLOCKS	4	/* unless it is the first */
+/* With debug_eager_packing, this takes the place of ZED_MIN_LOAD_BLOCKS after the first load. */
+#define MIN_EAGER_BLOCKS	4
 
-/* So does one smaller than this that finds the last stripe full of groups. */
+/* A load smaller than this goes to row pages if it finds the last stripe full of groups. */
 #define MIN_STRIPE_OPENER	(ZED_STRIPE_BLOCKS / ZED_STRIPE_GROUPS)
 
 bool		debug_eager_packing = false;
@@ -142,99 +141,24 @@ choose_blocks(const ZedFile *file, int count, uint32 *first_empty)
 	}
 }
 
-/* Write an undo record for each number of rows that a block of the group has. */
-static void
-record_inserts(const TableLoad *load, ZedGroupImage *image)
-{
-	bool		known[ZHEAP_MAX_ROWS + 1] = {0};
-
-	for (int block = 0; block < image->header.nblocks; block++)
-	{
-		int			count = image->counts[block];
-		ZTransSlot	chain;
-
-		if (known[count])
-			continue;
-		known[count] = true;
-		chain = zheap_record_insert(load->rel, load->block, load->change, count, load->cid);
-		image->header.creator = chain.xid;
-		image->header.cid = load->cid;
-		image->inserts[image->header.ninserts].undo = chain.undo;
-		image->inserts[image->header.ninserts++].count = count;
-	}
-}
-
-/* Put a new group in the directory, and its blocks in the table. */
-static void
-publish(ZedFile *file, const TableLoad *load, const ZedGroupRef *ref, uint32 first_empty)
-{
-	Buffer		vm[2];
-	ZedStripe	entry;
-	ZedWrite	write;
-
-	zed_pin_visibility(file->rel, load->block, ref->count, vm);
-	zed_begin_write(&write, file);
-	zed_get_stripe(&write, ZedStripeOf(load->block), &entry);
-	zed_replace_groups(&entry, ref->first, ref->count, ref);
-	entry.change = load->change;
-	zed_put_stripe(&write, ZedStripeOf(load->block), &entry);
-
-	write.meta.next_load = load->block + ref->count;
-	write.meta.nblocks = Max(write.meta.nblocks, write.meta.next_load);
-	write.meta.first_empty = first_empty;
-	write.xlrec.block = load->block;
-	write.xlrec.count = ref->count;
-	zed_write_visibility(&write, vm, ref->state == ZEDGROUP_SETTLED);
-	zed_finish_write(&write, XLOG_ZEDSTORE_GROUP);
-	zed_unpin_visibility(vm);
-}
-
-/* A ring that lasts from one group to the next. */
-static BufferAccessStrategy
-bulk_strategy(void)
-{
-	static BufferAccessStrategy strategy;
-
-	if (strategy == NULL)
-	{
-		MemoryContext caller_context = MemoryContextSwitchTo(TopMemoryContext);
-
-		strategy = GetAccessStrategy(BAS_BULKWRITE);
-		MemoryContextSwitchTo(caller_context);
-	}
-	return strategy;
-}
-
 static void
 store_as_group(TableLoad *load, ZedFile *file)
 {
 	ZedGroupImage *image = zed_build_group(RelationGetDescr(load->rel), &load->rows);
-	ZedLayout  *layout;
-	ZedGroupRef ref;
 	ZedPlace	place;
 	uint32		first_empty;
-	uint32		id;
 
-	file->strategy = bulk_strategy();
 	zed_lock_space(file);
 	load->block = choose_blocks(file, load->rows.nblocks, &first_empty);
 	zed_make_stripe(file, ZedStripeOf(load->block));
 	zed_locate(file, load->block, &place);
 	load->change = place.change + 1;
-	if (!(load->options & TABLE_INSERT_FROZEN))
-		record_inserts(load, image);
-
-	id = zed_begin_steps(file);
-	layout = zed_take_layout(file, image, 0);
-	ref = zed_write_group(file, image, layout, id, (int) (load->block % ZED_STRIPE_BLOCKS));
-	publish(file, load, &ref, first_empty);
-	zed_end_steps(file);
+	zed_add_load(file, image, load->block, load->change, load->options & TABLE_INSERT_FROZEN ? InvalidCommandId : load->cid, first_empty);
 	zed_unlock_space(file);
 	INJECTION_POINT("zedstore-group-loaded", NULL);
 
 	/* Later rows go after these. */
-	RelationSetTargetBlock(load->rel, load->block + ref.count - 1);
-	pfree(layout);
+	RelationSetTargetBlock(load->rel, load->block + load->rows.nblocks - 1);
 	MemoryContextDelete(image->context);
 }
 
@@ -251,6 +175,8 @@ store_on_pages(TableLoad *load)
 		load->placed[i].length = load->rows.rows[i].length;
 	}
 	zheap_place_rows(load->rel, &author, &placement, load->placed, load->rows.nrows);
+	for (int i = 0; i < load->rows.nrows && !(load->options & TABLE_INSERT_FROZEN); i++)
+		zed_note_insert(load->rel, &load->placed[i].tid, load->cid);
 }
 
 /* Is a load too small for a group?  This is a guess, since others may load meanwhile. */
@@ -259,7 +185,7 @@ is_small(const ZedFile *file, int nblocks)
 {
 	ZedStripeCopy copy;
 
-	if (nblocks < (!debug_eager_packing ? MIN_BLOCKS : zed_get_meta(file).nblocks > 0 ? MIN_EAGER_BLOCKS : 1))
+	if (nblocks < (!debug_eager_packing ? ZED_MIN_LOAD_BLOCKS : zed_get_meta(file).nblocks > 0 ? MIN_EAGER_BLOCKS : 1))
 		return true;
 	zed_copy_stripe(file, ZedStripeOf(zed_get_meta(file).next_load), &copy);
 	return nblocks < MIN_STRIPE_OPENER && copy.entry.ngroups == ZED_STRIPE_GROUPS;
@@ -369,6 +295,7 @@ zed_insert(Relation rel, TupleTableSlot *slot, CommandId cid, int options, struc
 	if (!wanted)
 	{
 		GetZheapTableAmRoutine()->tuple_insert(rel, slot, cid, options & ~TABLE_INSERT_DEFERRABLE, bistate);
+		zed_note_insert(rel, &slot->tts_tid, cid);
 		return;
 	}
 
@@ -389,9 +316,19 @@ zed_insert(Relation rel, TupleTableSlot *slot, CommandId cid, int options, struc
 		store_deferred();
 }
 
-/* table_finish_bulk_insert(): store the rows that are held back, of any table. */
+/* table_tuple_insert_speculative(). */
+void
+zed_insert_speculative(Relation rel, TupleTableSlot *slot, CommandId cid, int options,
+					   struct BulkInsertStateData *bistate, uint32 token)
+{
+	GetZheapTableAmRoutine()->tuple_insert_speculative(rel, slot, cid, options, bistate, token);
+	zed_note_insert(rel, &slot->tts_tid, cid);
+}
+
+/* table_finish_bulk_insert(): store the rows that are held back, of any table, and pack this one's run. */
 void
 zed_finish_bulk_insert(Relation rel, int options)
 {
 	store_deferred();
+	zed_end_run(rel);
 }

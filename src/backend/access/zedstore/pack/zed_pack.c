@@ -363,7 +363,7 @@ static void
 release_pages(ZedPacking *packing, int first, int end)
 {
 	Relation	rel = packing->file->rel;
-	BlockNumber last = RelationGetNumberOfBlocks(rel) - 1;
+	
 
 	for (int block = first; block < end; block++)
 	{
@@ -378,11 +378,7 @@ release_pages(ZedPacking *packing, int first, int end)
 
 		/* Race: writers and lockers have had the page meanwhile. */
 		if (is_packable(packing, &zp) && zp.opaque->change == packing->changes[block])
-		{
-			if (zp.max_offset > 0 && zp.target.block != last)
-				zheap_set_space(&zp, 0);
 			zed_release_page(packing->file, &zp);
-		}
 		zpage_close(&zp);
 		zed_unlock_space(packing->file);
 	}

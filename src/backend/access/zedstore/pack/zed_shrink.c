@@ -300,10 +300,26 @@ truncate_file(ZedFile *file)
 	RelationTruncateForks(rel, nblocks, SMGR_TRUNCATE_VM | SMGR_TRUNCATE_FSM);
 }
 
+/* truncate_file(), if the lock can be had.  Only a "patient" caller waits for that. */
+static bool
+try_truncation(ZedFile *file, bool patient)
+{
+	Relation	rel = file->rel;
+
+	if (!(patient ? zheap_lock_for_truncation(rel) : ConditionalLockRelation(rel, AccessExclusiveLock)))
+	{
+		INJECTION_POINT("zedstore-truncation-put-off", NULL);
+		return false;
+	}
+	truncate_file(file);
+	UnlockRelation(rel, AccessExclusiveLock);
+	return true;
+}
+
 /*
  * If much of the file is free, move what lies at its end, and truncate it.  Unless it is
  * "patient", this does not wait for the lock.  The file may be closed on return.
- * Returns false if it could not get the lock.
+ * Returns false if it should be called again later.
  */
 bool
 zed_shrink(ZedFile *file, bool patient)
@@ -315,6 +331,13 @@ zed_shrink(ZedFile *file, bool patient)
 
 	if (zed_get_meta(file).used + gain > length && !(patient && blocks_in_use(file) == 0))
 		return true;
+
+	/* If an earlier call has made the moves and missed the lock, they would be in vain again. */
+	if (!patient && end_of_use(file) + gain <= length)
+	{
+		(void) try_truncation(file, false);
+		return false;
+	}
 
 	for (int round = 0; round < MAX_ROUNDS && (moved || round == 1); round++)
 	{
@@ -330,12 +353,5 @@ zed_shrink(ZedFile *file, bool patient)
 
 	if (end_of_use(file) + gain / 2 >= length && blocks_in_use(file) > 0)
 		return true;
-	if (!(patient ? zheap_lock_for_truncation(rel) : ConditionalLockRelation(rel, AccessExclusiveLock)))
-	{
-		INJECTION_POINT("zedstore-truncation-put-off", NULL);
-		return false;
-	}
-	truncate_file(file);
-	UnlockRelation(rel, AccessExclusiveLock);
-	return true;
+	return try_truncation(file, patient);
 }

@@ -16,6 +16,13 @@
 #include "access/zedstore_pack.h"
 #include "utils/injection_point.h"
 
+/* Has a block's data page, or its stand-in, so few rows that new ones are worth unpacking it for? */
+bool
+zed_is_sparse(Relation rel, Page page)
+{
+	return zheap_spare_bytes(page) >= (BLCKSZ + RelationGetTargetPageFreeSpace(rel, HEAP_DEFAULT_FILLFACTOR)) / 2;
+}
+
 /*
  * Give a block that had no row page one that is a copy of "page", its stand-in for
  * that place.  This does nothing if the place has changed.  No page is locked on entry
@@ -74,6 +81,9 @@ zed_release_page(ZedFile *file, ZPage *zp)
 {
 	ZedStripe	entry;
 	ZedWrite	write;
+
+	if (!zed_is_sparse(file->rel, zp->page) && zp->target.block != zed_get_meta(file).nblocks - 1)
+		zheap_set_space(zp, 0);
 
 	zed_begin_write(&write, file);
 	zed_get_stripe(&write, ZedStripeOf(zp->target.block), &entry);

@@ -9,6 +9,10 @@
  * Any other expression waits until a row has passed the conditions before its own, since
  * the executor is then about to evaluate it too.
  *
+ * A stable expression can follow a setting, which the query or its cursor's owner may change
+ * between two rows.  So it is evaluated anew before a scan passes from rows that it has
+ * returned to some that it skips.
+ *
  * IDENTIFICATION
  *	  src/backend/access/zedstore/scan/zed_keys.c
  *
@@ -64,9 +68,11 @@ typedef struct ZedKey
 
 	/* for a whole condition */
 	bool		ready;			/* have its arguments been evaluated? */
+	bool		is_mutable;		/* may a setting change its outcome? */
 	bool		may_wait;		/* can the earlier conditions be tested again? */
 	List	   *earlier;
 	ExprState  *earlier_state;
+	MemoryContext memory;		/* has its values, and its children's */
 } ZedKey;
 
 struct ZedKeys
@@ -74,8 +80,7 @@ struct ZedKeys
 	ScanState  *node;
 	List	   *keys;
 	int			waiting;		/* so many may yet become ready */
-	MemoryContext values;
-};
+	};
 
 /* The table's column that an expression is, from 0, or else -1. */
 static int
@@ -200,7 +205,7 @@ zed_make_keys(ScanState *node)
 	List	   *earlier = NIL;
 
 	keys->node = node;
-	keys->values = AllocSetContextCreate(CurrentMemoryContext, "zedstore keys", ALLOCSET_SMALL_SIZES);
+	
 	foreach_ptr(Node, clause, node->ps.plan->qual)
 	{
 		ZedKey	   *key;
@@ -210,7 +215,9 @@ zed_make_keys(ScanState *node)
 			break;
 		if ((key = make_key(clause)) != NULL)
 		{
+			key->memory = AllocSetContextCreate(CurrentMemoryContext, "zedstore key", ALLOCSET_SMALL_SIZES);
 			key->earlier = list_copy(earlier);
+			key->is_mutable = contain_mutable_functions(clause);
 			key->may_wait = key->kind == ZEDKEY_COMPARE && !contain_subplans((Node *) earlier);
 			keys->keys = lappend(keys->keys, key);
 		}
@@ -319,8 +326,9 @@ evaluate(ZedKey *key, ExprContext *econtext)
 static void
 make_ready(ZedKeys *keys, ZedKey *key)
 {
-	MemoryContext caller_context = MemoryContextSwitchTo(keys->values);
+	MemoryContext caller_context = MemoryContextSwitchTo(key->memory);
 
+	MemoryContextReset(key->memory);
 	evaluate(key, keys->node->ps.ps_ExprContext);
 	key->ready = true;
 	MemoryContextSwitchTo(caller_context);
@@ -330,7 +338,7 @@ make_ready(ZedKeys *keys, ZedKey *key)
 void
 zed_restart_keys(ZedKeys *keys)
 {
-	MemoryContextReset(keys->values);
+	
 	keys->waiting = 0;
 	foreach_ptr(ZedKey, key, keys->keys)
 	{
@@ -340,6 +348,23 @@ zed_restart_keys(ZedKeys *keys)
 		else
 			keys->waiting += key->may_wait;
 	}
+}
+
+/* Evaluate the keys anew if their outcome may have changed, and return whether it may. */
+bool
+zed_refresh_keys(ZedKeys *keys)
+{
+	bool		any = false;
+
+	foreach_ptr(ZedKey, key, keys->keys)
+	{
+		if (key->ready && key->is_mutable)
+		{
+			make_ready(keys, key);
+			any = true;
+		}
+	}
+	return any;
 }
 
 /* Should the scan's rows go to zed_show_row_to_keys()? */

@@ -53,6 +53,7 @@ typedef struct ZedScan
 								 * it */
 	BlockNumber end;
 	bool		keys_started;
+	bool		keys_fresh;		/* has no row been returned since they were evaluated? */
 
 	ZedReader  *reader;
 	ZedAhead   *ahead;
@@ -247,6 +248,30 @@ load_view(ZScanDesc scan, const ZedScan *state, int step)
 	return false;
 }
 
+/* Do the keys rule out the current block, which is the nth of the group that has been entered? */
+static bool
+is_excluded(const ZedScan *state, int n)
+{
+	const uint32 *starts = state->reader->starts;
+
+	return state->treatment == ZEDTREAT_SKIP ||
+		(state->treatment == ZEDTREAT_READ && starts[n] < starts[n + 1] &&
+		 state->excluded[starts[n] / ZED_ZONE_ROWS] && state->excluded[(starts[n + 1] - 1) / ZED_ZONE_ROWS]);
+}
+
+/* The scan is about to skip rows.  Returns false if their group has to be judged again first. */
+static bool
+confirm_skipping(ZedScan *state)
+{
+	if (state->keys_fresh || !state->keys_started)
+		return true;
+	state->keys_fresh = true;
+	if (!zed_refresh_keys(state->wanted->keys))
+		return true;
+	state->treatment = ZEDTREAT_UNKNOWN;
+	return false;
+}
+
 /* Get ready for the rows of the current block.  Returns false if it has none for us. */
 static bool
 enter_block(ZScanDesc scan, ZedScan *state, int step)
@@ -265,7 +290,7 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 			return false;
 		state->has_stripe = (state->group == group.ref.id && state->treatment != ZEDTREAT_UNKNOWN) ||
 			enter_group(scan, state, &group, step);
-	} while (!state->has_stripe);
+	} while (!state->has_stripe || (is_excluded(state, block - group.ref.first) && !confirm_skipping(state)));
 
 	if (state->treatment == ZEDTREAT_STAND_INS && load_view(scan, state, step))
 		return true;
@@ -280,9 +305,7 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 		return false;
 
 	block -= group.ref.first;
-	if (state->reader->starts[block] == state->reader->starts[block + 1] ||
-		(state->excluded[state->reader->starts[block] / ZED_ZONE_ROWS] &&
-		 state->excluded[(state->reader->starts[block + 1] - 1) / ZED_ZONE_ROWS]))
+	if (state->reader->starts[block] == state->reader->starts[block + 1] || is_excluded(state, block))
 		return false;
 	state->first_row = state->reader->starts[block];
 	state->end_row = state->reader->starts[block + 1];
@@ -294,6 +317,7 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 static bool
 next_block(ZScanDesc scan, ZedScan *state, int step)
 {
+	state->keys_fresh = !state->started;
 	for (;;)
 	{
 		state->row = state->first_row = state->end_row = 0;

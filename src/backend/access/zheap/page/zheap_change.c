@@ -293,6 +293,47 @@ zheap_record_insert(Relation rel, BlockNumber block, uint64 change, int count, C
 	return zheap_write_undo(&zp, &undo);
 }
 
+/*
+ * Could a zheap_record_insert() stand for all that a locked page has?  That is so if our
+ * command "cid" has inserted a row at each offset, and nothing has happened to them since.
+ */
+bool
+zheap_has_only_inserts(const ZPage *zp, CommandId cid)
+{
+	UndoReader	reader = {0};
+	ZTransSlot	chain;
+	ZItem		first;
+	ZItem		item;
+	ZUndo		undo;
+	uint32		inserted = 0;
+
+	Assert(zp->locked);
+	if (!zpage_item(zp, FirstOffsetNumber, &first) || !ZWriterIsTransSlot(first.writer) ||
+		ZPageLeftovers(zp->page) > 0 || BlockNumberIsValid(zp->opaque->tpd[0]))
+		return false;
+	chain = *zpage_trans_slot(zp, first.writer);
+	if (!FullTransactionIdEquals(chain.xid, GetTopFullTransactionIdIfAny()))
+		return false;
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= zp->max_offset; offset++)
+	{
+		if (!zpage_item(zp, offset, &item) || item.deleted || item.writer != first.writer ||
+			zrow_locker(item.row) != ZHEAP_NO_TRANS_SLOT || (zrow_info(item.row) & ZROW_SPECULATIVE))
+			return false;
+	}
+
+	for (; UndoPtrIsValid(chain.undo) && zundo_read(&reader, chain, &undo); chain.undo = undo.header.previous)
+	{
+		if (ZUndoIsDigest(&undo))
+			continue;
+		if (undo.header.type != ZUNDO_INSERT || undo.header.cid != cid || (undo.header.flags & (ZUNDO_ARRIVAL | ZUNDO_REWRITTEN)))
+			break;
+		inserted += undo.count;
+	}
+	UndoReaderEnd(&reader);
+	return !UndoPtrIsValid(chain.undo) && inserted == zp->max_offset;
+}
+
 static void
 get_live_row(const ZPage *zp, OffsetNumber offset, ZItem *item)
 {
