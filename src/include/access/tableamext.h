@@ -154,7 +154,8 @@ typedef struct TableAmExtRoutine
 	 * sets *memory to the load's, and returns true if it takes no more.
 	 * load_store inserts them all, once.  Then load_next may be used to put
 	 * each in turn in a slot of the table's type, with its TID.  Such an AM's
-	 * finish_bulk_insert is called at the end of every COPY, INSERT and MERGE.
+	 * finish_bulk_insert is called at the end of every COPY, INSERT and
+	 * MERGE.
 	 */
 	TableLoad  *(*load_begin) (Relation rel, CommandId cid, int options);
 	bool		(*load_add) (TableLoad *load, TupleTableSlot *slot, Size *memory);

@@ -20,7 +20,14 @@
 #define ZED_INPUT_PADDING	16
 
 extern void zed_put_list(StringInfo out, const int64 *values, int count);
-extern bool zed_get_list(const char **from, const char *end, int64 *values, int count);
+extern bool zed_get_slice(const char **from, const char *end, int count, int first, int n, int64 *values);
+
+/* zed_get_slice() for a whole list. */
+static inline bool
+zed_get_list(const char **from, const char *end, int64 *values, int count)
+{
+	return zed_get_slice(from, end, count, 0, count, values);
+}
 
 /* A value of 1, 2, 4 or 8 bytes at any address, with its sign extended. */
 static inline int64
@@ -102,12 +109,13 @@ typedef bool (*ZedChunkSource) (ZedDecoder *decoder, uint32 offset, uint32 size,
 /* Reads one chunk after another, a vector at a time. */
 struct ZedDecoder
 {
-	/* The vector that has been decoded. */
+	/* The rows that have been decoded, which are a vector's or some of those. */
 	uint32		first;
 	uint32		count;			/* 0 if there is none */
 	bool		has_nulls;
-	int64	   *values;			/* numbers as the encoding has them, or Datums */
-	bool	   *isnull;			/* if has_nulls */
+	bool		has_datums;		/* or else numbers as the encoding has them */
+	int64	   *values;			/* 0 for a null */
+	bool	   *isnull;
 
 	ZedChunk	chunk;
 	int			column;
@@ -120,6 +128,8 @@ struct ZedDecoder
 	/* These are the decoder's own. */
 	MemoryContext context;
 	uint32		capacity;		/* of "values" */
+	uint32		vector;			/* the last that was decoded, plus one */
+	bool		varied;			/* are its numerics too many to make ahead? */
 	StringInfoData input;
 	StringInfoData bytes;		/* what "values" point into */
 	int64	   *entries;		/* the dictionary's Datums */
@@ -146,9 +156,9 @@ zed_decode_value(ZedDecoder *decoder, uint32 row, Datum *value, bool *isnull)
 		return false;
 	row -= decoder->first;
 	number = decoder->values[row];
-	*isnull = decoder->has_nulls && decoder->isnull[row];
-	if (*isnull)
-		*value = (Datum) 0;
+	*isnull = decoder->isnull[row];
+	if (likely(decoder->has_datums) || *isnull)
+		*value = (Datum) number;
 	else if (decoder->chunk.encoding == ZEDENC_DICTIONARY)
 	{
 		uint32		vector = number >> decoder->chunk.entry_shift;
@@ -157,13 +167,11 @@ zed_decode_value(ZedDecoder *decoder, uint32 row, Datum *value, bool *isnull)
 			return false;
 		*value = (Datum) decoder->entries[number];
 	}
-	else if (decoder->chunk.encoding == ZEDENC_DECIMAL || decoder->chunk.encoding == ZEDENC_MIXED_DECIMAL)
+	else
 	{
 		zed_make_numeric(&decoder->chunk, number, decoder->numeric);
 		*value = PointerGetDatum(decoder->numeric);
 	}
-	else
-		*value = (Datum) number;
 	return true;
 }
 

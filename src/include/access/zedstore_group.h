@@ -87,6 +87,7 @@ extern bool zed_read_chunk(ZedReader *reader, int column, ZedChunk *chunk);
 extern bool zed_read_data(ZedReader *reader, int column, const ZedChunk *chunk, uint32 offset, uint32 size, char *to);
 extern bool zed_read_bounds(ZedReader *reader, int column, const ZedChunk *chunk, char *to);
 extern ZedDecoder *zed_open_column(ZedReader *reader, int column);
+extern bool zed_prefetch_value(ZedReader *reader, int column, uint32 row);
 extern bool zed_read_number(ZedReader *reader, int column, uint32 row, uint32 *number);
 extern bool zed_read_offset(ZedReader *reader, int block, uint32 row, OffsetNumber *offset);
 extern bool zed_find_row(ZedReader *reader, int block, OffsetNumber offset, int64 *row);

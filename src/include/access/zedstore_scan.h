@@ -28,6 +28,17 @@ extern bool zed_exclude_zones(ZedKeys *keys, ZedReader *reader, bool *excluded, 
 
 /* zed_fetch.c */
 
+typedef struct ZedWantedColumn
+{
+	int			number;			/* the table's, from 0 */
+
+	/* For lazy rows, what its decoder has, if those are Datums. */
+	uint32		first;
+	uint32		count;
+	const int64 *values;
+	const bool *isnull;
+} ZedWantedColumn;
+
 /* What is wanted of the rows that go into a slot.  This is its map_state. */
 typedef struct ZedWanted
 {
@@ -37,11 +48,12 @@ typedef struct ZedWanted
 	/* A node's row whose values are decoded only when it asks for them. */
 	ZedReader  *reader;
 	uint32		row;
-	int			next;			/* in "columns" */
+	ZedWantedColumn *next;
 
 	bool		xmin;
 	int			count;
-	int			columns[FLEXIBLE_ARRAY_MEMBER]; /* the table's, from 0, rising */
+	ZedWantedColumn columns[FLEXIBLE_ARRAY_MEMBER]; /* rising; then one with
+													 * INT_MAX */
 } ZedWanted;
 
 extern void zed_prepare_slot(ScanState *node, TupleTableSlot *slot, const Bitmapset *columns);
@@ -49,7 +61,8 @@ extern ZedWanted *zed_wanted_by(TupleTableSlot *slot);
 extern ZMappedRow zed_fetch_packed(const ZedFile *file, BlockNumber block, OffsetNumber offset, const ZedPlace *place,
 								   Snapshot snapshot, TupleTableSlot *slot);
 
-extern bool zed_decode_values(TupleTableSlot *slot, int natts);
+extern bool zed_decode_values(TupleTableSlot *slot);
+extern void zed_forget_vectors(ZedWanted *wanted);
 
 /*
  * Put a row of the open group in a slot, as a virtual one that lasts until the reader
@@ -68,8 +81,8 @@ zed_store_row(ZedReader *reader, ZedWanted *wanted, uint32 row, TupleTableSlot *
 	tts_zheap_store_virtual(slot, RelationGetRelid(reader->rel), block, offset, &version, xmin);
 	wanted->reader = reader;
 	wanted->row = row;
-	wanted->next = 0;
-	return lazy || zed_decode_values(slot, slot->tts_tupleDescriptor->natts);
+	wanted->next = wanted->columns;
+	return lazy || zed_decode_values(slot);
 }
 
 /* zed_ahead.c */

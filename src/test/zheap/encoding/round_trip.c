@@ -245,6 +245,8 @@ test_lists(uint64 first_seed, int nseeds)
 			StringInfoData out;
 			const char *from;
 			const char *end;
+			int			first;
+			int			n;
 
 			make_integers(values, count);
 			initStringInfo(&out);
@@ -255,6 +257,12 @@ test_lists(uint64 first_seed, int nseeds)
 			forms[(uint8) *from]++;
 			CHECK(zed_get_list(&from, end, decoded, count) && from == end);
 			CHECK(memcmp(values, decoded, count * sizeof(int64)) == 0);
+
+			first = random_below(count);
+			n = 1 + random_below(count - first);
+			from = end - out.len;
+			CHECK(zed_get_slice(&from, end, count, first, n, decoded) && from == end);
+			CHECK(memcmp(values + first, decoded, n * sizeof(int64)) == 0);
 
 			/* No part of a list is one. */
 			from = end - out.len;

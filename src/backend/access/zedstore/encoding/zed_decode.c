@@ -17,6 +17,13 @@
 #include "access/zedstore_encoding.h"
 #include "varatt.h"
 
+/* A lookup decodes the integers of so many rows on each side, which mostly covers their block. */
+#define LOOKUP_ROWS		64
+
+/* A scan makes a vector's numerics ahead if they are so few, and their integers so close. */
+#define FEW_NUMERICS	128
+#define NUMERIC_RANGE	16384
+
 /* Set up a decoder.  Its memory will be the current context's, and goes only with that. */
 void
 zed_decoder_init(ZedDecoder *decoder, ZedChunkSource source, void *arg)
@@ -82,7 +89,8 @@ zed_decoder_open(ZedDecoder *decoder, const ZedChunk *chunk, int column, uint32 
 	uint32		capacity;
 
 	forget_dictionary(decoder);
-	decoder->count = 0;
+	decoder->count = decoder->vector = 0;
+	decoder->varied = false;
 	decoder->data = NULL;
 	decoder->chunk = *chunk;
 	decoder->column = column;
@@ -100,6 +108,7 @@ zed_decoder_open(ZedDecoder *decoder, const ZedChunk *chunk, int column, uint32 
 		decoder->values = values;
 		decoder->isnull = (bool *) (values + capacity);
 		decoder->capacity = capacity;
+		decoder->has_nulls = true;
 	}
 
 	if (chunk->encoding == ZEDENC_DICTIONARY)
@@ -209,56 +218,155 @@ get_datums(const ZedChunk *chunk, const char *from, const char *end, StringInfo 
 	return from == end;
 }
 
-/* Decode the values of a vector that are not null, and put them first. */
+/* Check "count" numbers of the dictionary's entries.  A scan, which will want most, gets the entries instead. */
 static bool
-get_values(ZedDecoder *decoder, const char *from, const char *end, int count)
+look_up_entries(ZedDecoder *decoder, int count)
+{
+	int64	   *values = decoder->values;
+	uint64		highest = 0;
+
+	for (int i = 0; i < count; i++)
+		highest = Max(highest, (uint64) values[i]);
+	if (highest >= decoder->chunk.nentries)
+		return false;
+	if (decoder->data == NULL)
+		return true;
+
+	for (uint32 vector = 0; vector <= highest >> decoder->chunk.entry_shift; vector++)
+	{
+		if (decoder->entry_vectors[vector] == NULL && !zed_decode_entries(decoder, vector))
+			return false;
+	}
+	for (int i = 0; i < count; i++)
+		values[i] = decoder->entries[values[i]];
+	return decoder->has_datums = true;
+}
+
+/* Turn "count" scaled integers into numerics, each made once.  Does nothing and returns false if they are varied. */
+static bool
+make_few_numerics(ZedDecoder *decoder, int count)
+{
+	int64	   *values = decoder->values;
+	int64		low = values[0];
+	int64		high = values[0];
+	uint8		numbers[NUMERIC_RANGE]; /* by value: its numeric's, plus one */
+	int			made = 0;
+	char	   *numerics;
+
+	for (int i = 1; i < count; i++)
+	{
+		low = Min(low, values[i]);
+		high = Max(high, values[i]);
+	}
+	if ((uint64) high - low >= NUMERIC_RANGE)
+		return false;
+
+	memset(numbers, 0, high - low + 1);
+	resetStringInfo(&decoder->bytes);
+	enlargeStringInfo(&decoder->bytes, (FEW_NUMERICS + 1) * ZED_NUMERIC_SIZE);
+	numerics = decoder->bytes.data;
+	for (int i = 0; i < count; i++)
+	{
+		if (numbers[values[i] - low] != 0)
+			continue;
+		if (made == FEW_NUMERICS)
+			return false;
+		numbers[values[i] - low] = ++made;
+		zed_make_numeric(&decoder->chunk, values[i], numerics + (Size) made * ZED_NUMERIC_SIZE);
+	}
+	for (int i = 0; i < count; i++)
+		values[i] = (int64) PointerGetDatum(numerics + (Size) numbers[values[i] - low] * ZED_NUMERIC_SIZE);
+	return true;
+}
+
+/* Of a vector's "count" values that are not null, decode "n" from number "first" on, and put them first. */
+static bool
+get_values(ZedDecoder *decoder, const char *from, const char *end, int count, int first, int n)
 {
 	const ZedChunk *chunk = &decoder->chunk;
-	bool		valid = true;
 
+	decoder->has_datums = chunk->encoding == ZEDENC_BYTES || chunk->encoding == ZEDENC_INTEGER || chunk->encoding == ZEDENC_FLOAT;
 	if (chunk->encoding == ZEDENC_BYTES)
 		return get_datums(chunk, from, end, &decoder->bytes, decoder->values, count);
-	if (!zed_get_list(&from, end, decoder->values, count) || from != end)
+	if (!zed_get_slice(&from, end, count, first, n, decoder->values) || from != end)
 		return false;
 
 	if (chunk->encoding == ZEDENC_FLOAT)
-		zed_unscale_floats(chunk, decoder->values, count);
-	for (int i = 0; i < count && chunk->encoding == ZEDENC_DICTIONARY; i++)
-		valid &= (uint64) decoder->values[i] < chunk->nentries;
-	return valid;
+		zed_unscale_floats(chunk, decoder->values, n);
+	else if ((chunk->encoding == ZEDENC_DECIMAL || chunk->encoding == ZEDENC_MIXED_DECIMAL) && decoder->data != NULL && !decoder->varied)
+		decoder->varied = !(decoder->has_datums = make_few_numerics(decoder, n));
+	return chunk->encoding != ZEDENC_DICTIONARY || look_up_entries(decoder, n);
 }
 
-/* Decode the vector that has a row, in place of the last one. */
+static int
+count_zeroes(const int64 *values, int count)
+{
+	int			zeroes = 0;
+
+	for (int i = 0; i < count; i++)
+		zeroes += values[i] == 0;
+	return zeroes;
+}
+
+/* Decode the rows of a vector of "count" from "first" on, "n" in all.  "from" is where its nulls are. */
+static bool
+get_rows(ZedDecoder *decoder, const char *from, const char *end, int count, int first, int n)
+{
+	int			nulls = (uint8) *from++;
+	int64	   *values = decoder->values;
+	int			present;
+
+	if (nulls != ZEDNULLS_SOME)
+	{
+		if (decoder->has_nulls || nulls != ZEDNULLS_NONE)
+			memset(decoder->isnull, nulls != ZEDNULLS_NONE, decoder->capacity);
+		decoder->has_nulls = nulls != ZEDNULLS_NONE;
+		if (nulls == ZEDNULLS_NONE)
+			return get_values(decoder, from, end, count, first, n);
+		memset(values, 0, n * sizeof(int64));
+		return nulls == ZEDNULLS_ALL;
+	}
+
+	if (!zed_get_list(&from, end, values, count))
+		return false;
+	decoder->has_nulls = true;
+	for (int i = 0; i < n; i++)
+		decoder->isnull[i] = values[first + i] != 0;
+	present = count_zeroes(values + first, n);
+	if (present > 0 && !get_values(decoder, from, end, n < count ? count_zeroes(values, count) : present, count_zeroes(values, first), present))
+		return false;
+	for (int i = n - 1; i >= present; i--)
+		values[i] = decoder->isnull[i] ? 0 : values[--present];
+	return true;
+}
+
+/*
+ * Decode the vector that has a row, in place of the last one.  Unless the chunk is in memory,
+ * a first call takes this for a lookup, and may decode only the rows around it.
+ */
 bool
 zed_decode_vector(ZedDecoder *decoder, uint32 row)
 {
 	uint32		number = row >> decoder->chunk.shift;
-	uint32		first = number << decoder->chunk.shift;
-	int			count = (int) Min(decoder->nrows - first, 1 << decoder->chunk.shift);
-	int			present = count;
-	int			nulls;
+	uint32		start = number << decoder->chunk.shift;
+	int			count = (int) Min(decoder->nrows - start, 1 << decoder->chunk.shift);
+	int			first = 0;
+	int			n = count;
 	const char *from;
 	const char *end;
 
 	Assert(row < decoder->nrows);
+	if (decoder->data == NULL && decoder->chunk.encoding != ZEDENC_BYTES && decoder->vector != number + 1)
+	{
+		first = Max((int) (row - start) - LOOKUP_ROWS, 0);
+		n = Min((int) (row - start) + LOOKUP_ROWS, count) - first;
+	}
 	decoder->count = 0;
-	if (!get_vector(decoder, number, &from, &end))
+	decoder->vector = number + 1;
+	if (!get_vector(decoder, number, &from, &end) || !get_rows(decoder, from, end, count, first, n))
 		return false;
-
-	nulls = (uint8) *from++;
-	if (nulls > ZEDNULLS_ALL || (nulls == ZEDNULLS_SOME && !zed_get_list(&from, end, decoder->values, count)))
-		return false;
-	decoder->has_nulls = nulls != ZEDNULLS_NONE;
-	for (int i = 0; i < count && decoder->has_nulls; i++)
-		present -= decoder->isnull[i] = nulls == ZEDNULLS_ALL || decoder->values[i] != 0;
-
-	if (present > 0 && !get_values(decoder, from, end, present))
-		return false;
-	for (int i = count - 1; i >= present; i--)
-		decoder->values[i] = decoder->isnull[i] ? 0 : decoder->values[--present];
-
-	decoder->first = first;
-	decoder->count = count;
+	decoder->first = start + first;
+	decoder->count = n;
 	return true;
 }
 

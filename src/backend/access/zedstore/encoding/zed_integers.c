@@ -20,6 +20,8 @@
 /* Wider values would not always lie within one load of eight bytes. */
 #define MAX_PACKED_WIDTH	56
 
+#define SHORT_RUN			8
+
 typedef struct ZedFrame
 {
 	int64		base;
@@ -126,8 +128,9 @@ put_frame(StringInfo out, const ZedFrame *frame, const int64 *values, int count)
 	out->len += size;
 }
 
+/* Read "n" of a frame's "count" values, from number "first" on. */
 static bool
-get_frame(const char **from, const char *end, int64 *values, int count)
+get_frame(const char **from, const char *end, int count, int first, int n, int64 *values)
 {
 	uint64		base = get_signed(from, end);
 	uint64		step;
@@ -140,7 +143,7 @@ get_frame(const char **from, const char *end, int64 *values, int count)
 	width = (uint8) *(*from)++;
 	if (width == 0)
 	{
-		for (int i = 0; i < count; i++)
+		for (int i = 0; i < n; i++)
 			values[i] = (int64) base;
 		return true;
 	}
@@ -151,7 +154,7 @@ get_frame(const char **from, const char *end, int64 *values, int count)
 	bytes = *from;
 	*from += (count * width + 7) / 8;
 	mask = PG_UINT64_MAX >> (64 - width);
-	for (Size i = 0, bit = 0; i < count; i++, bit += width)
+	for (Size i = 0, bit = first * width; i < n; i++, bit += width)
 	{
 		uint64		word;
 
@@ -187,19 +190,23 @@ put_simple_list(StringInfo out, const int64 *values, int count)
 	put_frame(out, &plain, values, count);
 }
 
+/* zed_get_slice() for a list that is not of runs. */
 static bool
-get_simple_list(const char **from, const char *end, int64 *values, int count)
+get_simple_list(const char **from, const char *end, int count, int first, int n, int64 *values)
 {
 	int			kind = *from < end ? *(*from)++ : -1;
+	uint64		sum;
 
 	if (kind != ZEDLIST_DELTA)
-		return kind == ZEDLIST_FRAME && get_frame(from, end, values, count);
+		return kind == ZEDLIST_FRAME && get_frame(from, end, count, first, n, values);
 
-	values[0] = (int64) get_signed(from, end);
-	if (!get_frame(from, end, values + 1, count - 1))
+	values[0] = (int64) (sum = get_signed(from, end));
+	if (!get_frame(from, end, count - 1, 0, first + n - 1, values + 1))
 		return false;
-	for (int i = 1; i < count; i++)
-		values[i] = (int64) ((uint64) values[i] + values[i - 1]);
+	for (int i = 1; i < first + n; i++)
+		values[i] = (int64) (sum += values[i]);
+	if (first > 0)
+		memmove(values, values + first, n * sizeof(int64));
 	return true;
 }
 
@@ -247,33 +254,48 @@ zed_put_list(StringInfo out, const int64 *values, int count)
 }
 
 /*
- * Read a list of so many integers, and advance *from.  Returns false if it is
- * malformed.  The input must have ZED_INPUT_PADDING.
+ * Of a list of "count" integers, read "n" from number "first" on, and advance *from beyond
+ * it.  "values" has room for all.  Returns false if it is malformed.  The input must have
+ * ZED_INPUT_PADDING.
  */
 bool
-zed_get_list(const char **from, const char *end, int64 *values, int count)
+zed_get_slice(const char **from, const char *end, int count, int first, int n, int64 *values)
 {
 	int64		heads[ZED_VECTOR_ROWS];
 	int64		lengths[ZED_VECTOR_ROWS];
 	uint64		nruns;
 	int			done = 0;
 
-	Assert(count >= 1 && count <= ZED_VECTOR_ROWS);
+	Assert(count <= ZED_VECTOR_ROWS && first >= 0 && n >= 1 && first + n <= count);
 	if (*from >= end || **from != ZEDLIST_RUNS)
-		return get_simple_list(from, end, values, count);
+		return get_simple_list(from, end, count, first, n, values);
 
 	(*from)++;
 	nruns = znumber_get(from, end);
 	if (nruns < 1 || nruns > count ||
-		!get_simple_list(from, end, heads, (int) nruns) || !get_simple_list(from, end, lengths, (int) nruns))
+		!get_simple_list(from, end, (int) nruns, 0, (int) nruns, heads) ||
+		!get_simple_list(from, end, (int) nruns, 0, (int) nruns, lengths))
 		return false;
 	for (int run = 0; run < nruns; run++)
 	{
+		int			start = done - first;
+
 		if ((uint64) lengths[run] > count - done)
 			return false;
-		for (int i = 0; i < lengths[run]; i++)
-			values[done + i] = heads[run];
 		done += (int) lengths[run];
+
+		/*
+		 * Most runs are short, and to write too much costs less than a loop's
+		 * end that cannot be foreseen.
+		 */
+		if (start >= 0 && start + SHORT_RUN <= n)
+		{
+			for (int i = 0; i < SHORT_RUN; i++)
+				values[start + i] = heads[run];
+			start += SHORT_RUN;
+		}
+		for (int i = Max(start, 0); i < Min(done - first, n); i++)
+			values[i] = heads[run];
 	}
 	return done == count;
 }

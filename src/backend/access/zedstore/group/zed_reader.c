@@ -264,6 +264,26 @@ zed_open_column(ZedReader *reader, int column)
 	return reader->open[column] = reader->decoders[column];
 }
 
+/*
+ * A lookup waits for memory twice in each column: for where its vector is, and for that.
+ * Call this for all of them first, so that the waits overlap.  Fails as the reader does.
+ */
+bool
+zed_prefetch_value(ZedReader *reader, int column, uint32 row)
+{
+	const ZedDecoder *decoder = zed_open_column(reader, column);
+	uint32		guess;
+
+	if (decoder == NULL)
+		return false;
+	if (row - decoder->first < decoder->count || decoder->chunk.page == 0 || RelationUsesLocalBuffers(reader->rel))
+		return true;
+	guess = (uint32) ((uint64) decoder->chunk.size * row / decoder->nrows);
+	PrefetchGuessedPage(&reader->locator, decoder->chunk.page, SizeOfPageHeaderData + (row >> decoder->chunk.shift) * sizeof(uint32) % ZED_PAGE_BYTES);
+	PrefetchGuessedPage(&reader->locator, decoder->chunk.page + guess / ZED_PAGE_BYTES, SizeOfPageHeaderData + guess % ZED_PAGE_BYTES);
+	return true;
+}
+
 /* Read a row's value in a stored column before ZEDCOLUMN_FIRST. */
 bool
 zed_read_number(ZedReader *reader, int column, uint32 row, uint32 *number)

@@ -124,6 +124,12 @@ add_rows(ZedReader *reader, int block)
 	if (state == ZEDGROUP_DEAD)
 		ZPageLeftovers(stand_in.data) = 1;
 
+	for (int column = ZEDCOLUMN_XMIN; column < reader->header.ncolumns && state != ZEDGROUP_DEAD; column++)
+	{
+		if (column != ZEDCOLUMN_NATTS && !zed_prefetch_value(reader, column, reader->starts[block]))
+			return false;
+	}
+
 	for (uint32 row = reader->starts[block]; row < reader->starts[block + 1]; row++)
 	{
 		PGAlignedBlock bytes;

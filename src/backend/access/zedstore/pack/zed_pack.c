@@ -4,7 +4,7 @@
  *	  Packing a stripe: making one group of its groups and its row pages.
  *
  * The caller holds ShareUpdateExclusiveLock on the table.  So nobody else replaces a
- * group or takes a row page away, while loads and writers go on.
+ * group or takes away a row page that can be packed, while loads and writers go on.
  *
  * The new group goes in underneath the row pages, which changes nothing that anyone
  * sees.  Then each page that is still as it was read is released.
@@ -363,7 +363,7 @@ static void
 release_pages(ZedPacking *packing, int first, int end)
 {
 	Relation	rel = packing->file->rel;
-	
+
 
 	for (int block = first; block < end; block++)
 	{

@@ -119,7 +119,10 @@ replace_pages(ZedFile *file, BlockNumber first, CommandId cid, const ZedRows *ro
 	zed_lock_space(file);
 	zed_copy_stripe(file, ZedStripeOf(first), &copy);
 
-	/* The rows have been handed out as of their own change numbers, and none is lower than this. */
+	/*
+	 * The rows have been handed out as of their own change numbers, and none
+	 * is lower than this.
+	 */
 	if ((possible = has_room(&copy, first, rows->nblocks)))
 		zed_add_load(file, image, first, ZED_FIRST_CHANGE, cid, zed_get_meta(file).first_empty);
 	zed_unlock_space(file);

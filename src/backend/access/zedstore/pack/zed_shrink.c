@@ -332,7 +332,10 @@ zed_shrink(ZedFile *file, bool patient)
 	if (zed_get_meta(file).used + gain > length && !(patient && blocks_in_use(file) == 0))
 		return true;
 
-	/* If an earlier call has made the moves and missed the lock, they would be in vain again. */
+	/*
+	 * If an earlier call has made the moves and missed the lock, they would
+	 * be in vain again.
+	 */
 	if (!patient && end_of_use(file) + gain <= length)
 	{
 		(void) try_truncation(file, false);

@@ -14,7 +14,12 @@
 #include "postgres.h"
 
 #include "access/zedstore_pack.h"
+#include "port/pg_bitutils.h"
 #include "utils/injection_point.h"
+
+/* The file grows by up to this part of its size, and so many pages. */
+#define GROWTH_FRACTION		128
+#define MAX_GROWTH			64
 
 /* Has a block's data page, or its stand-in, so few rows that new ones are worth unpacking it for? */
 bool
@@ -47,7 +52,8 @@ zed_unpack_block(ZedFile *file, BlockNumber block, const ZedPlace *place, Page p
 	if (copy.entry.row_map == 0)
 		zed_move_row_map(file, copy.number);
 	number = zed_find_pages(file, 1);
-	zed_extend_file(file, number + 1);
+	/* Extending the file by one page costs more than the rest of this. */
+	zed_extend_file(file, TYPEALIGN(Min(pg_prevpower2_32(number / GROWTH_FRACTION + 1), MAX_GROWTH), number + 1));
 
 	/*
 	 * Race: a rollback needs no space lock, so only now can the group be
@@ -124,6 +130,7 @@ zed_move_page(ZedFile *file, BlockNumber block)
 		zed_finish_write(&write, XLOG_ZEDSTORE_MOVE);
 	}
 	zpage_close(&zp);
+	INJECTION_POINT("zedstore-page-moved", NULL);
 	zed_free_pages(file, old, old != 0);
 	zed_end_steps(file);
 }

@@ -129,10 +129,10 @@ list_columns(const ZedReader *reader, const ZedWanted *wanted, int *columns)
 	int			count = 0;
 	bool		late = false;
 
-	for (int i = 0; i < wanted->count && ZEDCOLUMN_FIRST + wanted->columns[i] < reader->header.ncolumns; i++)
+	for (int i = 0; i < wanted->count && ZEDCOLUMN_FIRST + wanted->columns[i].number < reader->header.ncolumns; i++)
 	{
-		columns[count++] = ZEDCOLUMN_FIRST + wanted->columns[i];
-		late |= wanted->columns[i] >= reader->header.min_natts;
+		columns[count++] = ZEDCOLUMN_FIRST + wanted->columns[i].number;
+		late |= wanted->columns[i].number >= reader->header.min_natts;
 	}
 	if (late)
 		columns[count++] = ZEDCOLUMN_NATTS;

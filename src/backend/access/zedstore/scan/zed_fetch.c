@@ -22,15 +22,16 @@ make_wanted(TupleTableSlot *slot, const Bitmapset *columns, bool all)
 {
 	TupleDesc	desc = slot->tts_tupleDescriptor;
 	MemoryContext context = AllocSetContextCreate(slot->tts_mcxt, "zedstore slot", ALLOCSET_SMALL_SIZES);
-	ZedWanted  *wanted = MemoryContextAllocZero(context, offsetof(ZedWanted, columns) + desc->natts * sizeof(int));
+	ZedWanted  *wanted = MemoryContextAllocZero(context, offsetof(ZedWanted, columns) + (desc->natts + 1) * sizeof(ZedWantedColumn));
 
 	wanted->xmin = all || bms_is_member(MinTransactionIdAttributeNumber - FirstLowInvalidHeapAttributeNumber, columns);
 	all |= bms_is_member(InvalidAttrNumber - FirstLowInvalidHeapAttributeNumber, columns);
 	for (int i = 0; i < desc->natts; i++)
 	{
 		if (!TupleDescCompactAttr(desc, i)->attisdropped && (all || bms_is_member(i + 1 - FirstLowInvalidHeapAttributeNumber, columns)))
-			wanted->columns[wanted->count++] = i;
+			wanted->columns[wanted->count++].number = i;
 	}
+	wanted->columns[wanted->count].number = INT_MAX;
 	((ZheapTupleTableSlot *) slot)->supply_values = supply_values;
 	return ((ZheapTupleTableSlot *) slot)->map_state = wanted;
 }
@@ -68,37 +69,88 @@ read_late_column(ZedReader *reader, int column, uint32 row, TupleTableSlot *slot
 	return true;
 }
 
-/* Go on to the first "natts" values of the row in a slot.  Fails as the reader does. */
+static inline bool
+read_column(ZedReader *reader, int column, uint32 row, TupleTableSlot *slot)
+{
+	return likely(column < reader->header.min_natts) ?
+		zed_read_value(reader, ZEDCOLUMN_FIRST + column, row, &slot->tts_values[column], &slot->tts_isnull[column]) :
+		read_late_column(reader, column, row, slot);
+}
+
+/* Decode all that is wanted of the row in a slot.  Fails as the reader does. */
 bool
-zed_decode_values(TupleTableSlot *slot, int natts)
+zed_decode_values(TupleTableSlot *slot)
 {
 	ZedWanted  *wanted = ((ZheapTupleTableSlot *) slot)->map_state;
-	ZedReader  *reader = wanted->reader;
-	Datum	   *values = slot->tts_values;
-	bool	   *isnull = slot->tts_isnull;
-	uint32		row = wanted->row;
-	int			next = wanted->next;
 
-	if (wanted->count < slot->tts_tupleDescriptor->natts)
-		memset(isnull + slot->tts_nvalid, true, natts - slot->tts_nvalid);
-	for (int column; next < wanted->count && (column = wanted->columns[next]) < natts; next++)
+	for (int i = 0; i < wanted->count && wanted->columns[i].number < wanted->reader->header.min_natts; i++)
 	{
-		if (likely(column < reader->header.min_natts) ?
-			!zed_read_value(reader, ZEDCOLUMN_FIRST + column, row, &values[column], &isnull[column]) :
-			!read_late_column(reader, column, row, slot))
+		if (!zed_prefetch_value(wanted->reader, ZEDCOLUMN_FIRST + wanted->columns[i].number, wanted->row))
 			return false;
 	}
-	wanted->next = next;
-	slot->tts_nvalid = (AttrNumber) natts;
+
+	memset(slot->tts_isnull, true, slot->tts_tupleDescriptor->natts);
+	for (int i = 0; i < wanted->count; i++)
+	{
+		if (!read_column(wanted->reader, wanted->columns[i].number, wanted->row, slot))
+			return false;
+	}
+	slot->tts_nvalid = (AttrNumber) slot->tts_tupleDescriptor->natts;
 	return true;
+}
+
+/* Call this before a slot gets lazy rows of another group, or from another reader. */
+void
+zed_forget_vectors(ZedWanted *wanted)
+{
+	for (int i = 0; i < wanted->count; i++)
+		wanted->columns[i].count = 0;
+}
+
+/* Decode a value of a slot's lazy row, and note where those of the next rows are. */
+static pg_noinline void
+supply_value(TupleTableSlot *slot, const ZedWanted *wanted, ZedWantedColumn *column)
+{
+	ZedReader  *reader = wanted->reader;
+	const ZedDecoder *decoder;
+
+	if (!read_column(reader, column->number, wanted->row, slot))
+		zed_report_failure(reader);
+	column->count = 0;
+	if (column->number >= reader->header.min_natts || !(decoder = reader->open[ZEDCOLUMN_FIRST + column->number])->has_datums)
+		return;
+	column->first = decoder->first;
+	column->count = decoder->count;
+	column->values = decoder->values;
+	column->isnull = decoder->isnull;
 }
 
 /* The slot's supply_values. */
 static void
 supply_values(TupleTableSlot *slot, int natts)
 {
-	if (unlikely(!zed_decode_values(slot, natts)))
-		zed_report_failure(((ZedWanted *) ((ZheapTupleTableSlot *) slot)->map_state)->reader);
+	ZedWanted  *wanted = ((ZheapTupleTableSlot *) slot)->map_state;
+	ZedWantedColumn *column = wanted->next;
+	Datum	   *values = slot->tts_values;
+	bool	   *isnull = slot->tts_isnull;
+	uint32		row = wanted->row;
+
+	if (wanted->count < slot->tts_tupleDescriptor->natts)
+		memset(isnull + slot->tts_nvalid, true, natts - slot->tts_nvalid);
+	for (int number; (number = column->number) < natts; column++)
+	{
+		uint32		at = row - column->first;
+
+		if (likely(at < column->count))
+		{
+			values[number] = (Datum) column->values[at];
+			isnull[number] = column->isnull[at];
+		}
+		else
+			supply_value(slot, wanted, column);
+	}
+	wanted->next = column;
+	slot->tts_nvalid = (AttrNumber) natts;
 }
 
 /*

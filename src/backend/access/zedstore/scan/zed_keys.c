@@ -80,7 +80,7 @@ struct ZedKeys
 	ScanState  *node;
 	List	   *keys;
 	int			waiting;		/* so many may yet become ready */
-	};
+};
 
 /* The table's column that an expression is, from 0, or else -1. */
 static int
@@ -205,7 +205,7 @@ zed_make_keys(ScanState *node)
 	List	   *earlier = NIL;
 
 	keys->node = node;
-	
+
 	foreach_ptr(Node, clause, node->ps.plan->qual)
 	{
 		ZedKey	   *key;
@@ -338,7 +338,7 @@ make_ready(ZedKeys *keys, ZedKey *key)
 void
 zed_restart_keys(ZedKeys *keys)
 {
-	
+
 	keys->waiting = 0;
 	foreach_ptr(ZedKey, key, keys->keys)
 	{

@@ -53,7 +53,8 @@ typedef struct ZedScan
 								 * it */
 	BlockNumber end;
 	bool		keys_started;
-	bool		keys_fresh;		/* has no row been returned since they were evaluated? */
+	bool		keys_fresh;		/* has no row been returned since they were
+								 * evaluated? */
 
 	ZedReader  *reader;
 	ZedAhead   *ahead;
@@ -168,6 +169,7 @@ choose_treatment(ZScanDesc scan, ZedScan *state, const ZedFile *file, const ZedG
 {
 	bool		all;
 
+	zed_forget_vectors(state->wanted);
 	start_keys(state, state->wanted);
 	if (step > 0)
 		zed_plan_ahead(state->ahead, file, state->wanted, state->block, state->end);

@@ -434,7 +434,14 @@ zrow_assemble(char *row, Size room, const ZStoredValue *values, int count, bool 
 			continue;
 		if (info & ZROW_HAS_NULLS)
 			row[ZROW_HEADER_SIZE + i / 8] |= (char) (1 << i % 8);
-		memcpy(row + length, values[i].bytes, values[i].size);
+
+		/* Sizes that the compiler knows take no call. */
+		if (values[i].size == sizeof(int64))
+			memcpy(row + length, values[i].bytes, sizeof(int64));
+		else if (values[i].size == sizeof(int32))
+			memcpy(row + length, values[i].bytes, sizeof(int32));
+		else
+			memcpy(row + length, values[i].bytes, values[i].size);
 		length += values[i].size;
 	}
 	if (xmin != FrozenTransactionId)
