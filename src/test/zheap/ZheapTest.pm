@@ -26,6 +26,7 @@ our @EXPORT_OK = qw(
   attach
   balances
   check_rows
+  check_under_load
   crash
   create_stock
   digest
@@ -487,6 +488,41 @@ sub start_query
 	my ($session, $sql) = @_;
 
 	$session->query_until(qr/started\n/, "\\echo started\n$sql;\n");
+	return;
+}
+
+=pod
+
+=item check_under_load(primary, standby, name, options, scripts)
+
+Test that pgbench's scripts run without a complaint, and so does the procedure check_all()
+on the standby, for as long as they do.
+
+=cut
+
+sub check_under_load
+{
+	my ($node, $standby, $name, $options, $scripts) = @_;
+	my $watcher = $standby->background_psql('postgres', on_error_stop => 0);
+	my $stop = "stop_$name";
+
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	$watcher->set_query_timer_restart;
+	start_query(
+		$watcher, qq{DO \$\$ BEGIN LOOP
+			CALL check_all(); COMMIT;
+			EXIT WHEN EXISTS (SELECT FROM pg_class WHERE relname = '$stop');
+			PERFORM pg_sleep(0.02);
+		END LOOP; END \$\$});
+	$node->pgbench(
+		"--no-vacuum $options",
+		0, [qr/failed transactions: 0 /], [qr/^$/],
+		"$name: nothing is found on the primary",
+		{ map { ("${name}_$_" => $scripts->{$_}) } keys %$scripts });
+	$node->safe_psql('postgres', "CREATE VIEW $stop AS SELECT");
+	$watcher->query('SELECT');
+	is($watcher->{stderr}, '', "$name: nor on the standby");
+	$watcher->quit;
 	return;
 }
 

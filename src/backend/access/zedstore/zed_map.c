@@ -228,6 +228,7 @@ map_fetch(ZPage *zp, OffsetNumber offset, Snapshot snapshot, TupleTableSlot *slo
 	result = zed_fetch_packed(&file, zp->target.block, offset, &place, snapshot, slot);
 	if (result != ZMAPPED_FOUND || !IsolationIsSerializable() || !IsMVCCSnapshot(snapshot))
 		return result;
+	INJECTION_POINT("zedstore-before-predicate-lock", NULL);
 
 	/*
 	 * Race: a writer that has missed the predicate lock has given the block a

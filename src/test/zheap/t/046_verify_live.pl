@@ -8,7 +8,7 @@ use warnings FATAL => 'all';
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use ZheapTest qw(attach release require_injection_points
+use ZheapTest qw(attach check_under_load release require_injection_points
   start_query start_standby start_zheap_node wait_at wait_for_removal);
 
 my $transactions = $ENV{ZHEAP_VERIFY_TRANSACTIONS} // 200;
@@ -84,36 +84,10 @@ my %scripts = (
 	'check@4' => 'CALL check_all()',
 	'vacuum@1' => 'VACUUM (TRUNCATE off) item, log');
 
-# The standby checks for as long as the primary works.
-sub work
-{
-	my ($name) = @_;
-	my $watcher = $standby->background_psql('postgres', on_error_stop => 0);
-	my $stop = "stop_$name";
-
-	$watcher->set_query_timer_restart;
-	start_query(
-		$watcher, qq{DO \$\$ BEGIN LOOP
-			CALL check_all(); COMMIT;
-			EXIT WHEN EXISTS (SELECT FROM pg_class WHERE relname = '$stop');
-			PERFORM pg_sleep(0.02);
-		END LOOP; END \$\$});
-	$node->pgbench(
-		"--no-vacuum --client=10 --transactions=$transactions",
-		0, [qr/failed transactions: 0 /], [qr/^$/],
-		"$name: nothing is found on the primary",
-		{ map { ("${name}_$_" => $scripts{$_}) } keys %scripts });
-	query("CREATE VIEW $stop AS SELECT");
-	$watcher->query('SELECT');
-	is($watcher->{stderr}, '', "$name: nor on the standby");
-	$watcher->quit;
-	return;
-}
-
-work('moving');
+check_under_load($node, $standby, 'moving', "--client=10 --transactions=$transactions", \%scripts);
 
 query("BEGIN; SELECT pg_current_xact_id(); PREPARE TRANSACTION 'horizon'");
-work('held');
+check_under_load($node, $standby, 'held', "--client=10 --transactions=$transactions", \%scripts);
 is( query(
 		q{SELECT count(DISTINCT type) FILTER (WHERE type IN ('insert', 'update', 'delete', 'retire')),
 			(SELECT count(*) > 0 FROM generate_series(0, pg_relation_size('item') / current_setting('block_size')::int - 1) b,

@@ -271,6 +271,15 @@ foreach my $method (qw(seqscan indexscan bitmapscan))
 	$reader->query_safe('ROLLBACK');
 }
 
+# A writer comes and goes between a fetch from a group and its predicate lock.
+create_packed($node, 2000);
+$reader->query_safe("$serializable SET LOCAL enable_seqscan = off");
+stop_at($node, $reader, 'zedstore-before-predicate-lock', 'SELECT n FROM stock WHERE id = 10');
+query("$serializable SELECT n FROM stock WHERE id = 1900; UPDATE stock SET n = 0 WHERE id = 10; COMMIT");
+is(resume($node, $reader, 'zedstore-before-predicate-lock'), 10, 'a fetch that a writer has overtaken has the old row');
+is(attempt($reader, 'UPDATE stock SET n = 0 WHERE id = 1900'), '40001', 'and conflicts with that writer');
+$reader->query_safe('ROLLBACK');
+
 # More transactions than a page has slots change one block, while it is being packed.
 create_packed($node, 1000, $scatter);
 my @crowd = map { $node->background_psql('postgres') } 0 .. 6;

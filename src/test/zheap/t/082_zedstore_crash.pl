@@ -65,6 +65,18 @@ foreach my $case (
 	is(other_pages(), $overhead, "$name: no page is lost");
 }
 
+# A locked row page has been copied, and the old one is not yet free.
+create_packed($node, 700, $scatter);
+query("BEGIN; SELECT FROM stock WHERE id = 700 FOR UPDATE; UPDATE stock SET n = 0 WHERE id = 651; PREPARE TRANSACTION 'holder'");
+my $mover = $node->background_psql('postgres');
+stop_at($node, $mover, 'zedstore-page-moved', 'VACUUM stock');
+crash($node, $mover);
+$node->start;
+is(query('SELECT id FROM stock WHERE id >= 699 FOR UPDATE SKIP LOCKED'), 699, 'a page is moved: its lock outlasts a crash');
+query("ROLLBACK PREPARED 'holder'");
+check_repacked($node, 'a page is moved');
+is(other_pages(), $overhead, 'a page is moved: no page is lost');
+
 # An error leaks as a crash does, and the transaction can go on.
 foreach my $case ([ 'group-written', "BEGIN; SAVEPOINT s; $load; ROLLBACK TO s; COMMIT" ], [ 'group-replaced', 'VACUUM stock' ])
 {

@@ -8,7 +8,7 @@ use warnings FATAL => 'all';
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use ZheapTest qw(attach release require_injection_points start_query start_standby start_zheap_node wait_at);
+use ZheapTest qw(attach check_under_load release require_injection_points start_query start_standby start_zheap_node wait_at);
 
 my $transactions = $ENV{ZHEAP_VERIFY_TRANSACTIONS} // 120;
 my $node = start_zheap_node(
@@ -83,35 +83,11 @@ my %scripts = (
 	'check@4' => 'CALL check_all()',
 	'vacuum@2' => 'VACUUM (TRUNCATE off) item, log');
 
-# The standby checks for as long as the primary works.
-sub work
+foreach my $eager (qw(off on))
 {
-	my ($name, $eager) = @_;
-	my $watcher = $standby->background_psql('postgres', on_error_stop => 0);
-	my $stop = "stop_$name";
-
 	local $ENV{PGOPTIONS} = "-c debug_eager_packing=$eager";
-	$watcher->set_query_timer_restart;
-	start_query(
-		$watcher, qq{DO \$\$ BEGIN LOOP
-			CALL check_all(); COMMIT;
-			EXIT WHEN EXISTS (SELECT FROM pg_class WHERE relname = '$stop');
-			PERFORM pg_sleep(0.02);
-		END LOOP; END \$\$});
-	$node->pgbench(
-		"--no-vacuum --client=6 --transactions=$transactions",
-		0, [qr/failed transactions: 0 /], [qr/^$/],
-		"$name: nothing is found on the primary",
-		{ map { ("${name}_$_" => $scripts{$_}) } keys %scripts });
-	query("CREATE VIEW $stop AS SELECT");
-	$watcher->query('SELECT');
-	is($watcher->{stderr}, '', "$name: nor on the standby");
-	$watcher->quit;
-	return;
+	check_under_load($node, $standby, "eager_$eager", "--client=6 --transactions=$transactions", \%scripts);
 }
-
-work('plain', 'off');
-work('eager', 'on');
 query('VACUUM item, log');
 is(query('TABLE findings'), '', 'after shrinking');
 

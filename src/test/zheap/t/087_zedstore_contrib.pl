@@ -77,6 +77,15 @@ query(
 	  UPDATE pg_index SET indisready = true WHERE indexrelid = 'item_pkey'::regclass});
 like(error("SELECT bt_index_check('item_pkey', true)"), qr/lacks matching index tuple/, 'heapallindexed notices');
 
+note 'a file with two free maps, by large reserves';
+query(
+	q{CREATE TABLE spans WITH (zedstore_rel_extension_factor = 8192) AS
+		SELECT g, random() AS a, random() AS b, random() AS c, random() AS d FROM generate_series(1, 20000) g;
+	  UPDATE spans SET a = 0 WHERE g % 5000 = 0});
+my $spans = "SELECT * FROM verify_zheap('spans'); SELECT table_len > 32768 * 8192, tuple_count FROM pgstattuple('spans')";
+is(query($spans), 't|20000', 'the tools go through both');
+is(query("ALTER TABLE spans RESET (zedstore_rel_extension_factor); VACUUM spans; $spans"), 'f|20000', 'and VACUUM cuts the second off');
+
 like(error('ALTER TABLE item SET (user_catalog_table)'), qr/zedstore table cannot be a user catalog table/, 'no user catalog table');
 
 done_testing();

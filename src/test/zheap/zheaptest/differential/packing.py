@@ -7,7 +7,7 @@ open transactions, a round has lulls in which they all end.
 from random import Random
 
 from .generate import JANITOR, Round
-from .lockstep import Lockstep
+from .lockstep import Lockstep, Mismatch
 from .schedule import UNPINNED, Step
 from .tables import PRIVATE_ROWS, SESSIONS, Tables, private_id
 
@@ -23,6 +23,8 @@ STORAGE = (
     "SELECT sum(packed_rows), sum(row_pages), sum(groups), sum(pg_relation_filenode(relid)::int8)"
     " FROM pg_stat_zedstore WHERE relname ~ '^item'"
 )
+
+DAMAGE = "SELECT relname, v::text FROM pg_stat_zedstore, amcheck.verify_zheap(relid) v"
 
 # So many rows with wide notes make a group, the first only with debug_eager_packing.
 MEDIUM_LOAD = 24
@@ -89,6 +91,14 @@ class PackingRound(Round):
         if not spare_historian and self.rng.random() < 0.3:
             self.run(JANITOR, "VACUUM item, part", UNPINNED)
 
+    def check_tables(self) -> None:
+        """Also have amcheck look at the subject's files."""
+        super().check_tables()
+        monitor = self.twins.twins[-1].monitor
+        monitor.execute(DAMAGE)
+        if findings := monitor.fetchall():
+            raise Mismatch("damage", str(findings))
+
     def observe(self) -> None:
         """Count what has become of the subject's storage since the last look."""
         monitor, tally = self.twins.twins[-1].monitor, self.twins.tally
@@ -134,7 +144,8 @@ class PackingRound(Round):
         if count < LARGE_LOAD and rng.random() < 0.15:
             note += " || count_rows()"
         source = f"generate_series({first}, {last}, {SESSIONS}) g"
-        return Step(session, self.insert_rows(source, note))
+        clause = rng.choice(["", "", "", " ON CONFLICT DO NOTHING", " RETURNING id"])
+        return Step(session, self.insert_rows(source, note) + clause)
 
     def load_shared(self, session: int) -> Step:
         """Load a shared row among private ones, which may well wait or fail."""

@@ -58,6 +58,11 @@ SELECT count(bt_index_check(indexrelid, heapallindexed => true, checkunique => t
    AND amname = 'btree' AND indisvalid AND NOT indcheckxmin
 """
 
+DAMAGE = """
+SELECT relname, v::text FROM pg_class c JOIN pg_am a ON a.oid = relam, verify_zheap(c.oid) v
+ WHERE amname IN ('zheap', 'zedstore') AND relkind = 'r' AND relname !~ '^receipt_'
+"""
+
 VOUCHERS = f"""
 SELECT txn, count(*), sum(n), sum(worth),
        bool_and(body = rpad(txn || '.' || n, {VOUCHER_SIZE}, '-'))
@@ -214,6 +219,7 @@ def close(sql: Session, journal: Journal) -> Statement:
     prepared = {int(gid) for (gid,) in sql("SELECT gid FROM pg_prepared_xacts")}
     journal.resolve(set(statement.ledger), prepared)
     check_prepared_locks(sql, journal)
+    same("damage", sql(DAMAGE), [])
 
     receipts = [t.number for t in journal.surely(Fate.COMMITTED) if t.receipt]
     tables = sql("SELECT substr(relname, 9)::int FROM pg_class WHERE relname ~ '^receipt_'")
