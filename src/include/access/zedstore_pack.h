@@ -21,6 +21,7 @@ extern void zed_add_load(ZedFile *file, ZedGroupImage *image, BlockNumber first,
 
 /* zed_run.c */
 extern void zed_note_block(Relation rel, BlockNumber block, CommandId cid);
+extern uint32 zed_blocks_for_run(Relation rel, BlockNumber first);
 extern void zed_end_run(Relation rel);
 
 /* Our command "cid" has put a row on a row page.  This may pack earlier ones.  No page is locked. */

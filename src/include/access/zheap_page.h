@@ -192,8 +192,11 @@ typedef struct ZBlockMap
 	/* May an inserter use the block?  If not, the FSM is told so. */
 	bool		(*takes_rows) (ZPage *zp);
 
-	/* Add up to *count empty blocks, set that, and return the first. */
-	BlockNumber (*extend) (Relation rel, uint32 *count);
+	/*
+	 * Add empty blocks, set *count, and return the first.  Only "for_rows"
+	 * may that rise.
+	 */
+	BlockNumber (*extend) (Relation rel, uint32 *count, bool for_rows);
 
 	/* zheap_fetch_row() without a stand-in.  The slot may end up virtual. */
 	ZMappedRow	(*fetch) (ZPage *zp, OffsetNumber offset, Snapshot snapshot, struct TupleTableSlot *slot);

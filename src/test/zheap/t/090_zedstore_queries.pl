@@ -24,7 +24,7 @@ sub same
 		"$out\n$err"
 	} qw(heap zedstore);
 
-	isnt($heap, "\n", "$name: prints something");
+	unlike($heap, qr/\A\n\z|syntax error/, "$name: runs on heap");
 	is($zedstore, $heap, $name);
 	return;
 }
@@ -104,10 +104,26 @@ same('SELECT n, (SELECT max(amount) FROM t WHERE dom = n) FROM (VALUES (1), (590
 	'a rescan with new parameters');
 
 same(
-	q{SET my.limit = 1;
-	  SELECT count(set_config('my.limit', (dom + 1)::text, false)) FROM t WHERE dom <= current_setting('my.limit')::int;
-	  SET my.limit = 3; BEGIN; DECLARE c CURSOR FOR SELECT id FROM t WHERE dom % 60000 IN (1, 59000) AND dom <= current_setting('my.limit')::int;
-	  FETCH c; SET my.limit = 60000; FETCH ALL FROM c}, 'a stable expression that changes during the scan');
+	q{SET my.top = 1;
+	  SELECT count(set_config('my.top', (dom + 1)::text, false)) FROM t WHERE dom <= current_setting('my.top')::int;
+	  SET my.top = 3; BEGIN; DECLARE c CURSOR FOR SELECT id FROM t WHERE dom % 60000 IN (1, 59000) AND dom <= current_setting('my.top')::int;
+	  FETCH c; SET my.top = 60000; FETCH ALL FROM c}, 'a stable expression that changes during the scan');
+
+same(
+	q{SET my.top = 1; BEGIN; DECLARE c CURSOR FOR SELECT id FROM t WHERE id + 0 < 3 AND dom <= current_setting('my.top')::int + 5;
+	  FETCH 2 c; SET my.top = ''; FETCH ALL FROM c}, 'which is evaluated again only if heap would');
+both(
+	q{CREATE TABLE halves (a int, s text);
+	  INSERT INTO halves SELECT g, repeat('x', 1900) FROM generate_series(1, 2400) g;
+	  INSERT INTO halves SELECT g, repeat('x', 1900) FROM generate_series(2401, 4800) g;
+	  SELECT FROM halves WHERE a = 2401 FOR UPDATE});
+same(
+	q{SET my.key = 2401; BEGIN; DECLARE c SCROLL CURSOR FOR SELECT a FROM halves WHERE a = current_setting('my.key')::int;
+	  FETCH c; SET my.key = 5; FETCH PRIOR FROM c}, 'and before a stripe is passed over');
+is( scan_of(q{SELECT pad FROM zedstore.t WHERE dom BETWEEN 20000 AND current_setting('my.top')::int}, 'SET my.top = 20100;')
+	  ->{'Rows Removed by Filter'} < 2 * 8192,
+	1,
+	'skipping goes on after that');
 
 both('CREATE INDEX ON t USING brin (day); CREATE INDEX ON t USING gin (doc); CREATE INDEX ON t USING hash (key);'
 	  . 'CREATE INDEX ON t (lower(name)) WHERE flag; ANALYZE t');

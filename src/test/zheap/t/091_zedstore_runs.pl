@@ -10,7 +10,7 @@ use Test::More;
 use UndoGrowth qw(attempt);
 use ZedstoreTest qw(check_model check_repacked create_packed load resume start_blocked start_zedstore_node
   stop_at storage summary twice wait_for_horizon);
-use ZheapTest qw(crash require_injection_points wait_until);
+use ZheapTest qw(crash require_injection_points start_query);
 
 my $node = start_zedstore_node('main', require_injection_points() . "wal_consistency_checking = zedstore\nmax_locks_per_transaction = 256");
 
@@ -140,6 +140,26 @@ foreach my $step (qw(group-written before-release))
 	query(twice($upsert));
 	check_repacked($node, "a crash at $step");
 }
+
+# Two statements take turns, a few blocks at a time.
+query(
+	q{CREATE TABLE shared (id int, label text); CREATE SEQUENCE turn;
+	  CREATE FUNCTION take_turns() RETURNS trigger LANGUAGE plpgsql AS $$
+	  BEGIN
+		IF NEW.id % 16 < 2 THEN
+			WHILE (SELECT last_value + is_called::int - 1 FROM turn) % 2 <> NEW.id % 2 LOOP PERFORM pg_sleep(0.0001); END LOOP;
+			PERFORM nextval('turn');
+		END IF;
+		RETURN NEW;
+	  END $$;
+	  CREATE TRIGGER t BEFORE INSERT ON shared FOR EACH ROW EXECUTE FUNCTION take_turns()});
+my @pair = map { $node->background_psql('postgres') } 0, 1;
+start_query($pair[$_], "INSERT INTO shared SELECT 2 * g + $_, repeat('x', 1900) FROM generate_series(0, 7999) g") for 0, 1;
+$_->query_safe('') for @pair;
+$_->quit for @pair;
+is(query("SELECT packed_rows + unpacked_rows, packed_rows > 13000 FROM pg_zedstore_rows('shared')"),
+	'16000|t', 'concurrent statements get runs of their own')
+  or diag query("SELECT * FROM pg_zedstore_rows('shared'); SELECT DISTINCT first_block FROM pg_zedstore_column_pages('shared', 'id') ORDER BY 1") =~ tr/\n/ /r;
 
 # Each partition gets too few rows at a time for a group.
 query('CREATE TABLE parted (id int, label text) PARTITION BY HASH (id);'

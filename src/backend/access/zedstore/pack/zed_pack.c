@@ -364,7 +364,6 @@ release_pages(ZedPacking *packing, int first, int end)
 {
 	Relation	rel = packing->file->rel;
 
-
 	for (int block = first; block < end; block++)
 	{
 		ZPage		zp;

@@ -38,6 +38,10 @@ typedef struct ZedRun
 	CommandId	cid;
 	BlockNumber first;
 	int			count;
+	uint32		total;			/* blocks, with those of the command's earlier
+								 * runs */
+	bool		contended;		/* has one of those ended at someone else's
+								 * block? */
 } ZedRun;
 
 /* Each table's last run, in TopTransactionContext. */
@@ -48,6 +52,19 @@ static inline bool
 has_runs(void)
 {
 	return runs != NULL && runs_lxid == MyProc->vxid.lxid;
+}
+
+static inline const ZedRun *
+find_run(Relation rel)
+{
+	return has_runs() ? hash_search(runs, &rel->rd_locator, HASH_FIND, NULL) : NULL;
+}
+
+/* A run ends at each multiple of this. */
+static inline uint32
+longest_run(BlockNumber block)
+{
+	return Min(pg_prevpower2_32(Max(block / TABLE_FRACTION, ZED_STRIPE_BLOCKS / STRIPE_FRACTION)), ZED_STRIPE_BLOCKS);
 }
 
 static inline bool
@@ -120,8 +137,8 @@ replace_pages(ZedFile *file, BlockNumber first, CommandId cid, const ZedRows *ro
 	zed_copy_stripe(file, ZedStripeOf(first), &copy);
 
 	/*
-	 * The rows have been handed out as of their own change numbers, and none
-	 * is lower than this.
+	 * The rows have been handed out as of their own change numbers, of which
+	 * none is below ZED_FIRST_CHANGE.
 	 */
 	if ((possible = has_room(&copy, first, rows->nblocks)))
 		zed_add_load(file, image, first, ZED_FIRST_CHANGE, cid, zed_get_meta(file).first_empty);
@@ -170,8 +187,7 @@ pack_run(Relation rel, ZedRun run)
 void
 zed_note_block(Relation rel, BlockNumber block, CommandId cid)
 {
-	uint32		longest = Min(pg_prevpower2_32(Max(block / TABLE_FRACTION, ZED_STRIPE_BLOCKS / STRIPE_FRACTION)), ZED_STRIPE_BLOCKS);
-	ZedRun		fresh = {rel->rd_locator, GetCurrentSubTransactionId(), cid, block, 1};
+	ZedRun		fresh = {rel->rd_locator, GetCurrentSubTransactionId(), cid, block, 1, 1};
 	ZedRun		ended;
 	ZedRun	   *run;
 	bool		found;
@@ -185,10 +201,15 @@ zed_note_block(Relation rel, BlockNumber block, CommandId cid)
 	}
 
 	run = hash_search(runs, &rel->rd_locator, HASH_ENTER, &found);
-	if (found && run->subid == fresh.subid && run->cid == cid && run->first + run->count == block && block % longest != 0)
+	if (found && run->subid == fresh.subid && run->cid == cid)
 	{
-		run->count++;
-		return;
+		fresh.total = ++run->total;
+		fresh.contended = run->contended || run->first + run->count != block;
+		if (run->first + run->count == block && block % longest_run(block) != 0)
+		{
+			run->count++;
+			return;
+		}
 	}
 	ended = *run;
 	*run = fresh;
@@ -196,12 +217,32 @@ zed_note_block(Relation rel, BlockNumber block, CommandId cid)
 		pack_run(rel, ended);
 }
 
+/*
+ * Return how many blocks an inserter should add to the table, which ends before "first".  Commands
+ * that took turns would get only short runs, so each then takes about as many as it has filled.
+ */
+uint32
+zed_blocks_for_run(Relation rel, BlockNumber first)
+{
+	const ZedRun *run = find_run(rel);
+	uint32		length;
+
+	if (run == NULL || !run->contended)
+		return 1;
+	length = Min(pg_prevpower2_32(Max(run->total, ZED_MIN_LOAD_BLOCKS) * 2), longest_run(first));
+	return run->total < ZED_MIN_LOAD_BLOCKS / 2 ? 1 : length - first % length;
+}
+
 /* A statement has inserted its last row, so pack what is left of its run.  No page is locked. */
 void
 zed_end_run(Relation rel)
 {
-	const ZedRun *run = has_runs() ? hash_search(runs, &rel->rd_locator, HASH_REMOVE, NULL) : NULL;
+	const ZedRun *run = find_run(rel);
+	ZedRun		ended;
 
-	if (run != NULL)
-		pack_run(rel, *run);
+	if (run == NULL)
+		return;
+	ended = *run;
+	(void) hash_search(runs, &rel->rd_locator, HASH_REMOVE, NULL);
+	pack_run(rel, ended);
 }

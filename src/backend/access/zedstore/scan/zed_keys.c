@@ -10,7 +10,7 @@
  * the executor is then about to evaluate it too.
  *
  * A stable expression can follow a setting, which the query or its cursor's owner may change
- * between two rows.  So it is evaluated anew before a scan passes from rows that it has
+ * between two rows.  So it waits anew before a scan passes from rows that it has
  * returned to some that it skips.
  *
  * IDENTIFICATION
@@ -338,7 +338,6 @@ make_ready(ZedKeys *keys, ZedKey *key)
 void
 zed_restart_keys(ZedKeys *keys)
 {
-
 	keys->waiting = 0;
 	foreach_ptr(ZedKey, key, keys->keys)
 	{
@@ -350,7 +349,7 @@ zed_restart_keys(ZedKeys *keys)
 	}
 }
 
-/* Evaluate the keys anew if their outcome may have changed, and return whether it may. */
+/* Settings may have changed.  Have the keys that follow them wait anew, and return whether any outcome may differ. */
 bool
 zed_refresh_keys(ZedKeys *keys)
 {
@@ -358,10 +357,13 @@ zed_refresh_keys(ZedKeys *keys)
 
 	foreach_ptr(ZedKey, key, keys->keys)
 	{
-		if (key->ready && key->is_mutable)
+		if (!key->ready || !key->is_mutable)
+			continue;
+		any = true;
+		if (key_is_risky(key, keys->node->ps.state))
 		{
-			make_ready(keys, key);
-			any = true;
+			key->ready = false;
+			keys->waiting += key->may_wait;
 		}
 	}
 	return any;

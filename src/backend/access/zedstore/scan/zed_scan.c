@@ -56,6 +56,9 @@ typedef struct ZedScan
 	bool		keys_fresh;		/* has no row been returned since they were
 								 * evaluated? */
 
+	int64		readied;		/* the last block that gave rows, if it is
+								 * packed and made a key ready; or -1 */
+
 	ZedReader  *reader;
 	ZedAhead   *ahead;
 	uint32		group;			/* the id of the one that "treatment" is for */
@@ -250,12 +253,15 @@ load_view(ZScanDesc scan, const ZedScan *state, int step)
 	return false;
 }
 
-/* Do the keys rule out the current block, which is the nth of the group that has been entered? */
+/* Do the keys rule out a block of the group that has been entered?  False for any other. */
 static bool
-is_excluded(const ZedScan *state, int n)
+is_excluded(const ZedScan *state, int64 block)
 {
 	const uint32 *starts = state->reader->starts;
+	int64		n = block - ZedGroupStart(&state->reader->group);
 
+	if (n < 0 || n >= state->reader->group.ref.count)
+		return false;
 	return state->treatment == ZEDTREAT_SKIP ||
 		(state->treatment == ZEDTREAT_READ && starts[n] < starts[n + 1] &&
 		 state->excluded[starts[n] / ZED_ZONE_ROWS] && state->excluded[(starts[n + 1] - 1) / ZED_ZONE_ROWS]);
@@ -265,10 +271,14 @@ is_excluded(const ZedScan *state, int n)
 static bool
 confirm_skipping(ZedScan *state)
 {
-	if (state->keys_fresh || !state->keys_started)
-		return true;
+	/*
+	 * If the keys rule out the block that made them ready, no row has got
+	 * past the node since.
+	 */
+	bool		fresh = state->keys_fresh || !state->keys_started || is_excluded(state, state->readied);
+
 	state->keys_fresh = true;
-	if (!zed_refresh_keys(state->wanted->keys))
+	if (fresh || !zed_refresh_keys(state->wanted->keys))
 		return true;
 	state->treatment = ZEDTREAT_UNKNOWN;
 	return false;
@@ -292,7 +302,7 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 			return false;
 		state->has_stripe = (state->group == group.ref.id && state->treatment != ZEDTREAT_UNKNOWN) ||
 			enter_group(scan, state, &group, step);
-	} while (!state->has_stripe || (is_excluded(state, block - group.ref.first) && !confirm_skipping(state)));
+	} while (!state->has_stripe || (is_excluded(state, state->block) && !confirm_skipping(state)));
 
 	if (state->treatment == ZEDTREAT_STAND_INS && load_view(scan, state, step))
 		return true;
@@ -307,7 +317,7 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 		return false;
 
 	block -= group.ref.first;
-	if (state->reader->starts[block] == state->reader->starts[block + 1] || is_excluded(state, block))
+	if (state->reader->starts[block] == state->reader->starts[block + 1] || is_excluded(state, state->block))
 		return false;
 	state->first_row = state->reader->starts[block];
 	state->end_row = state->reader->starts[block + 1];
@@ -320,6 +330,8 @@ static bool
 next_block(ZScanDesc scan, ZedScan *state, int step)
 {
 	state->keys_fresh = !state->started;
+	if (!state->started || state->readied != state->block || state->first_row == state->end_row)
+		state->readied = -1;
 	for (;;)
 	{
 		state->row = state->first_row = state->end_row = 0;
@@ -333,7 +345,8 @@ next_block(ZScanDesc scan, ZedScan *state, int step)
 		/* Pass at once over the rest of a stripe that has nothing else. */
 		if (state->stripe.entry.row_pages == 0 && scan->base.rs_parallel == NULL &&
 			(state->stripe.entry.ngroups == 0 ||
-			 (state->stripe.entry.ngroups == 1 && state->stripe.entry.groups[0].id == state->group && state->treatment == ZEDTREAT_SKIP)))
+			 (state->stripe.entry.ngroups == 1 && state->stripe.entry.groups[0].id == state->group && state->treatment == ZEDTREAT_SKIP &&
+			  confirm_skipping(state))))
 			state->block = ZedStripeStart(state->stripe.number) + (step > 0 ? ZED_STRIPE_BLOCKS - 1 : 0);
 	}
 }
@@ -390,6 +403,7 @@ note_row(ZScanDesc scan, ZedScan *state, TupleTableSlot *slot)
 	/* With another key, the next block has its group judged again. */
 	if (keys != NULL && zed_keys_are_waiting(keys) && zed_show_row_to_keys(keys, slot))
 	{
+		state->readied = state->block;
 		state->treatment = ZEDTREAT_UNKNOWN;
 		zed_reset_ahead(state->ahead);
 	}

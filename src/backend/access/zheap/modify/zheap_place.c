@@ -323,7 +323,7 @@ try_new_pages(ZSearch *search, BlockNumber nblocks, Size total)
 	CHECK_FOR_INTERRUPTS();
 	if (zheap_block_map(rel) != NULL)
 	{
-		first = zheap_block_map(rel)->extend(rel, &count);
+		first = zheap_block_map(rel)->extend(rel, &count, true);
 		zpage_open(&search->place->page, rel, first, NULL);
 	}
 	else

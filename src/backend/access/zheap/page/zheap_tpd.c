@@ -56,7 +56,7 @@ find_bare_page(Relation rel, ZPage *candidate)
 		{
 			uint32		count = 1;
 
-			zpage_open(candidate, rel, zheap_block_map(rel)->extend(rel, &count), NULL);
+			zpage_open(candidate, rel, zheap_block_map(rel)->extend(rel, &count, false), NULL);
 		}
 		else
 			zpage_attach(candidate, rel, ExtendBufferedRel(BMR_REL(rel), MAIN_FORKNUM, NULL, 0));
