@@ -22,7 +22,8 @@ typedef struct ZedKeys ZedKeys;
 extern ZedKeys *zed_make_keys(ScanState *node);
 extern void zed_restart_keys(ZedKeys *keys);
 extern bool zed_refresh_keys(ZedKeys *keys);
-extern bool zed_keys_are_waiting(const ZedKeys *keys);
+extern void zed_show_block_to_keys(ZedKeys *keys, bool packed);
+extern bool zed_keys_want_rows(const ZedKeys *keys);
 extern bool zed_show_row_to_keys(ZedKeys *keys, TupleTableSlot *slot);
 extern bool zed_exclude_zones(ZedKeys *keys, ZedReader *reader, bool *excluded, bool *all);
 

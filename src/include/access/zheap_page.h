@@ -193,10 +193,10 @@ typedef struct ZBlockMap
 	bool		(*takes_rows) (ZPage *zp);
 
 	/*
-	 * Add empty blocks, set *count, and return the first.  Only "for_rows"
-	 * may that rise.
+	 * Add empty blocks, and return the first.  *count may come back lower, or
+	 * with "may_add" higher.
 	 */
-	BlockNumber (*extend) (Relation rel, uint32 *count, bool for_rows);
+	BlockNumber (*extend) (Relation rel, uint32 *count, bool may_add);
 
 	/* zheap_fetch_row() without a stand-in.  The slot may end up virtual. */
 	ZMappedRow	(*fetch) (ZPage *zp, OffsetNumber offset, Snapshot snapshot, struct TupleTableSlot *slot);

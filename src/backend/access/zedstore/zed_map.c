@@ -192,7 +192,7 @@ map_takes_rows(ZPage *zp)
 }
 
 static BlockNumber
-map_extend(Relation rel, uint32 *count, bool for_rows)
+map_extend(Relation rel, uint32 *count, bool may_add)
 {
 	BlockNumber first;
 	ZedWrite	write;
@@ -201,7 +201,7 @@ map_extend(Relation rel, uint32 *count, bool for_rows)
 	zed_create_file(&file, rel);
 	zed_lock_space(&file);
 	first = zed_get_meta(&file).nblocks;
-	if (for_rows)
+	if (may_add)
 		*count = Max(*count, zed_blocks_for_run(rel, first));
 	*count = Min(*count, ZED_STRIPE_BLOCKS - first % ZED_STRIPE_BLOCKS);
 	zed_make_stripe(&file, ZedStripeOf(first));

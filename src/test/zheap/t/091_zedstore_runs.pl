@@ -157,7 +157,7 @@ my @pair = map { $node->background_psql('postgres') } 0, 1;
 start_query($pair[$_], "INSERT INTO shared SELECT 2 * g + $_, repeat('x', 1900) FROM generate_series(0, 7999) g") for 0, 1;
 $_->query_safe('') for @pair;
 $_->quit for @pair;
-is(query("SELECT packed_rows + unpacked_rows, packed_rows > 13000 FROM pg_zedstore_rows('shared')"),
+is(query("SELECT packed_rows + unpacked_rows, packed_rows > 15000 FROM pg_zedstore_rows('shared')"),
 	'16000|t', 'concurrent statements get runs of their own')
   or diag query("SELECT * FROM pg_zedstore_rows('shared'); SELECT DISTINCT first_block FROM pg_zedstore_column_pages('shared', 'id') ORDER BY 1") =~ tr/\n/ /r;
 

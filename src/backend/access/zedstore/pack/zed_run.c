@@ -40,8 +40,7 @@ typedef struct ZedRun
 	int			count;
 	uint32		total;			/* blocks, with those of the command's earlier
 								 * runs */
-	bool		contended;		/* has one of those ended at someone else's
-								 * block? */
+	bool		broken;			/* has it had to pass over blocks? */
 } ZedRun;
 
 /* Each table's last run, in TopTransactionContext. */
@@ -204,7 +203,7 @@ zed_note_block(Relation rel, BlockNumber block, CommandId cid)
 	if (found && run->subid == fresh.subid && run->cid == cid)
 	{
 		fresh.total = ++run->total;
-		fresh.contended = run->contended || run->first + run->count != block;
+		fresh.broken = run->broken || run->first + run->count != block;
 		if (run->first + run->count == block && block % longest_run(block) != 0)
 		{
 			run->count++;
@@ -218,19 +217,18 @@ zed_note_block(Relation rel, BlockNumber block, CommandId cid)
 }
 
 /*
- * Return how many blocks an inserter should add to the table, which ends before "first".  Commands
- * that took turns would get only short runs, so each then takes about as many as it has filled.
+ * Return how many blocks an inserter should add to the table, which ends before "first".  Large
+ * commands that took turns would get only short runs, and use up their stripes' groups.
  */
 uint32
 zed_blocks_for_run(Relation rel, BlockNumber first)
 {
 	const ZedRun *run = find_run(rel);
-	uint32		length;
+	uint32		length = longest_run(first) / 2;
 
-	if (run == NULL || !run->contended)
+	if (run == NULL || !run->broken || run->total < ZED_MIN_LOAD_BLOCKS || run->subid != GetCurrentSubTransactionId())
 		return 1;
-	length = Min(pg_prevpower2_32(Max(run->total, ZED_MIN_LOAD_BLOCKS) * 2), longest_run(first));
-	return run->total < ZED_MIN_LOAD_BLOCKS / 2 ? 1 : length - first % length;
+	return length - first % length;
 }
 
 /* A statement has inserted its last row, so pack what is left of its run.  No page is locked. */

@@ -10,8 +10,8 @@
  * the executor is then about to evaluate it too.
  *
  * A stable expression can follow a setting, which the query or its cursor's owner may change
- * between two rows.  So it waits anew before a scan passes from rows that it has
- * returned to some that it skips.
+ * whenever a row has got past the node.  The keys are then "stale", and such an expression
+ * waits anew before anything is skipped.
  *
  * IDENTIFICATION
  *	  src/backend/access/zedstore/scan/zed_keys.c
@@ -80,6 +80,9 @@ struct ZedKeys
 	ScanState  *node;
 	List	   *keys;
 	int			waiting;		/* so many may yet become ready */
+	bool		stale;
+	ExprState  *guard;			/* the conditions up to the last that would
+								 * wait anew, or NULL */
 };
 
 /* The table's column that an expression is, from 0, or else -1. */
@@ -203,6 +206,7 @@ zed_make_keys(ScanState *node)
 {
 	ZedKeys    *keys = palloc0_object(ZedKeys);
 	List	   *earlier = NIL;
+	List	   *guard = NIL;
 
 	keys->node = node;
 
@@ -220,9 +224,12 @@ zed_make_keys(ScanState *node)
 			key->is_mutable = contain_mutable_functions(clause);
 			key->may_wait = key->kind == ZEDKEY_COMPARE && !contain_subplans((Node *) earlier);
 			keys->keys = lappend(keys->keys, key);
+			if (key->is_mutable && key->may_wait)
+				guard = lappend(list_copy(earlier), clause);
 		}
 		earlier = lappend(earlier, clause);
 	}
+	keys->guard = ExecInitQual(guard, NULL);
 	return keys;
 }
 
@@ -339,6 +346,7 @@ void
 zed_restart_keys(ZedKeys *keys)
 {
 	keys->waiting = 0;
+	keys->stale = false;
 	foreach_ptr(ZedKey, key, keys->keys)
 	{
 		key->ready = false;
@@ -349,12 +357,25 @@ zed_restart_keys(ZedKeys *keys)
 	}
 }
 
-/* Settings may have changed.  Have the keys that follow them wait anew, and return whether any outcome may differ. */
+/*
+ * The scan is about to return a block's rows.  Those of a row page are worth watching, since
+ * it may lie among many that are skipped.  So are the packed rows that a key has waited for.
+ */
+void
+zed_show_block_to_keys(ZedKeys *keys, bool packed)
+{
+	keys->stale |= keys->guard == NULL || (packed && keys->waiting == 0);
+}
+
+/* The scan is about to skip rows.  Returns true if the keys must first judge them again. */
 bool
 zed_refresh_keys(ZedKeys *keys)
 {
 	bool		any = false;
 
+	if (!keys->stale)
+		return false;
+	keys->stale = false;
 	foreach_ptr(ZedKey, key, keys->keys)
 	{
 		if (!key->ready || !key->is_mutable)
@@ -371,9 +392,9 @@ zed_refresh_keys(ZedKeys *keys)
 
 /* Should the scan's rows go to zed_show_row_to_keys()? */
 bool
-zed_keys_are_waiting(const ZedKeys *keys)
+zed_keys_want_rows(const ZedKeys *keys)
 {
-	return keys->waiting > 0;
+	return keys->waiting > 0 || !keys->stale;
 }
 
 /* The scan is about to return a row.  Returns true if that has made a key ready. */
@@ -400,6 +421,8 @@ zed_show_row_to_keys(ZedKeys *keys, TupleTableSlot *slot)
 		make_ready(keys, key);
 		keys->waiting--;
 	}
+	if (!keys->stale && keys->waiting == 0)
+		keys->stale = ExecQual(keys->guard, econtext);
 	return keys->waiting < before;
 }
 

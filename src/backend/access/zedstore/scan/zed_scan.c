@@ -53,11 +53,6 @@ typedef struct ZedScan
 								 * it */
 	BlockNumber end;
 	bool		keys_started;
-	bool		keys_fresh;		/* has no row been returned since they were
-								 * evaluated? */
-
-	int64		readied;		/* the last block that gave rows, if it is
-								 * packed and made a key ready; or -1 */
 
 	ZedReader  *reader;
 	ZedAhead   *ahead;
@@ -253,32 +248,22 @@ load_view(ZScanDesc scan, const ZedScan *state, int step)
 	return false;
 }
 
-/* Do the keys rule out a block of the group that has been entered?  False for any other. */
+/* Do the keys rule out the current block, whose group has been entered? */
 static bool
-is_excluded(const ZedScan *state, int64 block)
+is_excluded(const ZedScan *state)
 {
-	const uint32 *starts = state->reader->starts;
-	int64		n = block - ZedGroupStart(&state->reader->group);
+	const uint32 *start = state->reader->starts + (state->block - ZedGroupStart(&state->reader->group));
 
-	if (n < 0 || n >= state->reader->group.ref.count)
-		return false;
 	return state->treatment == ZEDTREAT_SKIP ||
-		(state->treatment == ZEDTREAT_READ && starts[n] < starts[n + 1] &&
-		 state->excluded[starts[n] / ZED_ZONE_ROWS] && state->excluded[(starts[n + 1] - 1) / ZED_ZONE_ROWS]);
+		(state->treatment == ZEDTREAT_READ && start[0] < start[1] &&
+		 state->excluded[start[0] / ZED_ZONE_ROWS] && state->excluded[(start[1] - 1) / ZED_ZONE_ROWS]);
 }
 
 /* The scan is about to skip rows.  Returns false if their group has to be judged again first. */
 static bool
 confirm_skipping(ZedScan *state)
 {
-	/*
-	 * If the keys rule out the block that made them ready, no row has got
-	 * past the node since.
-	 */
-	bool		fresh = state->keys_fresh || !state->keys_started || is_excluded(state, state->readied);
-
-	state->keys_fresh = true;
-	if (fresh || !zed_refresh_keys(state->wanted->keys))
+	if (!state->keys_started || !zed_refresh_keys(state->wanted->keys))
 		return true;
 	state->treatment = ZEDTREAT_UNKNOWN;
 	return false;
@@ -302,7 +287,7 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 			return false;
 		state->has_stripe = (state->group == group.ref.id && state->treatment != ZEDTREAT_UNKNOWN) ||
 			enter_group(scan, state, &group, step);
-	} while (!state->has_stripe || (is_excluded(state, state->block) && !confirm_skipping(state)));
+	} while (!state->has_stripe || (is_excluded(state) && !confirm_skipping(state)));
 
 	if (state->treatment == ZEDTREAT_STAND_INS && load_view(scan, state, step))
 		return true;
@@ -317,7 +302,7 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 		return false;
 
 	block -= group.ref.first;
-	if (state->reader->starts[block] == state->reader->starts[block + 1] || is_excluded(state, state->block))
+	if (state->reader->starts[block] == state->reader->starts[block + 1] || is_excluded(state))
 		return false;
 	state->first_row = state->reader->starts[block];
 	state->end_row = state->reader->starts[block + 1];
@@ -329,9 +314,6 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 static bool
 next_block(ZScanDesc scan, ZedScan *state, int step)
 {
-	state->keys_fresh = !state->started;
-	if (!state->started || state->readied != state->block || state->first_row == state->end_row)
-		state->readied = -1;
 	for (;;)
 	{
 		state->row = state->first_row = state->end_row = 0;
@@ -401,13 +383,12 @@ note_row(ZScanDesc scan, ZedScan *state, TupleTableSlot *slot)
 		zheap_note_read(scan->base.rs_rd, &slot->tts_tid, tts_zheap_version(slot), scan);
 
 	/* With another key, the next block has its group judged again. */
-	if (keys != NULL && zed_keys_are_waiting(keys) && zed_show_row_to_keys(keys, slot))
+	if (keys != NULL && zed_keys_want_rows(keys) && zed_show_row_to_keys(keys, slot))
 	{
-		state->readied = state->block;
 		state->treatment = ZEDTREAT_UNKNOWN;
 		zed_reset_ahead(state->ahead);
 	}
-	state->noting = scan->noting || (keys != NULL && zed_keys_are_waiting(keys));
+	state->noting = scan->noting || (keys != NULL && zed_keys_want_rows(keys));
 }
 
 /* Find the next row, or one in the TID range if "ranged".  At the end, clear the slot. */
@@ -433,6 +414,8 @@ next_row(ZScanDesc scan, ScanDirection direction, TupleTableSlot *slot, bool ran
 		ExecClearTuple(slot);
 		if (!next_block(scan, state, step))
 			break;
+		if (state->keys_started)
+			zed_show_block_to_keys(state->wanted->keys, state->first_row < state->end_row);
 	}
 
 	/*

@@ -91,7 +91,7 @@ typedef union ZLease
 static pg_atomic_uint64 *leases;
 static uint32 nleases;
 
-/* The table has room for the longest lease of each backend. */
+/* The table has room for a lease of each backend.  A block map may add longer ones, which displace others. */
 Size
 ZheapLeasesShmemSize(void)
 {
@@ -323,7 +323,7 @@ try_new_pages(ZSearch *search, BlockNumber nblocks, Size total)
 	CHECK_FOR_INTERRUPTS();
 	if (zheap_block_map(rel) != NULL)
 	{
-		first = zheap_block_map(rel)->extend(rel, &count, true);
+		first = zheap_block_map(rel)->extend(rel, &count, !search->placement->exact && search->placement->origin == NULL);
 		zpage_open(&search->place->page, rel, first, NULL);
 	}
 	else
