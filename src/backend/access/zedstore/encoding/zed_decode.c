@@ -358,7 +358,7 @@ zed_decode_vector(ZedDecoder *decoder, uint32 row)
 	Assert(row < decoder->nrows);
 	if (decoder->data == NULL && decoder->chunk.encoding != ZEDENC_BYTES && decoder->vector != number + 1)
 	{
-		first = Max((int) (row - start) - LOOKUP_ROWS, 0);
+		first = (int) TYPEALIGN_DOWN(BITS_PER_BYTE, Max((int) (row - start) - LOOKUP_ROWS, 0));
 		n = Min((int) (row - start) + LOOKUP_ROWS, count) - first;
 	}
 	decoder->count = 0;

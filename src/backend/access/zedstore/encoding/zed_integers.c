@@ -128,13 +128,56 @@ put_frame(StringInfo out, const ZedFrame *frame, const int64 *values, int count)
 	out->len += size;
 }
 
+static pg_attribute_always_inline uint64
+unpack(const char *bytes, Size bit, Size width)
+{
+	uint64		word;
+
+	memcpy(&word, bytes + bit / BITS_PER_BYTE, sizeof(word));
+	return little_endian(word) >> bit % BITS_PER_BYTE & PG_UINT64_MAX >> (64 - width);
+}
+
+#define UNPACK_ONE(i, width)	values[i] = (int64) (base + unpack(bytes, (Size) (i) * (width), width) * step)
+#define UNPACK_WIDTH(width) \
+	case width: \
+		for (; values < end; values += BITS_PER_BYTE, bytes += (width)) \
+		{ \
+			UNPACK_ONE(0, width); UNPACK_ONE(1, width); UNPACK_ONE(2, width); UNPACK_ONE(3, width); \
+			UNPACK_ONE(4, width); UNPACK_ONE(5, width); UNPACK_ONE(6, width); UNPACK_ONE(7, width); \
+		} \
+		break
+#define UNPACK_WIDTHS(above) \
+	UNPACK_WIDTH((above) + 1); UNPACK_WIDTH((above) + 2); UNPACK_WIDTH((above) + 3); UNPACK_WIDTH((above) + 4); \
+	UNPACK_WIDTH((above) + 5); UNPACK_WIDTH((above) + 6); UNPACK_WIDTH((above) + 7); UNPACK_WIDTH((above) + 8)
+
+/*
+ * Unpack some of "n" values, and return how many.  Eight of them take whole bytes, so for
+ * each common width there is a loop whose shifts are constants.
+ */
+static int
+unpack_octets(const char *pg_restrict bytes, Size width, uint64 base, uint64 step, int64 *pg_restrict values, int n)
+{
+	const int64 *end = values + n - n % BITS_PER_BYTE;
+
+	switch (width)
+	{
+			UNPACK_WIDTHS(0);
+			UNPACK_WIDTHS(8);
+			UNPACK_WIDTHS(16);
+			UNPACK_WIDTHS(24);
+		default:
+			return 0;
+	}
+	return n - n % BITS_PER_BYTE;
+}
+
 /* Read "n" of a frame's "count" values, from number "first" on. */
 static bool
 get_frame(const char **from, const char *end, int count, int first, int n, int64 *values)
 {
 	uint64		base = get_signed(from, end);
 	uint64		step;
-	uint64		mask;
+	int			done = 0;
 	Size		width;
 	const char *bytes;
 
@@ -153,14 +196,10 @@ get_frame(const char **from, const char *end, int count, int first, int n, int64
 		return false;
 	bytes = *from;
 	*from += (count * width + 7) / 8;
-	mask = PG_UINT64_MAX >> (64 - width);
-	for (Size i = 0, bit = first * width; i < n; i++, bit += width)
-	{
-		uint64		word;
-
-		memcpy(&word, bytes + bit / 8, sizeof(word));
-		values[i] = (int64) (base + (little_endian(word) >> bit % 8 & mask) * step);
-	}
+	if (first % BITS_PER_BYTE == 0)
+		done = unpack_octets(bytes + first / BITS_PER_BYTE * width, width, base, step, values, n);
+	for (Size i = done, bit = (first + i) * width; i < n; i++, bit += width)
+		values[i] = (int64) (base + unpack(bytes, bit, width) * step);
 	return true;
 }
 

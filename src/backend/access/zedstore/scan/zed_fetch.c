@@ -69,7 +69,7 @@ read_late_column(ZedReader *reader, int column, uint32 row, TupleTableSlot *slot
 	return true;
 }
 
-static inline bool
+static pg_attribute_always_inline bool
 read_column(ZedReader *reader, int column, uint32 row, TupleTableSlot *slot)
 {
 	return likely(column < reader->header.min_natts) ?
@@ -82,12 +82,6 @@ bool
 zed_decode_values(TupleTableSlot *slot)
 {
 	ZedWanted  *wanted = ((ZheapTupleTableSlot *) slot)->map_state;
-
-	for (int i = 0; i < wanted->count && wanted->columns[i].number < wanted->reader->header.min_natts; i++)
-	{
-		if (!zed_prefetch_value(wanted->reader, ZEDCOLUMN_FIRST + wanted->columns[i].number, wanted->row))
-			return false;
-	}
 
 	memset(slot->tts_isnull, true, slot->tts_tupleDescriptor->natts);
 	for (int i = 0; i < wanted->count; i++)
@@ -153,6 +147,17 @@ supply_values(TupleTableSlot *slot, int natts)
 	slot->tts_nvalid = (AttrNumber) natts;
 }
 
+static bool
+prefetch_values(ZedReader *reader, const ZedWanted *wanted, uint32 row)
+{
+	for (const ZedWantedColumn *column = wanted->columns; column->number < reader->header.min_natts; column++)
+	{
+		if (!zed_prefetch_value(reader, ZEDCOLUMN_FIRST + column->number, row))
+			return false;
+	}
+	return true;
+}
+
 /*
  * ZBlockMap.fetch for a block that has been found to have no row page.  The slot gets
  * a copy of the columns that it wants.
@@ -173,7 +178,7 @@ zed_fetch_packed(const ZedFile *file, BlockNumber block, OffsetNumber offset, co
 		{
 			if (row < 0)
 				return ZMAPPED_NO_ROW;
-			if (zed_store_row(reader, wanted, row, slot, block, offset, place->change, false))
+			if (prefetch_values(reader, wanted, row) && zed_store_row(reader, wanted, row, slot, block, offset, place->change, false))
 			{
 				ExecMaterializeSlot(slot);
 				return ZMAPPED_FOUND;
