@@ -28,8 +28,6 @@
 /* A load smaller than this goes to row pages if it finds the last stripe full of groups. */
 #define MIN_STRIPE_OPENER	(ZED_STRIPE_BLOCKS / ZED_STRIPE_GROUPS)
 
-bool		debug_eager_packing = false;
-
 struct TableLoad
 {
 	Relation	rel;

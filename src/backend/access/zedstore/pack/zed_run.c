@@ -30,6 +30,8 @@
 
 #define MIN_EAGER_BLOCKS	2
 
+bool		debug_eager_packing = false;
+
 /* Consecutive blocks of a stripe, each of which got its first row from this command and subtransaction. */
 typedef struct ZedRun
 {
@@ -164,7 +166,7 @@ pack_run(Relation rel, ZedRun run)
 	for (BlockNumber block = run.first, end = Min(run.first + run.count, zed_get_meta(&file).nblocks); block < end; block++)
 	{
 		BlockNumber first = block;
-		uint64		changes[ZED_STRIPE_BLOCKS];
+		uint64	   *changes = palloc_array(uint64, end - first);
 		ZedStripeCopy copy;
 		ZedRows		rows;
 
