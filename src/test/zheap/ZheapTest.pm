@@ -41,6 +41,7 @@ our @EXPORT_OK = qw(
   start_zheap_node
   suspend
   undo_segments
+  upgrade_command
   wait_at
   wait_for_discard
   wait_for_removal
@@ -524,6 +525,30 @@ sub check_under_load
 	is($watcher->{stderr}, '', "$name: nor on the standby");
 	$watcher->quit;
 	return;
+}
+
+=pod
+
+=item upgrade_command(old, new, options)
+
+Return the command that has pg_upgrade take one node's data to the other.
+
+=cut
+
+sub upgrade_command
+{
+	my ($old, $new, @options) = @_;
+
+	return [
+		'pg_upgrade', '--no-sync', @options,
+		'--old-datadir' => $old->data_dir,
+		'--new-datadir' => $new->data_dir,
+		'--old-bindir' => $old->config_data('--bindir'),
+		'--new-bindir' => $new->config_data('--bindir'),
+		'--socketdir' => $old->host,
+		'--old-port' => $old->port,
+		'--new-port' => $new->port,
+	];
 }
 
 =pod

@@ -8,7 +8,7 @@ use Digest::MD5 qw(md5_hex);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use ZheapTest qw(attach crash digest require_injection_points start_zheap_node wait_at);
+use ZheapTest qw(attach crash digest require_injection_points start_zheap_node upgrade_command wait_at);
 
 chdir $PostgreSQL::Test::Utils::tmp_check or die "cannot change directory: $!";
 
@@ -22,19 +22,7 @@ $new->stop;
 
 sub query { return $old->safe_psql('postgres', shift); }
 
-sub upgrade
-{
-	return [
-		'pg_upgrade', '--no-sync', '--link', @_,
-		'--old-datadir' => $old->data_dir,
-		'--new-datadir' => $new->data_dir,
-		'--old-bindir' => $old->config_data('--bindir'),
-		'--new-bindir' => $new->config_data('--bindir'),
-		'--socketdir' => $old->host,
-		'--old-port' => $old->port,
-		'--new-port' => $new->port,
-	];
-}
+sub upgrade { return upgrade_command($old, $new, '--link', @_); }
 
 sub is_refused
 {

@@ -8,7 +8,7 @@ use warnings FATAL => 'all';
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use ZheapTest qw(crash digest start_zheap_node);
+use ZheapTest qw(crash digest start_zheap_node upgrade_command);
 
 chdir $PostgreSQL::Test::Utils::tmp_check or die "cannot change directory: $!";
 
@@ -18,19 +18,7 @@ $new->stop;
 
 sub query { return $old->safe_psql('postgres', shift); }
 
-sub upgrade
-{
-	return [
-		'pg_upgrade', '--no-sync', @_,
-		'--old-datadir' => $old->data_dir,
-		'--new-datadir' => $new->data_dir,
-		'--old-bindir' => $old->config_data('--bindir'),
-		'--new-bindir' => $new->config_data('--bindir'),
-		'--socketdir' => $old->host,
-		'--old-port' => $old->port,
-		'--new-port' => $new->port,
-	];
-}
+sub upgrade { return upgrade_command($old, $new, @_); }
 
 # Crash, and recover with no undo workers, so that the rollbacks are left.
 sub leave_rollbacks

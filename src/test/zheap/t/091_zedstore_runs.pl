@@ -10,9 +10,10 @@ use Test::More;
 use UndoGrowth qw(attempt);
 use ZedstoreTest qw(check_model check_repacked create_packed load resume start_blocked start_zedstore_node
   stop_at storage summary twice wait_for_horizon);
-use ZheapTest qw(crash require_injection_points start_query);
+use ZheapTest qw(crash require_injection_points start_query start_standby);
 
-my $node = start_zedstore_node('main', require_injection_points() . "wal_consistency_checking = zedstore\nmax_locks_per_transaction = 256");
+my $node = start_zedstore_node('main', require_injection_points() . "wal_consistency_checking = zedstore\nmax_locks_per_transaction = 256",
+	allows_streaming => 1);
 
 sub query { return $node->safe_psql('postgres', shift); }
 
@@ -125,6 +126,31 @@ foreach my $step (qw(group-built before-release))
 	check_model($node, "$step: a writer and VACUUM lose no row");
 	check_repacked($node, $step);
 }
+
+# A standby reads while a run is half replaced, and once it has ended either way. Commits elsewhere flush its WAL.
+my $standby = start_standby('standby', $node);
+foreach my $end (qw(COMMIT ROLLBACK))
+{
+	my $follower = $standby->background_psql('postgres');
+
+	create_packed($node, 1000);
+
+	# This snapshot keeps the undo that the standby's needs.
+	$old = $reader->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ;' . summary('model'));
+	stop_at($node, $loader, 'zedstore-before-release', 'BEGIN;' . twice($upsert));
+	query('INSERT INTO seen VALUES (0)');
+	$node->wait_for_replay_catchup($standby);
+	is($follower->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ;' . summary('stock')), $old, "$end: a standby misses a run");
+	resume($node, $loader, 'zedstore-before-release');
+	$loader->query_safe($end);
+	query('INSERT INTO seen VALUES (0)');
+	$node->wait_for_replay_catchup($standby);
+	is($follower->query_safe(summary('stock')), $old, "$end: its snapshot goes on doing so");
+	check_model($standby, "$end: a new snapshot's rows there");
+	$follower->quit;
+	$reader->query_safe('COMMIT');
+}
+$standby->stop;
 $_->quit for $loader, $reader, $writer;
 
 foreach my $step (qw(group-written before-release))

@@ -157,6 +157,7 @@ pack_run(Relation rel, ZedRun run)
 	MemoryContext caller_context;
 	ZedFile		file;
 
+	Assert(!HoldsPageLock(NULL) && ZedStripeOf(run.first) == ZedStripeOf(run.first + run.count - 1));
 	if (!is_worth_a_group(run.count) || run.subid != GetCurrentSubTransactionId() || !zed_open_file(&file, rel))
 		return;
 	context = AllocSetContextCreate(CurrentMemoryContext, "zedstore packing", ALLOCSET_DEFAULT_SIZES);
@@ -184,7 +185,7 @@ pack_run(Relation rel, ZedRun run)
 	zed_close_file(&file);
 }
 
-/* The rest of zed_note_insert(), for a block's first row. */
+/* The rest of zed_note_insert(), for a block's first row.  If that ends a run, this packs it. */
 void
 zed_note_block(Relation rel, BlockNumber block, CommandId cid)
 {

@@ -81,6 +81,7 @@ zed_unpack_block(ZedFile *file, BlockNumber block, const ZedPlace *place, Page p
 /*
  * Free a row page whose rows are all in its block's group, as they are.  The caller
  * holds the space lock, and the page's exclusively.  It must unlock that next.
+ * Unless the block is sparse or the last, the FSM is told that it takes no rows.
  */
 void
 zed_release_page(ZedFile *file, ZPage *zp)
@@ -88,6 +89,7 @@ zed_release_page(ZedFile *file, ZPage *zp)
 	ZedStripe	entry;
 	ZedWrite	write;
 
+	Assert(ZPageIsExclusive(zp) && !zp->stand_in);
 	if (!zed_is_sparse(file->rel, zp->page) && zp->target.block != zed_get_meta(file).nblocks - 1)
 		zheap_set_space(zp, 0);
 
