@@ -54,7 +54,7 @@ is_tpd_of(Page page, BlockNumber owner)
 static bool
 has_tpd(Page page, BlockNumber block)
 {
-	for (int i = 0; i < ZHEAP_MAX_TPDS && !PageIsNew(page) && zheap_is_data_page(page); i++)
+	for (int i = 0; i < ZHEAP_MAX_TPDS && !PageIsNew(page) && zheap_is_data_page(page) && ZPageHasTpd(page); i++)
 	{
 		if (ZPageGetOpaque(page)->tpd[i] == block)
 			return true;
@@ -145,7 +145,8 @@ copy_tpd_trans_slots(ZCheck *check, const ZPage *zp)
 {
 	const BlockNumber *tpd = ZPageGetOpaque(check->page.data)->tpd;
 
-	for (int i = 0; i < ZHEAP_MAX_TPDS; i++)
+	/* Only a block map makes a mask of the second pointer. */
+	for (int i = 0; i < ZHEAP_MAX_TPDS && (zp->map == NULL || ZPageHasTpd(zp->page)); i++)
 	{
 		Buffer		buffer;
 		Page		page;

@@ -51,9 +51,9 @@ MarkUnusedColumns(List *tlist, Path *path)
 	}
 }
 
-/* The columns that a scan node reads from its slot, as from pull_varattnos(). */
-static Bitmapset *
-needed_columns(const Scan *scan)
+/* The columns that a scan node's result is made of, as from pull_varattnos(). */
+Bitmapset *
+ExecReturnedColumns(const Scan *scan)
 {
 	Bitmapset  *columns = NULL;
 
@@ -62,8 +62,16 @@ needed_columns(const Scan *scan)
 		if (entry->resorigcol != UNUSED_COLUMN)
 			pull_varattnos((Node *) entry->expr, scan->scanrelid, &columns);
 	}
-	pull_varattnos((Node *) scan->plan.qual, scan->scanrelid, &columns);
+	return columns;
+}
 
+/* Likewise for all that it reads from its slot. */
+static Bitmapset *
+needed_columns(const Scan *scan)
+{
+	Bitmapset  *columns = ExecReturnedColumns(scan);
+
+	pull_varattnos((Node *) scan->plan.qual, scan->scanrelid, &columns);
 	if (IsA(scan, IndexScan))
 	{
 		pull_varattnos((Node *) ((const IndexScan *) scan)->indexqualorig, scan->scanrelid, &columns);

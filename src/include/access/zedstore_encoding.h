@@ -13,6 +13,7 @@
 
 #include "access/zedstore_format.h"
 #include "access/zheap_engine.h"
+#include "utils/scalednumeric.h"
 
 /* zed_integers.c */
 
@@ -55,10 +56,16 @@ zed_load_integer(const char *bytes, Size size)
 
 /* zed_decimal.c */
 
-/* Room for a numeric that zed_make_numeric() makes. */
-#define ZED_NUMERIC_SIZE	24
+/* Take the display scale out of an integer of ZEDENC_MIXED_DECIMAL, and return it. */
+static inline int
+zed_split_mixed(int64 *scaled, int scale)
+{
+	int			modulus = scale + 1;
+	int			display = (int) (*scaled % modulus);
 
-extern PGDLLIMPORT const int64 zed_powers_of_ten[ZED_MAX_SCALE + 1];
+	*scaled = *scaled / modulus - (display < 0);
+	return display < 0 ? display + modulus : display;
+}
 
 extern bool zed_scale_numerics(const ZStoredValue *values, int count, int64 *scaled, ZedChunk *chunk);
 extern void zed_make_numeric(const ZedChunk *chunk, int64 scaled, char *numeric);
@@ -124,6 +131,7 @@ struct ZedDecoder
 								 * ZED_INPUT_PADDING */
 	ZedChunkSource source;		/* otherwise */
 	void	   *arg;
+	bool		raw;			/* may be set: decode whole vectors, and make no Datums of numbers */
 
 	/* These are the decoder's own. */
 	MemoryContext context;
@@ -135,7 +143,7 @@ struct ZedDecoder
 	int64	   *entries;		/* the dictionary's Datums */
 	char	  **entry_vectors;	/* what those point into; NULL until read */
 	uint32		nentry_vectors;
-	char numeric[ZED_NUMERIC_SIZE];
+	char numeric[SCALED_NUMERIC_SIZE];
 };
 
 extern void zed_decoder_init(ZedDecoder *decoder, ZedChunkSource source, void *arg);

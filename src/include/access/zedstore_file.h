@@ -35,6 +35,7 @@ pg_noreturn extern void zed_report_version(Buffer buffer);
 extern const ZedMeta *zed_lock_meta(const ZedFile *file, int mode);
 extern ZedMeta zed_get_meta(const ZedFile *file);
 extern Buffer zed_pin_page(const ZedFile *file, BlockNumber page);
+extern void zed_attach_page(ZPage *zp, BlockNumber page, uint32 generation);
 extern Buffer zed_lock_page(const ZedFile *file, BlockNumber page, int kind, int mode);
 extern void zed_init_page(Page page, int kind);
 extern void zed_extend_file(const ZedFile *file, BlockNumber npages);
@@ -126,6 +127,7 @@ typedef struct ZedPlace
 typedef struct ZedStripeCopy
 {
 	uint64		incarnation;
+	uint32		generation;
 	uint32		number;
 	int			nblocks;		/* that exist */
 	ZedStripe	entry;

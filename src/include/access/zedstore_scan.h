@@ -12,6 +12,7 @@
 #define ZEDSTORE_SCAN_H
 
 #include "access/zedstore_group.h"
+#include "executor/vec_values.h"
 #include "nodes/execnodes.h"
 
 /* zed_keys.c */
@@ -19,7 +20,8 @@
 /* What a scan's conditions say of the values in its columns. */
 typedef struct ZedKeys ZedKeys;
 
-extern ZedKeys *zed_make_keys(ScanState *node);
+extern ZedKeys *zed_make_keys(ScanState *node, List *hints);
+extern bool zed_follow_request(ZedKeys *keys, const VecRequest *request);
 extern void zed_restart_keys(ZedKeys *keys);
 extern bool zed_refresh_keys(ZedKeys *keys);
 extern void zed_show_block_to_keys(ZedKeys *keys, bool packed);
@@ -32,6 +34,7 @@ extern bool zed_exclude_zones(ZedKeys *keys, ZedReader *reader, bool *excluded, 
 typedef struct ZedWantedColumn
 {
 	int			number;			/* the table's, from 0 */
+	bool		rare;			/* are its vectors read singly, and not loaded with the group? */
 
 	/* For lazy rows, what its decoder has, if those are Datums. */
 	uint32		first;
@@ -97,9 +100,75 @@ extern void zed_plan_ahead(ZedAhead *ahead, const ZedFile *file, const ZedWanted
 extern bool zed_load_chunks(ZedAhead *ahead, ZedReader *reader, const ZedWanted *wanted);
 
 /* zed_scan.c */
+
+/* What a scan does with the packed blocks of a group. */
+typedef enum ZedTreatment
+{
+	ZEDTREAT_UNKNOWN,
+	ZEDTREAT_READ,				/* but for the zones that are excluded */
+	ZEDTREAT_SKIP,
+	ZEDTREAT_STAND_INS,			/* zheap must tell what the snapshot sees */
+} ZedTreatment;
+
+/* The map_state of a ZScanDesc. */
+typedef struct ZedScan
+{
+	/*
+	 * The rows of the current block if it is packed, and the one returned
+	 * last.
+	 */
+	int64		row;
+	int64		first_row;
+	int64		end_row;
+	ZedWanted  *wanted;			/* only an executor node's leaves columns out,
+								 * and it has one slot */
+	bool		noting;			/* do rows go to keys or to zheap_note_read()? */
+
+	bool		started;
+	int64		block;
+	BlockNumber first;			/* the blocks of the scan, or of our part of
+								 * it */
+	BlockNumber end;
+	bool		keys_started;
+
+	ZedReader  *reader;
+	ZedAhead   *ahead;
+	uint32		group;			/* the id of the one that "treatment" is for */
+	ZedTreatment treatment;
+	bool		excluded[ZED_MAX_ZONES];
+
+	bool		has_stripe;
+	ZedStripeCopy stripe;
+
+	/* For a scan by batches; see zed_batch.c. */
+	const VecRequest *request;
+	struct ZedBatch *batch;
+	bool		last_first;		/* does it take the stripes from the last on? */
+	uint64		claimed;		/* so many blocks, unless it is parallel */
+} ZedScan;
+
+extern ZedScan *zed_scan_state(ZScanDesc scan);
+extern void zed_start_keys(ZedScan *state);
+extern bool zed_block_is_excluded(const ZedScan *state);
+extern bool zed_load_view(ZScanDesc scan, const ZedScan *state, int step);
+extern bool zed_next_block(ZScanDesc scan, ZedScan *state, int step);
+extern void zed_finish_scan(ZScanDesc scan);
 extern bool zed_getnextslot(TableScanDesc base, ScanDirection direction, TupleTableSlot *slot);
 extern bool zed_getnextslot_tidrange(TableScanDesc base, ScanDirection direction, TupleTableSlot *slot);
 extern void zed_restart_scan(TableScanDesc base);
 extern void zed_release_scan(TableScanDesc base);
+
+/* zed_vector.c */
+
+/* Turns a stored column's vectors into the executor's. */
+typedef struct ZedVector ZedVector;
+
+extern ZedVector *zed_create_vector(void);
+extern const VecValues *zed_read_vector(ZedVector *vector, ZedReader *reader, TupleDesc desc, int column, uint32 first, VecRows rows);
+
+/* zed_batch.c */
+extern bool zed_next_batch(TableScanDesc base, const VecRequest *request, TupleTableSlot *slot, VecRows *rows);
+extern const VecValues *zed_batch_column(TableScanDesc base, int column, VecRows rows);
+extern void zed_batch_row(TableScanDesc base, int row, TupleTableSlot *slot);
 
 #endif							/* ZEDSTORE_SCAN_H */

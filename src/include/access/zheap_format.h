@@ -96,6 +96,15 @@ StaticAssertDecl(sizeof(ZPageOpaque) == 112, "zheap's special space has the wron
 #define ZHEAP_PAGE_END			(BLCKSZ - sizeof(ZPageOpaque))
 #define ZPageGetOpaque(page)	((ZPageOpaque *) ((page) + ZHEAP_PAGE_END))
 
+/*
+ * While a page has no TPD page, the place for the second is a mask.  The rows whose bits are not set in
+ * it have been neither added, changed nor removed since a block map cleared it.  On any other page it is
+ * InvalidBlockNumber, which has all bits.
+ */
+#define ZPageTouched(page)		(ZPageGetOpaque(page)->tpd[1])
+#define ZPageHasTpd(page)		BlockNumberIsValid(ZPageGetOpaque(page)->tpd[0])
+#define ZTouchedBit(offset)		((uint32) 1 << ((offset) - FirstOffsetNumber) / 2 % 32)
+
 /* Nothing is pruned here, so the page header has these in pd_prune_xid. */
 typedef struct ZPageCounts
 {

@@ -17,6 +17,7 @@ struct ExplainState;
 struct Path;
 
 extern void MarkUnusedColumns(List *tlist, struct Path *path);
+extern Bitmapset *ExecReturnedColumns(const Scan *scan);
 extern void ExecPrepareColumns(PlanState *node);
 extern void ExplainColumns(PlanState *node, struct ExplainState *es);
 

@@ -64,6 +64,21 @@ zed_relation_size(Relation rel, ForkNumber fork)
 	return size;
 }
 
+static void
+zed_count_pages(Relation rel, BlockNumber *column_pages, BlockNumber *row_pages)
+{
+	ZedMeta		meta = {0};
+	ZedFile		file;
+
+	if (zed_open_file(&file, rel))
+	{
+		meta = zed_get_meta(&file);
+		zed_close_file(&file);
+	}
+	*row_pages = meta.row_pages;
+	*column_pages = meta.used - Min(meta.used, meta.row_pages);
+}
+
 static Oid
 zed_toast_am(Relation rel)
 {
@@ -102,6 +117,10 @@ zedstore_tableam_handler(PG_FUNCTION_ARGS)
 
 		zedstore_ext_methods = *GetZheapTableAmExtRoutine();
 		zedstore_ext_methods.prepare_slot = zed_prepare_slot;
+		zedstore_ext_methods.scan_next_batch = zed_next_batch;
+		zedstore_ext_methods.batch_column = zed_batch_column;
+		zedstore_ext_methods.batch_row = zed_batch_row;
+		zedstore_ext_methods.relation_count_pages = zed_count_pages;
 		zedstore_ext_methods.scan_analyze_block = zheap_analyze_block;
 		zedstore_ext_methods.load_begin = zed_begin_load;
 		zedstore_ext_methods.load_add = zed_add_to_load;

@@ -41,24 +41,6 @@ map_is_current(const ZPage *zp)
 		((volatile ZedMeta *) ZedPageGetMeta(BufferGetPage(zp->map_buffer)))->generation == zp->map_stamp;
 }
 
-/* Make "buffer" what a place says.  The metapage is not locked if that has a row page. */
-static void
-attach(ZPage *zp, const ZedPlace *place)
-{
-	ZedFile		file = file_of(zp);
-	Buffer		buffer = zp->map_buffer;
-
-	zp->map_stamp = place->generation;
-	if (BufferGetBlockNumber(zp->buffer) == place->page)
-		return;
-	if (place->page != 0)
-		buffer = zed_pin_page(&file, place->page);
-	else
-		IncrBufferRefCount(buffer);
-	ReleaseBuffer(zp->buffer);
-	zp->buffer = buffer;
-}
-
 static void
 check_exists(const ZPage *zp, const ZedPlace *place)
 {
@@ -99,13 +81,13 @@ map_lock(ZPage *zp, int mode)
 		if (place.page == 0 && (mode == BUFFER_LOCK_SHARE || zp->rel == NULL) &&
 			(zp->page = zed_cached_stand_in(zp->rel, zp->target.block, &place)) != NULL)
 		{
-			attach(zp, &place);
+			zed_attach_page(zp, place.page, place.generation);
 			zp->stand_in = true;
 			return;
 		}
 		zed_unlock_meta(&file);
 
-		attach(zp, &place);
+		zed_attach_page(zp, place.page, place.generation);
 		if (place.page == 0 && (page = zed_make_stand_in(&file, zp->target.block, &place)) != NULL && mode == BUFFER_LOCK_EXCLUSIVE)
 			zed_unpack_block(&file, zp->target.block, &place, page);
 	}
@@ -128,7 +110,7 @@ find_page(ZPage *zp, const ZedFile *file, ZedPlace *place)
 	if (map_is_current(zp))
 		return true;
 	zed_locate(file, zp->target.block, place);
-	attach(zp, place);
+	zed_attach_page(zp, place->page, place->generation);
 	return place->page != 0;
 }
 

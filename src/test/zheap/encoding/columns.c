@@ -173,7 +173,7 @@ borderline_numeric(StringInfo out, const ColumnKind *kind, int row)
 	char decimal[32];
 	int			scale = (int) (flavor % (ZED_MAX_SCALE + 2));
 	bool		mixed = flavor & 0x100;
-	uint64		limit = (uint64) PG_INT64_MAX / (mixed ? scale + 1 : 1) / zed_powers_of_ten[(flavor >> 16) % 4];
+	uint64		limit = (uint64) PG_INT64_MAX / (mixed ? scale + 1 : 1) / power_of_ten((int) ((flavor >> 16) % 4));
 
 	snprintf(decimal, sizeof(decimal), UINT64_FORMAT, limit + (flavor >> 24) % 3 - random_below(2000));
 	if (mixed && random_below(2))

@@ -196,7 +196,7 @@ read_all(ZedDecoder *decoder)
 		if (chunk->attlen == -1 && VARATT_IS_EXTERNAL(bytes))
 			CHECK(VARATT_IS_EXTERNAL_ONDISK(bytes));
 		if (bytes == decoder->numeric)
-			CHECK(VARSIZE_ANY(bytes) <= ZED_NUMERIC_SIZE);
+			CHECK(VARSIZE_ANY(bytes) <= SCALED_NUMERIC_SIZE);
 		touch(bytes, chunk->attlen == -1 ? VARSIZE_ANY(bytes) : chunk->attlen == -2 ? strlen(bytes) + 1 : chunk->attlen);
 	}
 	return accepted;

@@ -229,7 +229,7 @@ look_up_entries(ZedDecoder *decoder, int count)
 		highest = Max(highest, (uint64) values[i]);
 	if (highest >= decoder->chunk.nentries)
 		return false;
-	if (decoder->data == NULL)
+	if (decoder->data == NULL || decoder->raw)
 		return true;
 
 	for (uint32 vector = 0; vector <= highest >> decoder->chunk.entry_shift; vector++)
@@ -263,7 +263,7 @@ make_few_numerics(ZedDecoder *decoder, int count)
 
 	memset(numbers, 0, high - low + 1);
 	resetStringInfo(&decoder->bytes);
-	enlargeStringInfo(&decoder->bytes, (FEW_NUMERICS + 1) * ZED_NUMERIC_SIZE);
+	enlargeStringInfo(&decoder->bytes, (FEW_NUMERICS + 1) * SCALED_NUMERIC_SIZE);
 	numerics = decoder->bytes.data;
 	for (int i = 0; i < count; i++)
 	{
@@ -272,10 +272,10 @@ make_few_numerics(ZedDecoder *decoder, int count)
 		if (made == FEW_NUMERICS)
 			return false;
 		numbers[values[i] - low] = ++made;
-		zed_make_numeric(&decoder->chunk, values[i], numerics + (Size) made * ZED_NUMERIC_SIZE);
+		zed_make_numeric(&decoder->chunk, values[i], numerics + (Size) made * SCALED_NUMERIC_SIZE);
 	}
 	for (int i = 0; i < count; i++)
-		values[i] = (int64) PointerGetDatum(numerics + (Size) numbers[values[i] - low] * ZED_NUMERIC_SIZE);
+		values[i] = (int64) PointerGetDatum(numerics + (Size) numbers[values[i] - low] * SCALED_NUMERIC_SIZE);
 	return true;
 }
 
@@ -293,7 +293,7 @@ get_values(ZedDecoder *decoder, const char *from, const char *end, int count, in
 
 	if (chunk->encoding == ZEDENC_FLOAT)
 		zed_unscale_floats(chunk, decoder->values, n);
-	else if ((chunk->encoding == ZEDENC_DECIMAL || chunk->encoding == ZEDENC_MIXED_DECIMAL) && decoder->data != NULL && !decoder->varied)
+	else if ((chunk->encoding == ZEDENC_DECIMAL || chunk->encoding == ZEDENC_MIXED_DECIMAL) && decoder->data != NULL && !decoder->varied && !decoder->raw)
 		decoder->varied = !(decoder->has_datums = make_few_numerics(decoder, n));
 	return chunk->encoding != ZEDENC_DICTIONARY || look_up_entries(decoder, n);
 }
@@ -356,7 +356,7 @@ zed_decode_vector(ZedDecoder *decoder, uint32 row)
 	const char *end;
 
 	Assert(row < decoder->nrows);
-	if (decoder->data == NULL && decoder->chunk.encoding != ZEDENC_BYTES && decoder->vector != number + 1)
+	if (decoder->data == NULL && !decoder->raw && decoder->chunk.encoding != ZEDENC_BYTES && decoder->vector != number + 1)
 	{
 		first = (int) TYPEALIGN_DOWN(BITS_PER_BYTE, Max((int) (row - start) - LOOKUP_ROWS, 0));
 		n = Min((int) (row - start) + LOOKUP_ROWS, count) - first;

@@ -127,6 +127,7 @@ zed_copy_stripe(const ZedFile *file, uint32 number, ZedStripeCopy *copy)
 	const ZedMeta *meta = zed_lock_meta(file, BUFFER_LOCK_SHARE);
 
 	copy->incarnation = meta->incarnation;
+	copy->generation = meta->generation;
 	copy->number = number;
 	copy->nblocks = (int) Min(meta->nblocks - Min(meta->nblocks, ZedStripeStart(number)), ZED_STRIPE_BLOCKS);
 	read_entry(file, meta, number, &copy->entry);

@@ -166,3 +166,24 @@ zed_extend_file(const ZedFile *file, BlockNumber npages)
 							IOContextForStrategy(local ? NULL : file->strategy), IOOP_EXTEND,
 							start, 1, (uint64) (npages - length) * BLCKSZ);
 }
+
+/*
+ * Make the "buffer" of an open ZPage its block's row page as of a generation, or for 0 the metapage.
+ * That is not locked if there is a row page.
+ */
+void
+zed_attach_page(ZPage *zp, BlockNumber page, uint32 generation)
+{
+	ZedFile		file = {zp->rel, &zp->target, zp->map_buffer};
+	Buffer		buffer = zp->map_buffer;
+
+	zp->map_stamp = generation;
+	if (BufferGetBlockNumber(zp->buffer) == page)
+		return;
+	if (page != 0)
+		buffer = zed_pin_page(&file, page);
+	else
+		IncrBufferRefCount(buffer);
+	ReleaseBuffer(zp->buffer);
+	zp->buffer = buffer;
+}

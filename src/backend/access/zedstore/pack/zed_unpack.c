@@ -65,6 +65,7 @@ zed_unpack_block(ZedFile *file, BlockNumber block, const ZedPlace *place, Page p
 	if (now.id == place->group.ref.id && now.state == place->group.ref.state)
 	{
 		ZPageGetOpaque(page)->change = copy.entry.change;
+		ZPageTouched(page) = 0;
 		copy.entry.row_pages++;
 		write.meta.row_pages++;
 		zed_put_stripe(&write, copy.number, &copy.entry);

@@ -131,7 +131,8 @@ list_columns(const ZedReader *reader, const ZedWanted *wanted, int *columns)
 
 	for (int i = 0; i < wanted->count && ZEDCOLUMN_FIRST + wanted->columns[i].number < reader->header.ncolumns; i++)
 	{
-		columns[count++] = ZEDCOLUMN_FIRST + wanted->columns[i].number;
+		if (!wanted->columns[i].rare)
+			columns[count++] = ZEDCOLUMN_FIRST + wanted->columns[i].number;
 		late |= wanted->columns[i].number >= reader->header.min_natts;
 	}
 	if (late)
@@ -227,8 +228,9 @@ is_planned(ZedAhead *ahead, const ZedGroup *group, int column)
 {
 	for (; ahead->next < ahead->count && ahead->plan[ahead->next].block < ZedGroupStart(group); ahead->next++)
 	{
-		for (uint32 i = 0; ahead->stream != NULL && i < ahead->plan[ahead->next].pages.count; i++)
-			ReleaseBuffer(next_buffer(ahead, ahead->strategy));
+		if (ahead->stream != NULL)
+			read_stream_end(ahead->stream);
+		ahead->stream = NULL;
 	}
 	return ahead->next < ahead->count && ahead->plan[ahead->next].group == group->ref.id && ahead->plan[ahead->next].column == column;
 }
@@ -276,6 +278,11 @@ zed_load_chunks(ZedAhead *ahead, ZedReader *reader, const ZedWanted *wanted)
 	if (loaded)
 		return true;
 
+	for (int column = 0; column < reader->header.ncolumns; column++)
+	{
+		if (reader->open[column] != NULL)
+			reader->open[column]->data = NULL;
+	}
 	if (ahead->data_size < size + ZED_INPUT_PADDING)
 	{
 		ahead->data = repalloc(ahead->data, size + size / 8 + ZED_INPUT_PADDING);

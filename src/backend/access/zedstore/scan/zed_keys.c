@@ -73,6 +73,9 @@ typedef struct ZedKey
 	List	   *earlier;
 	ExprState  *earlier_state;
 	MemoryContext memory;		/* has its values, and its children's */
+	int			position;		/* among the node's conditions */
+	const VecHint *hint;		/* or else it is for this, */
+	uint64		version;		/* as of this */
 } ZedKey;
 
 struct ZedKeys
@@ -81,6 +84,7 @@ struct ZedKeys
 	List	   *keys;
 	int			waiting;		/* so many may yet become ready */
 	bool		stale;
+	uint64		epoch;			/* of the last VecRequest */
 	ExprState  *guard;			/* the conditions up to the last that would
 								 * wait anew, or NULL */
 };
@@ -200,9 +204,9 @@ make_key(Node *clause)
 	return make_comparison(BooleanEqualOperator, InvalidOid, clause, makeBoolConst(true, false), false);
 }
 
-/* Make the keys for a node's conditions, in the current context.  None is ready. */
+/* Make the keys for a node's conditions and some VecHints, in the current context.  None is ready. */
 ZedKeys *
-zed_make_keys(ScanState *node)
+zed_make_keys(ScanState *node, List *hints)
 {
 	ZedKeys    *keys = palloc0_object(ZedKeys);
 	List	   *earlier = NIL;
@@ -220,6 +224,7 @@ zed_make_keys(ScanState *node)
 		if ((key = make_key(clause)) != NULL)
 		{
 			key->memory = AllocSetContextCreate(CurrentMemoryContext, "zedstore key", ALLOCSET_SMALL_SIZES);
+			key->position = foreach_current_index(clause);
 			key->earlier = list_copy(earlier);
 			key->is_mutable = contain_mutable_functions(clause);
 			key->may_wait = key->kind == ZEDKEY_COMPARE && !contain_subplans((Node *) earlier);
@@ -230,6 +235,17 @@ zed_make_keys(ScanState *node)
 		earlier = lappend(earlier, clause);
 	}
 	keys->guard = ExecInitQual(guard, NULL);
+
+	foreach_ptr(VecHint, hint, hints)
+	{
+		ZedKey	   *key = make_key((Node *) hint->clause);
+
+		if (key == NULL)
+			continue;
+		key->memory = AllocSetContextCreate(CurrentMemoryContext, "zedstore key", ALLOCSET_SMALL_SIZES);
+		key->hint = hint;
+		keys->keys = lappend(keys->keys, key);
+	}
 	return keys;
 }
 
@@ -303,7 +319,13 @@ evaluate(ZedKey *key, ExprContext *econtext)
 		return;
 
 	key->nvalues = 0;
-	value = ExecEvalExpr(key->state, econtext, &isnull);
+	if (IsA(key->argument, Const))
+	{
+		value = ((Const *) key->argument)->constvalue;
+		isnull = ((Const *) key->argument)->constisnull;
+	}
+	else
+		value = ExecEvalExpr(key->state, econtext, &isnull);
 	if (isnull)
 		return;
 	type = exprType((Node *) key->argument);
@@ -350,11 +372,37 @@ zed_restart_keys(ZedKeys *keys)
 	foreach_ptr(ZedKey, key, keys->keys)
 	{
 		key->ready = false;
-		if (!key_is_risky(key, keys->node->ps.state))
+		key->version = 0;
+		if (key->hint == NULL && !key_is_risky(key, keys->node->ps.state))
 			make_ready(keys, key);
 		else
 			keys->waiting += key->may_wait;
 	}
+}
+
+/*
+ * For a scan by batches, whose keys are shown no rows: the executor says what it has evaluated.
+ * Returns true if the keys have changed.
+ */
+bool
+zed_follow_request(ZedKeys *keys, const VecRequest *request)
+{
+	bool		changed = keys->epoch != request->epoch;
+
+	if (changed)
+		zed_restart_keys(keys);
+	keys->epoch = request->epoch;
+	foreach_ptr(ZedKey, key, keys->keys)
+	{
+		if (key->hint != NULL ? key->version == key->hint->version : key->ready || key->kind != ZEDKEY_COMPARE || !request->evaluated[key->position])
+			continue;
+		changed = true;
+		key->ready = false;
+		if (key->hint == NULL || key->hint->active)
+			make_ready(keys, key);
+		key->version = key->hint != NULL ? key->hint->version : 0;
+	}
+	return changed;
 }
 
 /*

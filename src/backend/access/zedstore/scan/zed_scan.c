@@ -24,52 +24,13 @@
 /* A parallel scan hands out whole stripes, if that makes at least so many parts. */
 #define PARALLEL_PARTS		16
 
-/* What a scan does with the packed blocks of a group. */
-typedef enum ZedTreatment
+/* Return a scan's state, which is made on first use. */
+ZedScan *
+zed_scan_state(ZScanDesc scan)
 {
-	ZEDTREAT_UNKNOWN,
-	ZEDTREAT_READ,				/* but for the zones that are excluded */
-	ZEDTREAT_SKIP,
-	ZEDTREAT_STAND_INS,			/* zheap must tell what the snapshot sees */
-} ZedTreatment;
-
-/* The map_state of a ZScanDesc. */
-typedef struct ZedScan
-{
-	/*
-	 * The rows of the current block if it is packed, and the one returned
-	 * last.
-	 */
-	int64		row;
-	int64		first_row;
-	int64		end_row;
-	ZedWanted  *wanted;			/* only an executor node's leaves columns out,
-								 * and it has one slot */
-	bool		noting;			/* do rows go to keys or to zheap_note_read()? */
-
-	bool		started;
-	int64		block;
-	BlockNumber first;			/* the blocks of the scan, or of our part of
-								 * it */
-	BlockNumber end;
-	bool		keys_started;
-
-	ZedReader  *reader;
-	ZedAhead   *ahead;
-	uint32		group;			/* the id of the one that "treatment" is for */
-	ZedTreatment treatment;
-	bool		excluded[ZED_MAX_ZONES];
-
-	bool		has_stripe;
-	ZedStripeCopy stripe;
-} ZedScan;
-
-static ZedScan *
-create_state(ZScanDesc scan)
-{
-	MemoryContext context = AllocSetContextCreate(GetMemoryChunkContext(scan), "zedstore scan", ALLOCSET_DEFAULT_SIZES);
-
-	return scan->map_state = MemoryContextAllocZero(context, sizeof(ZedScan));
+	if (scan->map_state == NULL)
+		scan->map_state = MemoryContextAllocZero(AllocSetContextCreate(GetMemoryChunkContext(scan), "zedstore scan", ALLOCSET_DEFAULT_SIZES), sizeof(ZedScan));
+	return scan->map_state;
 }
 
 /* Have the scan begin anew.  It keeps the chunks that it has loaded. */
@@ -99,18 +60,48 @@ zed_release_scan(TableScanDesc base)
 	scan->map_state = NULL;
 }
 
-/* Take the next part of a parallel scan.  False if none is left. */
-static bool
-claim_part(ZedScan *state, ParallelBlockTableScanDesc shared)
+/* The scan has come to its end.  A query may have a thousand, so one that has read much gives that back. */
+void
+zed_finish_scan(ZScanDesc scan)
 {
-	uint32		size = Min(pg_prevpower2_32(shared->phs_nblocks / PARALLEL_PARTS + 1), ZED_STRIPE_BLOCKS);
-	uint64		first = pg_atomic_fetch_add_u64(&shared->phs_nallocated, size);
+	if (MemoryContextMemAllocated(GetMemoryChunkContext(scan->map_state), true) > 16 * BLCKSZ)
+		zed_release_scan(&scan->base);
+	else
+		zed_restart_scan(&scan->base);
+}
 
-	if (first >= shared->phs_nblocks)
+/* Take the next part of a scan that is parallel, or goes from the last stripe on.  False if none is left. */
+static bool
+claim_part(ZScanDesc scan, ZedScan *state)
+{
+	ParallelBlockTableScanDesc shared = (ParallelBlockTableScanDesc) scan->base.rs_parallel;
+	uint64		nblocks = shared != NULL ? shared->phs_nblocks : scan->count;
+	uint32		size = shared != NULL ? Min(pg_prevpower2_32(nblocks / PARALLEL_PARTS + 1), ZED_STRIPE_BLOCKS) : ZED_STRIPE_BLOCKS;
+	uint64		first = shared != NULL ? pg_atomic_fetch_add_u64(&shared->phs_nallocated, size) : (state->claimed += size) - size;
+
+	if (first >= nblocks)
 		return false;
+	if (state->last_first)
+		first = TYPEALIGN64(size, nblocks) - size - first;
 	state->block = state->first = first;
-	state->end = Min(first + size, shared->phs_nblocks);
+	state->end = Min(first + size, nblocks);
 	return true;
+}
+
+/* Should the scan go from the last stripe on?  Of parallel workers, the first to ask decides. */
+static bool
+choose_direction(ParallelBlockTableScanDesc shared, const VecRequest *request)
+{
+	bool		last_first = request != NULL && request->last_first;
+
+	if (shared == NULL)
+		return last_first;
+	SpinLockAcquire(&shared->phs_mutex);
+	if (!BlockNumberIsValid(shared->phs_startblock))
+		shared->phs_startblock = last_first;
+	last_first = shared->phs_startblock != 0;
+	SpinLockRelease(&shared->phs_mutex);
+	return last_first;
 }
 
 /* Go to the next block in a direction.  False at the end. */
@@ -121,26 +112,31 @@ advance(ZScanDesc scan, ZedScan *state, int step)
 
 	if (!state->started)
 	{
-		state->first = shared != NULL ? 0 : scan->start;
-		state->end = shared != NULL ? 0 : scan->start + scan->count;
+		state->last_first = choose_direction(shared, state->request);
+		state->claimed = 0;
+		state->first = shared != NULL || state->last_first ? 0 : scan->start;
+		state->end = shared != NULL || state->last_first ? 0 : scan->start + scan->count;
 		state->block = step > 0 ? (int64) state->first - 1 : state->end;
 		state->started = true;
 	}
 	state->block += step;
-	return (state->block >= state->first && state->block < state->end) || (shared != NULL && claim_part(state, shared));
+	return (state->block >= state->first && state->block < state->end) || ((shared != NULL || state->last_first) && claim_part(scan, state));
 }
 
 /* Get the slot's keys ready for this scan, if it has any. */
-static void
-start_keys(ZedScan *state, ZedWanted *wanted)
+void
+zed_start_keys(ZedScan *state)
 {
-	if (wanted->node == NULL || wanted->node->ps.plan->qual == NIL || state->keys_started)
+	ZedWanted  *wanted = state->wanted;
+	List	   *hints = state->request != NULL ? state->request->hints : NIL;
+
+	if (state->keys_started || wanted->node == NULL || (wanted->node->ps.plan->qual == NIL && hints == NIL))
 		return;
 	if (wanted->keys == NULL)
 	{
 		MemoryContext caller_context = MemoryContextSwitchTo(GetMemoryChunkContext(wanted));
 
-		wanted->keys = zed_make_keys(wanted->node);
+		wanted->keys = zed_make_keys(wanted->node, hints);
 		MemoryContextSwitchTo(caller_context);
 	}
 	zed_restart_keys(wanted->keys);
@@ -168,7 +164,7 @@ choose_treatment(ZScanDesc scan, ZedScan *state, const ZedFile *file, const ZedG
 	bool		all;
 
 	zed_forget_vectors(state->wanted);
-	start_keys(state, state->wanted);
+	zed_start_keys(state);
 	if (step > 0)
 		zed_plan_ahead(state->ahead, file, state->wanted, state->block, state->end);
 	else
@@ -229,8 +225,8 @@ copy_stripe(ZScanDesc scan, ZedScan *state)
 }
 
 /* Load the current block into zheap's view.  Returns true if that has a row. */
-static bool
-load_view(ZScanDesc scan, const ZedScan *state, int step)
+bool
+zed_load_view(ZScanDesc scan, const ZedScan *state, int step)
 {
 	ZVersion	version;
 
@@ -249,8 +245,8 @@ load_view(ZScanDesc scan, const ZedScan *state, int step)
 }
 
 /* Do the keys rule out the current block, whose group has been entered? */
-static bool
-is_excluded(const ZedScan *state)
+bool
+zed_block_is_excluded(const ZedScan *state)
 {
 	const uint32 *start = state->reader->starts + (state->block - ZedGroupStart(&state->reader->group));
 
@@ -275,21 +271,26 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 {
 	int			block = (int) (state->block % ZED_STRIPE_BLOCKS);
 	ZedGroup	group;
+	bool		has_page;
 
 	do
 	{
 		if (!state->has_stripe || state->stripe.number != ZedStripeOf(state->block))
 			copy_stripe(scan, state);
-		if (zed_row_page(&state->stripe, block) != 0)
-			return load_view(scan, state, step);
 		group = zed_find_group(&state->stripe, block);
+		has_page = zed_row_page(&state->stripe, block) != 0;
+		if (has_page && (state->request == NULL || group.ref.id == 0 || group.ref.state == ZEDGROUP_DEAD))
+			return zed_load_view(scan, state, step);
 		if (group.ref.id == 0 || group.ref.state == ZEDGROUP_DEAD)
 			return false;
 		state->has_stripe = (state->group == group.ref.id && state->treatment != ZEDTREAT_UNKNOWN) ||
 			enter_group(scan, state, &group, step);
-	} while (!state->has_stripe || (is_excluded(state) && !confirm_skipping(state)));
+	} while (!state->has_stripe || (zed_block_is_excluded(state) && !confirm_skipping(state)));
 
-	if (state->treatment == ZEDTREAT_STAND_INS && load_view(scan, state, step))
+	/* A scan by batches may need only some of a page's rows, and sees to that itself. */
+	if (has_page)
+		return true;
+	if (state->treatment == ZEDTREAT_STAND_INS && zed_load_view(scan, state, step))
 		return true;
 
 	/*
@@ -302,7 +303,7 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 		return false;
 
 	block -= group.ref.first;
-	if (state->reader->starts[block] == state->reader->starts[block + 1] || is_excluded(state))
+	if (state->reader->starts[block] == state->reader->starts[block + 1] || zed_block_is_excluded(state))
 		return false;
 	state->first_row = state->reader->starts[block];
 	state->end_row = state->reader->starts[block + 1];
@@ -311,8 +312,8 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 }
 
 /* Go to the next block that may have rows for us.  False at the end. */
-static bool
-next_block(ZScanDesc scan, ZedScan *state, int step)
+bool
+zed_next_block(ZScanDesc scan, ZedScan *state, int step)
 {
 	for (;;)
 	{
@@ -395,7 +396,7 @@ note_row(ZScanDesc scan, ZedScan *state, TupleTableSlot *slot)
 static pg_noinline bool
 next_row(ZScanDesc scan, ScanDirection direction, TupleTableSlot *slot, bool ranged)
 {
-	ZedScan    *state = scan->map_state != NULL ? scan->map_state : create_state(scan);
+	ZedScan    *state = zed_scan_state(scan);
 	int			step = ScanDirectionIsBackward(direction) ? -1 : 1;
 
 	state->wanted = zed_wanted_by(slot);
@@ -412,20 +413,13 @@ next_row(ZScanDesc scan, ScanDirection direction, TupleTableSlot *slot, bool ran
 		}
 
 		ExecClearTuple(slot);
-		if (!next_block(scan, state, step))
+		if (!zed_next_block(scan, state, step))
 			break;
 		if (state->keys_started)
 			zed_show_block_to_keys(state->wanted->keys, state->first_row < state->end_row);
 	}
 
-	/*
-	 * A query may have a thousand such scans, so one that has read much gives
-	 * that back.
-	 */
-	if (state->reader != NULL && MemoryContextMemAllocated(GetMemoryChunkContext(state), true) > 16 * BLCKSZ)
-		zed_release_scan(&scan->base);
-	else
-		zed_restart_scan(&scan->base);
+	zed_finish_scan(scan);
 	return false;
 }
 

@@ -32,6 +32,13 @@ get_row(Page page, BlockNumber block, OffsetNumber offset, ZItem *item)
 		zheap_report_item(block, offset);
 }
 
+static inline void
+touch_row(Page page, OffsetNumber offset)
+{
+	if (!ZPageHasTpd(page))
+		ZPageTouched(page) |= ZTouchedBit(offset);
+}
+
 /* Clear the masked bits of a row's state, and then set "bits". */
 static void
 set_bits(char *row, uint32 mask, uint32 bits)
@@ -77,6 +84,7 @@ apply_insert(Page page, const ZRecord *record)
 		data += sizeof(size);
 		stored = ZRowStoredLength(ZROW_STATE_SIZE + size) - ZROW_STATE_SIZE;
 		put_body(page, offset, data, stored, frozen ? ZWRITER_FROZEN : record->head.trans_slot);
+		touch_row(page, offset);
 
 		/* The row fills the page, so its xmin goes to the special space. */
 		if (unlikely(stored < size))
@@ -129,6 +137,7 @@ apply_update(Page page, BlockNumber block, const ZRecord *record)
 	ZItem		item;
 
 	get_row(page, block, offset, &item);
+	touch_row(page, offset);
 	if (record->extra_length > 0)
 	{
 		uint16		columns;
@@ -167,6 +176,7 @@ apply_delete(Page page, BlockNumber block, OffsetNumber offset, int trans_slot)
 	ZItem		item;
 
 	get_row(page, block, offset, &item);
+	touch_row(page, offset);
 	set_bits(item.row, ZROW_WRITER_MASK, trans_slot | ZROW_DELETED);
 	ZPageLiveBytes(page) -= item.length;
 	add_leftover(page);
@@ -300,6 +310,7 @@ apply_rollback(Page page, BlockNumber block, const ZRecord *record)
 		const char *body = get_restore(&data, &restore);
 
 		get_row(page, block, restore.offset, &item);
+		touch_row(page, restore.offset);
 		if (!item.deleted)
 			ZPageLiveBytes(page) -= item.length;
 
@@ -546,6 +557,8 @@ zheap_apply_to_page(Page page, BlockNumber block, const ZRecord *record)
 			break;
 		case XLOG_ZHEAP_TPD:
 			memcpy(&tpd, record->extra, sizeof(tpd));
+			if (!ZPageHasTpd(page))
+				ZPageTouched(page) = InvalidBlockNumber;
 			opaque->tpd[head->offset] = tpd.block;
 			break;
 		default:
