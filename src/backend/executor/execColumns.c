@@ -15,6 +15,7 @@
 
 #include "access/sysattr.h"
 #include "access/tableamext.h"
+#include "catalog/pg_am.h"
 #include "commands/explain_format.h"
 #include "commands/explain_state.h"
 #include "executor/execColumns.h"
@@ -67,12 +68,15 @@ ExecReturnedColumns(const Scan *scan)
 
 /* Likewise for all that it reads from its slot. */
 static Bitmapset *
-needed_columns(const Scan *scan)
+needed_columns(const PlanState *node)
 {
+	const Scan *scan = (const Scan *) node->plan;
 	Bitmapset  *columns = ExecReturnedColumns(scan);
 
 	pull_varattnos((Node *) scan->plan.qual, scan->scanrelid, &columns);
-	if (IsA(scan, IndexScan))
+	/* A B-tree never asks for a recheck, so only EvalPlanQual makes one. */
+	if (IsA(scan, IndexScan) && (node->state->es_epq_active != NULL || ((const IndexScanState *) node)->iss_RelationDesc == NULL ||
+								 ((const IndexScanState *) node)->iss_RelationDesc->rd_rel->relam != BTREE_AM_OID))
 	{
 		pull_varattnos((Node *) ((const IndexScan *) scan)->indexqualorig, scan->scanrelid, &columns);
 		pull_varattnos((Node *) ((const IndexScan *) scan)->indexorderbyorig, scan->scanrelid, &columns);
@@ -114,7 +118,7 @@ ExecPrepareColumns(PlanState *node)
 	if (IsA(node, IndexOnlyScanState))
 		table_ext(scan->ss_currentRelation)->prepare_slot(scan, ((IndexOnlyScanState *) node)->ioss_TableSlot, NULL);
 	else
-		table_ext(scan->ss_currentRelation)->prepare_slot(scan, scan->ss_ScanTupleSlot, needed_columns((Scan *) node->plan));
+		table_ext(scan->ss_currentRelation)->prepare_slot(scan, scan->ss_ScanTupleSlot, needed_columns(node));
 }
 
 /* For EXPLAIN ANALYZE of any node: if it has met groups of rows, show what it has read of them. */
@@ -135,7 +139,7 @@ ExplainColumns(PlanState *node, ExplainState *es)
 		return;
 
 	desc = RelationGetDescr(((ScanState *) node)->ss_currentRelation);
-	columns = needed_columns((Scan *) node->plan);
+	columns = needed_columns(node);
 	for (int i = 0; i < desc->natts; i++)
 	{
 		if (!TupleDescAttr(desc, i)->attisdropped &&

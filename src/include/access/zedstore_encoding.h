@@ -20,6 +20,15 @@
 /* A decoder may read, but does not use, so many bytes beyond its input. */
 #define ZED_INPUT_PADDING	16
 
+typedef struct ZedFrame
+{
+	int64		base;
+	uint64		step;
+	int			width;
+} ZedFrame;
+
+extern const char *zed_find_frame(const char *from, const char *end, ZedFrame *frame);
+extern int64 zed_unpack_one(const ZedFrame *frame, const char *bytes, int bit);
 extern void zed_put_list(StringInfo out, const int64 *values, int count);
 extern bool zed_get_slice(const char **from, const char *end, int count, int first, int n, int64 *values);
 
@@ -110,6 +119,13 @@ extern void zed_encode_chunk(ZedChunkImage *image, int column, int attlen, bool 
 
 typedef struct ZedDecoder ZedDecoder;
 
+/* A vector without nulls that is one frame, and whose CRC has been checked. */
+typedef struct ZedKnownFrame
+{
+	ZedFrame	frame;
+	uint32		offset;			/* of its bits in the chunk; 0 if it is not known */
+} ZedKnownFrame;
+
 /* Copy some of a chunk's bytes, which exist by its size.  May fail. */
 typedef bool (*ZedChunkSource) (ZedDecoder *decoder, uint32 offset, uint32 size, char *to);
 
@@ -131,6 +147,7 @@ struct ZedDecoder
 								 * ZED_INPUT_PADDING */
 	ZedChunkSource source;		/* otherwise */
 	void	   *arg;
+	bool		scattered;		/* may be set: expect many lookups of rows that are far apart */
 	bool		raw;			/* may be set: decode whole vectors, and make no Datums of numbers */
 
 	/* These are the decoder's own. */
@@ -138,6 +155,7 @@ struct ZedDecoder
 	uint32		capacity;		/* of "values" */
 	uint32		vector;			/* the last that was decoded, plus one */
 	bool		varied;			/* are its numerics too many to make ahead? */
+	ZedKnownFrame *frames;		/* by vector; NULL until one is known */
 	StringInfoData input;
 	StringInfoData bytes;		/* what "values" point into */
 	int64	   *entries;		/* the dictionary's Datums */
@@ -148,6 +166,7 @@ struct ZedDecoder
 
 extern void zed_decoder_init(ZedDecoder *decoder, ZedChunkSource source, void *arg);
 extern bool zed_decoder_open(ZedDecoder *decoder, const ZedChunk *chunk, int column, uint32 nrows);
+extern uint32 zed_known_place(const ZedDecoder *decoder, uint32 row);
 extern bool zed_decode_vector(ZedDecoder *decoder, uint32 row);
 extern bool zed_decode_entries(ZedDecoder *decoder, uint32 vector);
 

@@ -54,6 +54,12 @@ typedef struct ZedWanted
 	uint32		row;
 	ZedWantedColumn *next;
 
+	/* For a node that fetches from many groups in turn; see reader_for(). */
+	ZedReader **readers;
+	uint32		last_stripe;
+	uint32		turns;
+	bool		readers_full;
+
 	bool		xmin;
 	int			count;
 	ZedWantedColumn columns[FLEXIBLE_ARRAY_MEMBER]; /* rising; then one with

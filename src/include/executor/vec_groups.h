@@ -99,13 +99,13 @@ typedef struct VecGroups
 	int			nkeys;
 	int			ncolumns;		/* the keys, and then those that are carried */
 	struct VecGroupColumn *columns;
-	uint32	   *buckets;		/* each a group's number plus one, or 0 */
+	uint32	   *buckets;		/* each a tag and a group's number plus one, or 0 */
 	int			bucket_bits;
 	int64	   *words;			/* nkeys for each group */
 	uint64	   *null_keys;		/* a bit for each; NULL until a key is null */
 	MemoryContext copies;
 	MemoryContext scratch;
-	uint32	   *by_codes;		/* like buckets, for combinations of the last dictionaries' entries */
+	uint32	   *by_codes;		/* such numbers for combinations of the last dictionaries' entries */
 } VecGroups;
 
 extern VecGroups *vec_create_groups(const VecKey *keys, int nkeys, int ncolumns);

@@ -41,6 +41,7 @@ extern VecFilter *vec_join_filter(VecScope *scope, Expr *key, HashJoinState *joi
 extern VecFilter *vec_sort_filter(VecScope *scope, Expr *key, SortState *sort);
 extern void vec_update_filter(VecFilter *filter);
 extern void vec_apply_filter(VecFilter *filter, VecRows *rows, uint16 *space);
+extern void vec_prefetch_matches(VecFilter *filter, VecRows rows);
 
 /* vec_scan.c */
 

@@ -119,6 +119,13 @@ vec_buffer_is_full(const VecBuffer *buffer)
 	return buffer->count == VEC_ROWS || buffer->size > 1024 * 1024;
 }
 
+/* Are some rows, of which there is at least one, consecutive? */
+static inline bool
+vec_is_range(VecRows rows)
+{
+	return rows.at[rows.count - 1] - rows.at[0] == rows.count - 1;
+}
+
 static inline bool
 vec_is_null(const VecValues *vector, int row)
 {

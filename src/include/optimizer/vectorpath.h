@@ -26,6 +26,7 @@ extern void vectorize_agg(PlannerInfo *root, AggPath *path, const AggClauseCosts
 extern void vectorize_grouping_sets(PlannerInfo *root, GroupingSetsPath *path);
 extern void add_vector_distinct_path(PlannerInfo *root, RelOptInfo *grouped_rel, Path *input, List *having,
 									 const AggClauseCosts *costs, double ngroups);
+extern Cost column_seek_cost(const RelOptInfo *rel, double places);
 extern Cost join_filter_saving(Path *outer, JoinType jointype, List *hashclauses, int nbatches);
 
 #endif							/* VECTORPATH_H */

@@ -19,6 +19,7 @@
 #include "executor/vec_nodes.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "storage/buf_recall.h"
 #include "utils/array.h"
 #include "utils/float.h"
 #include "utils/fmgroids.h"
@@ -54,6 +55,9 @@ typedef struct VecMoments
 	double		sum;
 	double		squares;		/* of the differences from the mean */
 } VecMoments;
+
+/* The quick states of more groups than this are unlikely to be in the processor's cache. */
+#define CACHED_GROUPS	8192
 
 #define GroupOf(row)	(numbers != NULL ? numbers[row] : group)
 
@@ -293,7 +297,12 @@ add_sum(VecAccum *accum, VecQuick *all, uint32 group, int64 value, int count, in
 	if (unlikely(((quick->scale != scale) & (quick->count != 0)) || quick->count >= MAX_COUNT || pg_add_s64_overflow(quick->value, value, &sum)))
 		add_awkward_sum(accum, group, value, count, scale, display);
 	else
-		*quick = (VecQuick) {sum, quick->count + count, (uint8) scale, (uint8) Max(display, quick->display)};
+	{
+		quick->value = sum;
+		quick->count += count;
+		quick->scale = (uint8) scale;
+		quick->display = (uint8) Max(display, quick->display);
+	}
 }
 
 static void
@@ -455,6 +464,9 @@ vec_accumulate(VecAccum *accum, const VecValues *args, VecRows rows, const uint3
 		return;
 	if ((kind == VECACCUM_SUM || kind == VECACCUM_EXTREME) && accum->type == NUMERICOID && args->form != VEC_SCALED)
 		kind = VECACCUM_CALLS;
+
+	for (int i = 0; numbers != NULL && accum->capacity > CACHED_GROUPS && i < rows.count; i++)
+		pg_prefetch((char *) accum->quick + numbers[rows.at[i]] * quick_size(accum));
 
 	switch (kind)
 	{

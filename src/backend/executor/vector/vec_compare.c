@@ -13,6 +13,8 @@
 #include "access/stratnum.h"
 #include "catalog/pg_type.h"
 #include "executor/vec_expr.h"
+#include "port/pg_avx2.h"
+#include "port/pg_bitutils.h"
 #include "utils/date.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
@@ -27,6 +29,42 @@
 		count += (condition); \
 	}
 
+#ifdef USE_AVX2_WITH_RUNTIME_CHECK
+
+/* Select from consecutive rows, four at a time, those whose values are at most "span" above "low".  Those that are left over stay in *rows. */
+static pg_attribute_avx2 int
+select_range_avx2(const int64 *values, uint64 low, uint64 span, VecRows *rows, uint16 *passed)
+{
+	/* By a mask of the four that fail: the numbers of the others, and how many they are. */
+	static const uint16 lists[16][4] = {
+		{0, 1, 2, 3}, {1, 2, 3}, {0, 2, 3}, {2, 3}, {0, 1, 3}, {1, 3}, {0, 3}, {3}, {0, 1, 2}, {1, 2}, {0, 2}, {2}, {0, 1}, {1}, {0}, {0},
+	};
+	static const uint8 counts[16] = {4, 3, 3, 2, 3, 2, 2, 1, 3, 2, 2, 1, 2, 1, 1, 0};
+
+	/* The instruction compares with signs. */
+	__m256i		lows = _mm256_set1_epi64x((int64) low ^ PG_INT64_MIN);
+	__m256i		spans = _mm256_set1_epi64x((int64) span ^ PG_INT64_MIN);
+	int			done = rows->count / 4 * 4;
+	int			count = 0;
+
+	for (int row = rows->at[0], end = row + done; row < end; row += 4)
+	{
+		__m256i		above = _mm256_cmpgt_epi64(_mm256_sub_epi64(_mm256_loadu_si256((const __m256i *) (values + row)), lows), spans);
+		int			failed = _mm256_movemask_pd(_mm256_castsi256_pd(above));
+		uint64		list;
+
+		memcpy(&list, lists[failed], sizeof(list));
+		list += row * UINT64CONST(0x0001000100010001);
+		memcpy(passed + count, &list, sizeof(list));
+		count += counts[failed];
+	}
+	rows->at += done;
+	rows->count -= done;
+	return count;
+}
+
+#endif
+
 /* Any comparison with a constant asks whether a value is in a range, which may wrap round. */
 static int
 compare_with_constant(int operation, const int64 *values, int64 constant, VecRows rows, uint16 *passed)
@@ -39,6 +77,10 @@ compare_with_constant(int operation, const int64 *values, int64 constant, VecRow
 
 	if ((operation == VEC_LESS && constant == PG_INT64_MIN) || (operation == VEC_GREATER && constant == PG_INT64_MAX))
 		return 0;
+#ifdef USE_AVX2_WITH_RUNTIME_CHECK
+	if (vec_is_range(rows) && pg_has_avx2())
+		count = select_range_avx2(values, low, high - low, &rows, passed);
+#endif
 	SELECT((uint64) values[row] - low <= high - low);
 	return count;
 }

@@ -17,6 +17,7 @@
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "executor/hashjoin.h"
+#include "executor/nodeHash.h"
 #include "executor/vec_nodes.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -24,6 +25,7 @@
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "port/pg_bitutils.h"
+#include "storage/buf_recall.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/tuplesort.h"
@@ -31,11 +33,17 @@
 
 /* A key gets so many bits for each row that is expected, but no fewer and no more in all. */
 #define BITS_PER_ROW	32
-#define MIN_BITS		(1 << 18)
+#define MIN_BITS		(1 << 20)
 #define MAX_BITS		(1 << 28)
 
 /* A join's filter that has let nearly all of a batch through rests for so many. */
 #define PAUSE			15
+
+/* A hash table with more rows than this is unlikely to be in the processor's cache. */
+#define CACHED_ROWS		8192
+
+/* So many of the rows in a bucket are loaded ahead. */
+#define CHAIN_DEPTH		3
 
 /* The words that a key has in a hash table. */
 typedef struct VecKeySet
@@ -51,6 +59,7 @@ typedef struct VecJoinKey
 	VecKey		key;
 	ExprState  *inner;
 	VecKeySet  *set;
+	FmgrInfo	outer_hash;		/* only if it is the one key, and cheap */
 } VecJoinKey;
 
 /* What a Hash node collects for filters. */
@@ -157,6 +166,8 @@ collect_key(HashState *node, int clause, Oid operator, Oid collation)
 	Expr	   *inner = list_nth(plan->hashkeys, clause);
 	VecJoinKeys *keys = node->join_keys;
 	VecJoinKey *key;
+	RegProcedure outer_hash;
+	RegProcedure inner_hash;
 
 	if (keys == NULL)
 	{
@@ -176,6 +187,8 @@ collect_key(HashState *node, int clause, Oid operator, Oid collation)
 	key->clause = clause;
 	vec_init_key(&key->key, exprType((Node *) inner), operator, collation);
 	key->inner = ExecInitExpr(inner, &node->ps);
+	if (list_length(plan->hashkeys) == 1 && key->key.kind == VECKEY_SIGNED && get_op_hash_functions(operator, &outer_hash, &inner_hash))
+		fmgr_info(outer_hash, &key->outer_hash);
 	keys->keys = lappend(keys->keys, key);
 	return key;
 }
@@ -323,12 +336,27 @@ select_keys(VecFilter *filter, const VecValues *vector, VecRows rows, uint16 *sp
 	uint64		low = filter->join_key->set->low;
 	uint64		span = filter->join_key->set->high - low;
 	int			shift = filter->join->shift;
+	bool		small = key->kind == VECKEY_SIGNED && low >> shift == 0 && (low + span) >> shift == 0;
 	VecRows		passed = {0, space};
 	const int64 *words;
 
 	rows = vec_not_null(vector, rows, space);
 	words = vec_words(key, vector, rows, vec_spare(filter->key));
 	MemoryContextSwitchTo(caller_context);
+
+	/* Often the keys are so small that they are the numbers of their bits. */
+	if (small)
+	{
+		vec_foreach(row, rows)
+		{
+			bool		within = (uint64) words[row] <= low + span;
+			uint64		bit = within ? words[row] : 0;
+
+			space[passed.count] = (uint16) row;
+			passed.count += (int) (bits[bit / 64] >> bit % 64 & within);
+		}
+		return passed;
+	}
 	vec_foreach(row, rows)
 	{
 		uint64		bit = bit_of(key, words[row], shift);
@@ -354,5 +382,63 @@ vec_apply_filter(VecFilter *filter, VecRows *rows, uint16 *space)
 	{
 		*rows = select_keys(filter, keys, *rows, space);
 		filter->paused = before - rows->count < before / 64 ? PAUSE : 0;
+	}
+}
+
+static inline HashJoinTuple
+shared_tuple(HashJoinTable table, dsa_pointer pointer)
+{
+	return DsaPointerIsValid(pointer) ? dsa_get_address(table->area, pointer) : NULL;
+}
+
+/*
+ * These rows are about to be returned.  A join that looks them up one by one waits for memory
+ * several times for each, so load what it will read while the waits can overlap.
+ */
+void
+vec_prefetch_matches(VecFilter *filter, VecRows rows)
+{
+	HashJoinTable table = filter->build != 0 ? filter->join->node->hashtable : NULL;
+	const VecValues *keys;
+	int			buckets[VEC_ROWS];
+	HashJoinTuple tuples[VEC_ROWS];
+	int			count = 0;
+
+	LOCAL_FCINFO(call, 1);
+
+	if (table == NULL || table->totalTuples < CACHED_ROWS || table->curbatch != 0 || !OidIsValid(filter->join_key->outer_hash.fn_oid) ||
+		rows.count == 0 || (keys = vec_eval(filter->key, rows)) == NULL)
+		return;
+
+	InitFunctionCallInfoData(*call, &filter->join_key->outer_hash, 1, InvalidOid, NULL, NULL);
+	call->args[0].isnull = false;
+	vec_foreach(row, rows)
+	{
+		int			batch;
+
+		if (vec_is_null(keys, row))
+			continue;
+		call->args[0].value = (Datum) keys->values[row];
+		ExecHashGetBucketAndBatch(table, DatumGetUInt32(FunctionCallInvoke(call)), &buckets[count], &batch);
+		pg_prefetch(table->parallel_state != NULL ? (void *) &table->buckets.shared[buckets[count]] : (void *) &table->buckets.unshared[buckets[count]]);
+		count += batch == 0;
+	}
+	for (int i = 0; i < count; i++)
+		tuples[i] = table->parallel_state != NULL ? shared_tuple(table, dsa_pointer_atomic_read(&table->buckets.shared[buckets[i]])) : table->buckets.unshared[buckets[i]];
+
+	for (int depth = 0; depth < CHAIN_DEPTH; depth++)
+	{
+		int			left = 0;
+
+		for (int i = 0; i < count; i++)
+		{
+			pg_prefetch(tuples[i]);
+			pg_prefetch((void *) ((uintptr_t) tuples[i] + HJTUPLE_OVERHEAD + SizeofMinimalTupleHeader + sizeof(int64)));
+			tuples[left] = tuples[i];
+			left += tuples[i] != NULL;
+		}
+		count = left;
+		for (int i = 0; i < count && depth < CHAIN_DEPTH - 1; i++)
+			tuples[i] = table->parallel_state != NULL ? shared_tuple(table, tuples[i]->next.shared) : tuples[i]->next.unshared;
 	}
 }

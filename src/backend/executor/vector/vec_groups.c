@@ -102,6 +102,13 @@ add_to_hash(uint64 hash, uint64 word)
 	return vec_mix(hash + word);
 }
 
+/* What a bucket has above its group's number: other bits of the hash. */
+static inline uint32
+tag_of(uint64 hash, int bits)
+{
+	return (uint32) hash >> bits << bits;
+}
+
 static void *
 resize(VecGroups *groups, void *array, Size size)
 {
@@ -128,7 +135,7 @@ rebuild_buckets(VecGroups *groups, int bits)
 			hash = add_to_hash(hash, groups->null_keys[number]);
 		for (at = hash >> (64 - bits); groups->buckets[at] != 0;)
 			at = (at + 1) & mask;
-		groups->buckets[at] = number + 1;
+		groups->buckets[at] = tag_of(hash, bits) | (number + 1);
 	}
 }
 
@@ -253,12 +260,18 @@ probe(VecGroups *groups, const VecValues *vectors, VecRows rows, const uint64 *n
 	{
 		uint64		nulls = !simple && null_keys != NULL ? null_keys[row] : 0;
 		uint32		at = groups->hashes[row] >> shift;
+		uint32		tag = tag_of(groups->hashes[row], 64 - shift);
 		uint32		found;
 
 		for (; (found = buckets[at]) != 0; at = (at + 1) & mask)
 		{
-			const int64 *own = words + (Size) (found - 1) * nkeys;
-			bool		same = nkeys == 0 || own[0] == first_words[row];
+			const int64 *own;
+			bool		same;
+
+			if ((found ^= tag) > mask)
+				continue;
+			own = words + (Size) (found - 1) * nkeys;
+			same = nkeys == 0 || own[0] == first_words[row];
 
 			for (int i = 1; i < nkeys; i++)
 				same &= own[i] == groups->columns[i].words[row];
@@ -266,12 +279,31 @@ probe(VecGroups *groups, const VecValues *vectors, VecRows rows, const uint64 *n
 				break;
 		}
 		if (found == 0 && groups->count < groups->limit)
-			found = buckets[at] = add_group(groups, vectors, row, nulls);
+			buckets[at] = tag | (found = add_group(groups, vectors, row, nulls));
 		else if (found == 0)
 			missing[nmissing++] = (uint16) row;
 		groups->numbers[row] = found - 1;
 	}
 	return nmissing;
+}
+
+/* Load what probe() is likely to read.  No branch depends on these loads, so they overlap. */
+static void
+prefetch_groups(const VecGroups *groups, VecRows rows)
+{
+	int			bits = groups->bucket_bits;
+	uint32		mask = (1U << bits) - 1;
+
+	vec_foreach(row, rows)
+		pg_prefetch(&groups->buckets[groups->hashes[row] >> (64 - bits)]);
+	vec_foreach(row, rows)
+	{
+		uint32		at = groups->hashes[row] >> (64 - bits);
+		uint32		tag = tag_of(groups->hashes[row], bits);
+		uint32		found = Min(groups->buckets[at] ^ tag, Min(groups->buckets[(at + 1) & mask] ^ tag, groups->buckets[(at + 2) & mask] ^ tag));
+
+		pg_prefetch(groups->words + (Size) (found - 1 < mask ? found - 1 : 0) * groups->nkeys);
+	}
 }
 
 static int
@@ -311,12 +343,8 @@ find_by_words(VecGroups *groups, const VecValues *vectors, VecRows rows, uint16 
 			hashes[row] = null_keys[row] != 0 ? add_to_hash(hashes[row], null_keys[row]) : hashes[row];
 	}
 
-	/* These loads do not depend on each other or on a branch, so they overlap. */
 	if (groups->bucket_bits > CACHED_BITS)
-	{
-		vec_foreach(row, rows)
-			pg_prefetch(groups->words + (Size) groups->buckets[hashes[row] >> (64 - groups->bucket_bits)] * groups->nkeys - 1);
-	}
+		prefetch_groups(groups, rows);
 
 	if (simple && groups->nkeys == 1)
 		nmissing = probe(groups, vectors, rows, NULL, missing, 1, true);

@@ -122,6 +122,12 @@ filter_ahead(VecScan *scan)
 	for (number = 0; number < scan->nsteady && scan->drained; number++)
 		(void) apply_condition(scan, number);
 
+	/* Only the nearest join is sure to get all these rows. */
+	scan->scope.may_raise = false;
+	if (scan->filters != NIL)
+		vec_prefetch_matches(linitial(scan->filters), scan->rows);
+	scan->scope.may_raise = true;
+
 	scan->all_done = memchr(scan->done, false, scan->nquals) == NULL;
 	scan->nscalars = scan->scope.nscalars;
 	scan->attempts++;

@@ -58,6 +58,9 @@ bool		debug_eager_vectors = false;
 #define GROUP_ROWS			65536
 #define GROUP_PAGES			2
 
+/* Going to another place in a column costs as much as so many rows. */
+#define SEEK_ROWS			25
+
 /* What a scan costs before its first row. */
 #define STARTUP_COST		(1000 * cpu_tuple_cost)
 
@@ -238,6 +241,15 @@ vectorize_seqscan(PlannerInfo *root, Path *path)
 		reason = VECMODE_SYSTEM_COLUMN;
 	if (set_mode(path, mode, reason))
 		cost_vector_scan(root, path, tested, bms_difference(returned, tested));
+}
+
+/* What an index or bitmap scan of a relation that RelReadsBatches() costs for going to so many places in its columns. */
+Cost
+column_seek_cost(const RelOptInfo *rel, double places)
+{
+	if (mode_for_relation(rel) != VECMODE_ON)
+		return 0;
+	return Max(places, 1) * (1 + list_length(rel->reltarget->exprs)) * SEEK_ROWS * cpu_tuple_cost;
 }
 
 /*

@@ -89,6 +89,9 @@ zed_decoder_open(ZedDecoder *decoder, const ZedChunk *chunk, int column, uint32 
 	uint32		capacity;
 
 	forget_dictionary(decoder);
+	if (decoder->frames != NULL)
+		pfree(decoder->frames);
+	decoder->frames = NULL;
 	decoder->count = decoder->vector = 0;
 	decoder->varied = false;
 	decoder->data = NULL;
@@ -135,7 +138,7 @@ get_input(ZedDecoder *decoder, uint32 offset, uint32 size)
 
 /* Find a vector, and check its CRC.  At least one byte follows that. */
 static bool
-get_vector(ZedDecoder *decoder, uint32 number, const char **from, const char **end)
+get_vector(ZedDecoder *decoder, uint32 number, const char **from, const char **end, uint32 *end_offset)
 {
 	const ZedChunk *chunk = &decoder->chunk;
 	uint32		range[2];
@@ -151,6 +154,7 @@ get_vector(ZedDecoder *decoder, uint32 number, const char **from, const char **e
 		(*from = get_input(decoder, range[0], range[1] - range[0])) == NULL)
 		return false;
 	*end = *from + (range[1] - range[0]);
+	*end_offset = range[1];
 	memcpy(&crc, *from, sizeof(crc));
 	*from += sizeof(crc);
 	return crc == zed_crc(*from, *end - *from, decoder->column, number);
@@ -225,7 +229,10 @@ look_up_entries(ZedDecoder *decoder, int count)
 	int64	   *values = decoder->values;
 	uint64		highest = 0;
 
-	for (int i = 0; i < count; i++)
+	/* Four at a time, so that each does not wait for the one before. */
+	for (int i = 0; i + 4 <= count; i += 4)
+		highest = Max(highest, Max(Max((uint64) values[i], (uint64) values[i + 1]), Max((uint64) values[i + 2], (uint64) values[i + 3])));
+	for (int i = count - count % 4; i < count; i++)
 		highest = Max(highest, (uint64) values[i]);
 	if (highest >= decoder->chunk.nentries)
 		return false;
@@ -279,23 +286,28 @@ make_few_numerics(ZedDecoder *decoder, int count)
 	return true;
 }
 
+/* The first "count" values are integers as the encoding has them.  Check them, and make Datums of them if that pays. */
+static bool
+interpret(ZedDecoder *decoder, int count)
+{
+	const ZedChunk *chunk = &decoder->chunk;
+
+	decoder->has_datums = chunk->encoding == ZEDENC_INTEGER || chunk->encoding == ZEDENC_FLOAT;
+	if (chunk->encoding == ZEDENC_FLOAT)
+		zed_unscale_floats(chunk, decoder->values, count);
+	else if ((chunk->encoding == ZEDENC_DECIMAL || chunk->encoding == ZEDENC_MIXED_DECIMAL) && decoder->data != NULL && !decoder->varied && !decoder->raw)
+		decoder->varied = !(decoder->has_datums = make_few_numerics(decoder, count));
+	return chunk->encoding != ZEDENC_DICTIONARY || look_up_entries(decoder, count);
+}
+
 /* Of a vector's "count" values that are not null, decode "n" from number "first" on, and put them first. */
 static bool
 get_values(ZedDecoder *decoder, const char *from, const char *end, int count, int first, int n)
 {
-	const ZedChunk *chunk = &decoder->chunk;
-
-	decoder->has_datums = chunk->encoding == ZEDENC_BYTES || chunk->encoding == ZEDENC_INTEGER || chunk->encoding == ZEDENC_FLOAT;
-	if (chunk->encoding == ZEDENC_BYTES)
-		return get_datums(chunk, from, end, &decoder->bytes, decoder->values, count);
-	if (!zed_get_slice(&from, end, count, first, n, decoder->values) || from != end)
-		return false;
-
-	if (chunk->encoding == ZEDENC_FLOAT)
-		zed_unscale_floats(chunk, decoder->values, n);
-	else if ((chunk->encoding == ZEDENC_DECIMAL || chunk->encoding == ZEDENC_MIXED_DECIMAL) && decoder->data != NULL && !decoder->varied && !decoder->raw)
-		decoder->varied = !(decoder->has_datums = make_few_numerics(decoder, n));
-	return chunk->encoding != ZEDENC_DICTIONARY || look_up_entries(decoder, n);
+	if (decoder->chunk.encoding != ZEDENC_BYTES)
+		return zed_get_slice(&from, end, count, first, n, decoder->values) && from == end && interpret(decoder, n);
+	decoder->has_datums = true;
+	return get_datums(&decoder->chunk, from, end, &decoder->bytes, decoder->values, count);
 }
 
 static int
@@ -340,6 +352,48 @@ get_rows(ZedDecoder *decoder, const char *from, const char *end, int count, int 
 	return true;
 }
 
+/* Where in the chunk a row's value begins, if a lookup can go straight there.  Otherwise 0. */
+uint32
+zed_known_place(const ZedDecoder *decoder, uint32 row)
+{
+	const ZedKnownFrame *known = decoder->frames != NULL ? &decoder->frames[row >> decoder->chunk.shift] : NULL;
+
+	if (known == NULL || known->offset == 0)
+		return 0;
+	return known->offset + (row & ((1 << decoder->chunk.shift) - 1)) * known->frame.width / BITS_PER_BYTE;
+}
+
+/* A lookup has read a vector, which ends at this offset.  Spare later ones that, if it is one frame. */
+static void
+note_frame(ZedDecoder *decoder, uint32 number, const char *from, const char *end, uint32 end_offset)
+{
+	ZedFrame	frame;
+
+	if (*from != ZEDNULLS_NONE || (from = zed_find_frame(from + 1, end, &frame)) == NULL)
+		return;
+	if (decoder->frames == NULL)
+		decoder->frames = MemoryContextAllocZero(decoder->context, count_vectors(decoder->nrows, decoder->chunk.shift) * sizeof(ZedKnownFrame));
+	decoder->frames[number].frame = frame;
+	decoder->frames[number].offset = end_offset - (uint32) (end - from);
+}
+
+/* Decode just one row, which begins at that place. */
+static bool
+decode_one(ZedDecoder *decoder, uint32 row, uint32 place)
+{
+	const ZedFrame *frame = &decoder->frames[row >> decoder->chunk.shift].frame;
+	int			bit = (int) (row & ((1 << decoder->chunk.shift) - 1)) * frame->width % BITS_PER_BYTE;
+	const char *bytes = get_input(decoder, place, (bit + frame->width + 7) / BITS_PER_BYTE);
+
+	if (bytes == NULL)
+		return false;
+	decoder->values[0] = zed_unpack_one(frame, bytes, bit);
+	decoder->isnull[0] = false;
+	decoder->first = row;
+	decoder->count = interpret(decoder, 1);
+	return decoder->count > 0;
+}
+
 /*
  * Decode the vector that has a row, in place of the last one.  Unless the chunk is in memory,
  * a first call takes this for a lookup, and may decode only the rows around it.
@@ -352,19 +406,25 @@ zed_decode_vector(ZedDecoder *decoder, uint32 row)
 	int			count = (int) Min(decoder->nrows - start, 1 << decoder->chunk.shift);
 	int			first = 0;
 	int			n = count;
+	bool		lookup = decoder->data == NULL && !decoder->raw && decoder->chunk.encoding != ZEDENC_BYTES && decoder->vector != number + 1;
+	uint32		offset;
 	const char *from;
 	const char *end;
 
 	Assert(row < decoder->nrows);
-	if (decoder->data == NULL && !decoder->raw && decoder->chunk.encoding != ZEDENC_BYTES && decoder->vector != number + 1)
+	decoder->count = 0;
+	decoder->vector = number + 1;
+	if (lookup && (offset = zed_known_place(decoder, row)) != 0)
+		return decode_one(decoder, row, offset);
+	if (lookup)
 	{
 		first = (int) TYPEALIGN_DOWN(BITS_PER_BYTE, Max((int) (row - start) - LOOKUP_ROWS, 0));
 		n = Min((int) (row - start) + LOOKUP_ROWS, count) - first;
 	}
-	decoder->count = 0;
-	decoder->vector = number + 1;
-	if (!get_vector(decoder, number, &from, &end) || !get_rows(decoder, from, end, count, first, n))
+	if (!get_vector(decoder, number, &from, &end, &offset) || !get_rows(decoder, from, end, count, first, n))
 		return false;
+	if (lookup && decoder->scattered)
+		note_frame(decoder, number, from, end, offset);
 	decoder->first = start + first;
 	decoder->count = n;
 	return true;
@@ -378,9 +438,10 @@ zed_decode_entries(ZedDecoder *decoder, uint32 vector)
 	uint32		first = vector << chunk->entry_shift;
 	const char *from;
 	const char *end;
+	uint32		offset;
 
 	Assert(vector < decoder->nentry_vectors && decoder->entry_vectors[vector] == NULL);
-	if (!get_vector(decoder, count_vectors(decoder->nrows, chunk->shift) + vector, &from, &end) || *from != ZEDNULLS_NONE ||
+	if (!get_vector(decoder, count_vectors(decoder->nrows, chunk->shift) + vector, &from, &end, &offset) || *from != ZEDNULLS_NONE ||
 		!get_datums(chunk, from + 1, end, &decoder->bytes, decoder->entries + first,
 					(int) Min(chunk->nentries - first, 1 << chunk->entry_shift)))
 		return false;

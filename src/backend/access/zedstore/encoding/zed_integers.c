@@ -14,6 +14,7 @@
 #include "postgres.h"
 
 #include "access/zedstore_encoding.h"
+#include "port/pg_avx2.h"
 #include "port/pg_bitutils.h"
 #include "port/pg_bswap.h"
 
@@ -21,13 +22,6 @@
 #define MAX_PACKED_WIDTH	56
 
 #define SHORT_RUN			8
-
-typedef struct ZedFrame
-{
-	int64		base;
-	uint64		step;
-	int			width;
-} ZedFrame;
 
 static inline uint64
 little_endian(uint64 word)
@@ -150,6 +144,40 @@ unpack(const char *bytes, Size bit, Size width)
 	UNPACK_WIDTH((above) + 1); UNPACK_WIDTH((above) + 2); UNPACK_WIDTH((above) + 3); UNPACK_WIDTH((above) + 4); \
 	UNPACK_WIDTH((above) + 5); UNPACK_WIDTH((above) + 6); UNPACK_WIDTH((above) + 7); UNPACK_WIDTH((above) + 8)
 
+#ifdef USE_AVX2_WITH_RUNTIME_CHECK
+
+/* A value of so many bits lies within four bytes. */
+#define MAX_AVX2_WIDTH		25
+
+/* Unpack eight values at a time, four from each of two loads.  The step has at most 32 bits. */
+static pg_attribute_avx2 void
+unpack_avx2(const char *bytes, int width, uint64 base, uint64 step, int64 *values, const int64 *end)
+{
+	int			second = 4 * width / BITS_PER_BYTE;
+	__m256i		bits = _mm256_sub_epi32(_mm256_mullo_epi32(_mm256_setr_epi32(0, 2, 1, 3, 4, 6, 5, 7), _mm256_set1_epi32(width)),
+										_mm256_setr_m128i(_mm_setzero_si128(), _mm_set1_epi32(second * BITS_PER_BYTE)));
+	__m256i		places = _mm256_add_epi32(_mm256_mullo_epi32(_mm256_srli_epi32(bits, 3), _mm256_set1_epi32(0x01010101)), _mm256_set1_epi32(0x03020100));
+	__m256i		shifts = _mm256_and_si256(bits, _mm256_set1_epi32(7));
+	__m256i		mask = _mm256_set1_epi32((1 << width) - 1);
+	__m256i		bases = _mm256_set1_epi64x((int64) base);
+	__m256i		steps = _mm256_set1_epi64x((int64) step);
+
+	for (; values < end; values += BITS_PER_BYTE, bytes += width)
+	{
+		__m256i		loaded = _mm256_setr_m128i(_mm_loadu_si128((const __m128i *) bytes), _mm_loadu_si128((const __m128i *) (bytes + second)));
+		__m256i		narrow = _mm256_and_si256(_mm256_srlv_epi32(_mm256_shuffle_epi8(loaded, places), shifts), mask);
+
+		/* These have the values 0, 1, 4 and 5, and 2, 3, 6 and 7. */
+		__m256i		even = _mm256_add_epi64(_mm256_mul_epu32(narrow, steps), bases);
+		__m256i		odd = _mm256_add_epi64(_mm256_mul_epu32(_mm256_srli_epi64(narrow, 32), steps), bases);
+
+		_mm256_storeu_si256((__m256i *) values, _mm256_permute2x128_si256(even, odd, 0x20));
+		_mm256_storeu_si256((__m256i *) (values + 4), _mm256_permute2x128_si256(even, odd, 0x31));
+	}
+}
+
+#endif
+
 /*
  * Unpack some of "n" values, and return how many.  Eight of them take whole bytes, so for
  * each common width there is a loop whose shifts are constants.
@@ -158,6 +186,14 @@ static int
 unpack_octets(const char *pg_restrict bytes, Size width, uint64 base, uint64 step, int64 *pg_restrict values, int n)
 {
 	const int64 *end = values + n - n % BITS_PER_BYTE;
+
+#ifdef USE_AVX2_WITH_RUNTIME_CHECK
+	if (width <= MAX_AVX2_WIDTH && step <= PG_UINT32_MAX && pg_has_avx2())
+	{
+		unpack_avx2(bytes, (int) width, base, step, values, end);
+		return n - n % BITS_PER_BYTE;
+	}
+#endif
 
 	switch (width)
 	{
@@ -337,4 +373,23 @@ zed_get_slice(const char **from, const char *end, int count, int first, int n, i
 			values[i] = heads[run];
 	}
 	return done == count;
+}
+
+/* If a list that has been read without a fault is one frame, describe that and return where its bits are.  Otherwise NULL. */
+const char *
+zed_find_frame(const char *from, const char *end, ZedFrame *frame)
+{
+	if (*from++ != ZEDLIST_FRAME)
+		return NULL;
+	frame->base = (int64) get_signed(&from, end);
+	frame->width = (uint8) *from++;
+	frame->step = frame->width > 0 ? znumber_get(&from, end) : 0;
+	return from;
+}
+
+/* The value of a frame that begins at a bit of the first of eight bytes. */
+int64
+zed_unpack_one(const ZedFrame *frame, const char *bytes, int bit)
+{
+	return frame->width == 0 ? frame->base : (int64) (frame->base + unpack(bytes, bit, frame->width) * frame->step);
 }

@@ -255,6 +255,7 @@ zed_open_column(ZedReader *reader, int column)
 		ZedDecoder *decoder = palloc_object(ZedDecoder);
 
 		zed_decoder_init(decoder, supply_decoder, reader);
+		decoder->scattered = reader->scattered;
 		reader->decoders[column] = decoder;
 		MemoryContextSwitchTo(caller_context);
 	}
@@ -278,8 +279,11 @@ zed_prefetch_value(ZedReader *reader, int column, uint32 row)
 		return false;
 	if (row - decoder->first < decoder->count || decoder->chunk.page == 0 || RelationUsesLocalBuffers(reader->rel))
 		return true;
-	guess = (uint32) ((uint64) decoder->chunk.size * row / decoder->nrows);
-	PrefetchGuessedPage(&reader->locator, decoder->chunk.page, SizeOfPageHeaderData + (row >> decoder->chunk.shift) * sizeof(uint32) % ZED_PAGE_BYTES);
+	if ((guess = zed_known_place(decoder, row)) == 0)
+	{
+		guess = (uint32) ((uint64) decoder->chunk.size * row / decoder->nrows);
+		PrefetchGuessedPage(&reader->locator, decoder->chunk.page, SizeOfPageHeaderData + (row >> decoder->chunk.shift) * sizeof(uint32) % ZED_PAGE_BYTES);
+	}
 	PrefetchGuessedPage(&reader->locator, decoder->chunk.page + guess / ZED_PAGE_BYTES, SizeOfPageHeaderData + guess % ZED_PAGE_BYTES);
 	return true;
 }

@@ -12,7 +12,12 @@
 
 #include "access/sysattr.h"
 #include "access/zedstore_scan.h"
+#include "miscadmin.h"
 #include "utils/memutils.h"
+
+/* A node that has turned to another stripe so often keeps a reader for each, up to so many. */
+#define FEW_TURNS		64
+#define NODE_READERS	1024
 
 static void supply_values(TupleTableSlot *slot, int natts);
 
@@ -158,6 +163,31 @@ prefetch_values(ZedReader *reader, const ZedWanted *wanted, uint32 row)
 	return true;
 }
 
+/* Opening a group takes longer than fetching a row from one that is open, so a join keeps many open. */
+static ZedReader *
+reader_for(ZedWanted *wanted, Relation rel, uint32 stripe)
+{
+	MemoryContext context = GetMemoryChunkContext(wanted);
+	ZedReader **reader;
+
+	if (wanted->turns < FEW_TURNS)
+	{
+		wanted->turns += wanted->node != NULL && stripe != wanted->last_stripe;
+		wanted->last_stripe = stripe;
+		return zed_shared_reader(rel);
+	}
+	if (wanted->readers == NULL)
+		wanted->readers = MemoryContextAllocZero(context, NODE_READERS * sizeof(ZedReader *));
+	reader = &wanted->readers[stripe % NODE_READERS];
+	if (*reader == NULL && !wanted->readers_full && !(wanted->readers_full = MemoryContextMemAllocated(context, true) > get_hash_memory_limit()))
+	{
+		*reader = zed_create_reader();
+		(*reader)->scattered = true;
+		MemoryContextSetParent((*reader)->context, context);
+	}
+	return *reader != NULL ? *reader : zed_shared_reader(rel);
+}
+
 /*
  * ZBlockMap.fetch for a block that has been found to have no row page.  The slot gets
  * a copy of the columns that it wants.
@@ -167,7 +197,7 @@ zed_fetch_packed(const ZedFile *file, BlockNumber block, OffsetNumber offset, co
 				 Snapshot snapshot, TupleTableSlot *slot)
 {
 	ZedWanted  *wanted = zed_wanted_by(slot);
-	ZedReader  *reader = zed_shared_reader(file->rel);
+	ZedReader  *reader = reader_for(wanted, file->rel, ZedStripeOf(block));
 	int64		row;
 
 	if (zed_open_group(reader, file->rel, &place->group))
