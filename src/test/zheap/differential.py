@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Run random concurrent schedules against twin tables of heap and another engine."""
+"""Run random concurrent schedules, or queries, against twin tables of heap and another engine."""
 
 import argparse
 import itertools
@@ -10,6 +10,7 @@ from pathlib import Path
 from random import Random
 
 from zheaptest.cluster import Cluster, SetupError, find_bindir, running_cluster
+from zheaptest.differential import reports
 from zheaptest.differential.generate import Round
 from zheaptest.differential.lockstep import Lockstep, Mismatch, Target, lockstep, replay
 from zheaptest.differential.packing import COUNT_ROWS, EVIDENCE, PackingRound
@@ -47,6 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, help="stop after so many rounds")
     add("--shrink-seconds", type=float, default=120, help="time to shorten a failure")
     add("--engine", default="zheap", help="the engine to compare with heap")
+    add("--reports", action="store_true", help="compare generated queries on zedstore instead")
     add("--replay", type=Path, nargs="+", metavar="FILE", help="run these schedules")
     return parser.parse_args()
 
@@ -130,6 +132,23 @@ def explore(target: Target, args: argparse.Namespace, report: Report) -> None:
         report.result(proven, "rows were loaded, packed and unpacked", detail)
 
 
+def explore_reports(target: Target, args: argparse.Namespace, report: Report) -> None:
+    """Likewise for rounds of queries."""
+    started = time.monotonic()
+    tally: Counter[str] = Counter()
+    for seed in itertools.islice(itertools.count(args.seed), args.rounds):
+        if args.seconds and time.monotonic() - started > args.seconds:
+            break
+        try:
+            reports.play_reports(target, seed, tally)
+        except Mismatch as mismatch:
+            report.result(False, f"queries with seed {seed}", str(mismatch))
+            return
+    summary = ", ".join(f"{tally[key]} {key}" for key in reports.EVIDENCE)
+    proven = all(tally[key] for key in reports.EVIDENCE)
+    report.result(proven, "zedstore answers as heap does, with and without vectors", summary)
+
+
 def main() -> int:
     """Explore or replay, and return the exit status."""
     args = parse_arguments()
@@ -142,7 +161,7 @@ def main() -> int:
             detail = f"{executed}\n{mismatch}" if mismatch else ""
             report.result(mismatch is None, path.name, detail)
         if not schedules:
-            explore(target, args, report)
+            (explore_reports if args.reports else explore)(target, args, report)
         crashes = cluster.crashes()
     report.result(not crashes, "no crash", "\n".join(crashes[:5]))
     return report.finish()

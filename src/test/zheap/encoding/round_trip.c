@@ -45,6 +45,8 @@ open_chunk(ZedDecoder *decoder, const ZedChunk *chunk, const char *data, int col
 	decoder->arg = unconstify(char *, data);
 	if (random_below(2))
 		decoder->data = data;
+	decoder->scattered = random_below(2);
+	decoder->raw = random_below(4) == 0;
 	return true;
 }
 

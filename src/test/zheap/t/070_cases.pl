@@ -20,7 +20,7 @@ my $cases = "$FindBin::RealBin/../cases";
 my %options = (
 	zheap => '',
 	zedstore => '-c storage_engine=zedstore',
-	eager => '-c storage_engine=zedstore -c debug_eager_packing=on');
+	eager => '-c storage_engine=zedstore -c debug_eager_packing=on -c debug_eager_vectors=on');
 
 for my $file (sort(slurp_dir($cases)))
 {

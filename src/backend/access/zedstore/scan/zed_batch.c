@@ -24,8 +24,9 @@
 /* A page with more of its mask set is read whole. */
 #define MAX_TOUCHED		16
 
-/* So many row pages are fetched into the processor's cache ahead. */
+/* So many row pages are fetched into the processor's cache ahead, and of their line pointers and rows so many bytes. */
 #define PAGES_AHEAD		4
+#define PREFETCH_BYTES	320
 
 /* A column becomes rare if at most one in so many of a group's batches needs it, and is no longer if half do. */
 #define RARE_USE		8
@@ -124,15 +125,42 @@ add_view(ZScanDesc scan, ZedScan *state)
 	}
 }
 
+/* Start to load the touched rows of a page.  It is neither pinned nor locked, so what is read of it is only a guess. */
+static void
+prefetch_rows(const char *page)
+{
+	uint32		touched = ((const volatile ZPageOpaque *) ZPageGetOpaque(page))->tpd[1];
+
+	for (uint32 rest = pg_popcount32(touched) <= MAX_TOUCHED ? touched : 0; rest != 0; rest &= rest - 1)
+	{
+		const volatile ItemIdData *items = ((const PageHeaderData *) page)->pd_linp + 2 * pg_rightmost_one_pos32(rest);
+		Size		first = items[1].lp_off % BLCKSZ;
+
+		for (Size offset = first; offset < Min(first + PREFETCH_BYTES, BLCKSZ); offset += 64)
+			pg_prefetch(page + offset);
+	}
+}
+
+/* Each row page is visited for a row or two, so most of the time would go to waiting for memory. */
 static void
 prefetch_pages(Relation rel, const ZedScan *state)
 {
 	int			found = 0;
 
-	for (int block = (int) (state->block % ZED_STRIPE_BLOCKS) + 1; block < ZED_STRIPE_BLOCKS && found < PAGES_AHEAD && !RelationUsesLocalBuffers(rel); block++)
+	for (int block = (int) (state->block % ZED_STRIPE_BLOCKS) + 1; block < ZED_STRIPE_BLOCKS && found < PAGES_AHEAD; block++)
 	{
-		if (state->stripe.pages[block] != 0 && ++found == PAGES_AHEAD)
-			PrefetchGuessedPage(&rel->rd_locator, state->stripe.pages[block], 0);
+		const char *page;
+
+		if (state->stripe.pages[block] == 0 || ++found % (PAGES_AHEAD / 2) != 0 || (page = GuessPageAddress(&rel->rd_locator, state->stripe.pages[block])) == NULL)
+			continue;
+		if (found < PAGES_AHEAD)
+			prefetch_rows(page);
+		else
+		{
+			PrefetchGuessedPage(&rel->rd_locator, state->stripe.pages[block], ZHEAP_PAGE_END);
+			for (Size offset = 64; offset < PREFETCH_BYTES; offset += 64)
+				pg_prefetch(page + offset);
+		}
 	}
 }
 
@@ -151,7 +179,8 @@ add_touched(ZScanDesc scan, ZedScan *state)
 
 	if (state->treatment == ZEDTREAT_STAND_INS || start[0] == start[1] || !has_room(batch))
 		return false;
-	prefetch_pages(scan->base.rs_rd, state);
+	if (!RelationUsesLocalBuffers(scan->base.rs_rd))
+		prefetch_pages(scan->base.rs_rd, state);
 	INJECTION_POINT("zedstore-before-mask", NULL);
 	zpage_open(zp, scan->base.rs_rd, state->block, NULL);
 	zed_attach_page(zp, state->stripe.pages[state->block % ZED_STRIPE_BLOCKS], state->stripe.generation);
@@ -233,6 +262,9 @@ select_rows(ZedScan *state, uint32 end, int count)
 	ZedBatch   *batch = state->batch;
 	int			block = (int) (state->block - ZedGroupStart(&state->reader->group));
 	uint32		touched = batch->touched;
+	uint32		first = batch->first;
+	uint32		start = (uint32) state->first_row;
+	bool		has_gaps = (state->reader->header.flags & ZEDGROUP_HAS_GAPS) != 0;
 
 	if (touched == 0)
 	{
@@ -243,8 +275,8 @@ select_rows(ZedScan *state, uint32 end, int count)
 	}
 	for (uint32 row = state->row; row < end; row++)
 	{
-		batch->selection[count] = (uint16) (row - batch->first);
-		count += (ZTouchedBit(offset_of(state->reader, block, row)) & touched) == 0;
+		batch->selection[count] = (uint16) (row - first);
+		count += (ZTouchedBit(unlikely(has_gaps) ? offset_of(state->reader, block, row) : row - start + FirstOffsetNumber) & touched) == 0;
 	}
 	return count;
 }

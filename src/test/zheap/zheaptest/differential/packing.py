@@ -54,6 +54,8 @@ class PackingRound(Round):
         """Play, with some sessions eager from the start."""
         eager_chance = self.rng.choice([0, 0.3, 0.8])
         for session in self.sessions:
+            if self.rng.random() < 0.7:
+                self.run(session, "SET debug_eager_vectors = on")
             if self.rng.random() < eager_chance:
                 self.run(session, "SET debug_eager_packing = on")
         super().play(steps)
