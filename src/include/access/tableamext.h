@@ -146,13 +146,16 @@ typedef struct TableAmExtRoutine
 	void		(*prepare_slot) (struct ScanState *node, TupleTableSlot *slot, const Bitmapset *columns);
 
 	/*
-	 * For an AM that also gives vectors, all of these; see executor/vec_values.h.
-	 * scan_next_batch takes the place of scan_getnextslot throughout a forward scan under an MVCC
-	 * snapshot, whose prepared slot it may use.  It sets *rows to those of the batch that
-	 * exist, of which there is at least one, or returns false at the end.  batch_column gives one of the
-	 * slot's columns, counted from 0, for some of them.  That lasts until the next batch, or until it is
-	 * asked for again.  batch_row makes the slot hold a row, whose values the caller then sets.
-	 * relation_count_pages tells the planner how many pages have columns, and how many have rows.
+	 * For an AM that also gives vectors, all of these; see
+	 * executor/vec_values.h. scan_next_batch takes the place of
+	 * scan_getnextslot throughout a forward scan under an MVCC snapshot,
+	 * whose prepared slot it may use.  It sets *rows to those of the batch
+	 * that exist, of which there is at least one, or returns false at the
+	 * end.  batch_column gives one of the slot's columns, counted from 0, for
+	 * some of them.  That lasts until the next batch, or until it is asked
+	 * for again.  batch_row makes the slot hold a row, whose values the
+	 * caller then sets. relation_count_pages tells the planner how many pages
+	 * have columns, and how many have rows.
 	 */
 	bool		(*scan_next_batch) (TableScanDesc scan, const struct VecRequest *request, TupleTableSlot *slot, struct VecRows *rows);
 	const struct VecValues *(*batch_column) (TableScanDesc scan, int column, struct VecRows rows);

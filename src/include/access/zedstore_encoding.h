@@ -123,7 +123,8 @@ typedef struct ZedDecoder ZedDecoder;
 typedef struct ZedKnownFrame
 {
 	ZedFrame	frame;
-	uint32		offset;			/* of its bits in the chunk; 0 if it is not known */
+	uint32		offset;			/* of its bits in the chunk; 0 if it is not
+								 * known */
 } ZedKnownFrame;
 
 /* Copy some of a chunk's bytes, which exist by its size.  May fail. */
@@ -147,8 +148,10 @@ struct ZedDecoder
 								 * ZED_INPUT_PADDING */
 	ZedChunkSource source;		/* otherwise */
 	void	   *arg;
-	bool		scattered;		/* may be set: expect many lookups of rows that are far apart */
-	bool		raw;			/* may be set: decode whole vectors, and make no Datums of numbers */
+	bool		scattered;		/* may be set: expect many lookups of rows
+								 * that are far apart */
+	bool		raw;			/* may be set: decode whole vectors, and make
+								 * no Datums of numbers */
 
 	/* These are the decoder's own. */
 	MemoryContext context;

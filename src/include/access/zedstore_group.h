@@ -58,7 +58,8 @@ typedef struct ZedReader
 	Relation	rel;			/* of the last zed_open_group() */
 	RelFileLocator locator;
 	BufferAccessStrategy strategy;	/* may be set */
-	bool		scattered;		/* likewise, before its first use; see ZedDecoder */
+	bool		scattered;		/* likewise, before its first use; see
+								 * ZedDecoder */
 
 	ZedGroup	group;
 	bool		is_open;

@@ -34,7 +34,8 @@ extern bool zed_exclude_zones(ZedKeys *keys, ZedReader *reader, bool *excluded, 
 typedef struct ZedWantedColumn
 {
 	int			number;			/* the table's, from 0 */
-	bool		rare;			/* are its vectors read singly, and not loaded with the group? */
+	bool		rare;			/* are its vectors read singly, and not loaded
+								 * with the group? */
 
 	/* For lazy rows, what its decoder has, if those are Datums. */
 	uint32		first;

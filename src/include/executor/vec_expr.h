@@ -28,22 +28,31 @@ struct VecScope
 	TupleTableSlot *slot;		/* the Vars' own, for what goes row by row */
 	bool		outer;			/* is it the outer tuple, or the scan tuple? */
 
-	/* The vector of a column of that slot, from 0, for all rows that are still wanted. */
+	/*
+	 * The vector of a column of that slot, from 0, for all rows that are
+	 * still wanted.
+	 */
 	const VecValues *(*get_column) (VecScope *scope, int column);
 	/* Give the slot a row's identity.  May be NULL. */
 	void		(*label_row) (VecScope *scope, int row);
 
 	/*
-	 * May the caller's rows raise errors?  Otherwise, it is not yet known that the row
-	 * executor would get to them, and evaluation fails instead.
+	 * May the caller's rows raise errors?  Otherwise, it is not yet known
+	 * that the row executor would get to them, and evaluation fails instead.
 	 */
 	bool		may_raise;
-	/* May evaluation fail because it makes too many bytes?  The caller then takes fewer rows. */
+
+	/*
+	 * May evaluation fail because it makes too many bytes?  The caller then
+	 * takes fewer rows.
+	 */
 	bool		may_split;
 
-	uint64		epoch;			/* moves when parameters or settings may have changed */
+	uint64		epoch;			/* moves when parameters or settings may have
+								 * changed */
 	uint64		settings;		/* guc_change_count as of the epoch */
-	bool		is_mutable;		/* does anything that we keep depend on settings? */
+	bool		is_mutable;		/* does anything that we keep depend on
+								 * settings? */
 	uint32		nscalars;		/* counts their evaluations */
 
 	List	   *nodes;			/* all VecExprs */
@@ -99,7 +108,8 @@ struct VecExpr
 	VecCompute	compute;
 	VecTest		test;
 	int			operation;		/* for the kernel */
-	bool		fell_back;		/* has that failed for rows that were then given to the function? */
+	bool		fell_back;		/* has that failed for rows that were then
+								 * given to the function? */
 
 	VecRun	   *run;
 };

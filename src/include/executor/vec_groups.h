@@ -42,7 +42,10 @@ typedef struct VecKey
 	FmgrInfo	hash;
 	MemoryContext context;		/* has what follows */
 
-	/* The words of the last dictionary's entries, or 0 for those that have not been met. */
+	/*
+	 * The words of the last dictionary's entries, or 0 for those that have
+	 * not been met.
+	 */
 	uint64		dictionary;
 	int64	   *entry_words;
 } VecKey;
@@ -91,7 +94,10 @@ typedef struct VecGroups
 	uint32		capacity;
 	MemoryContext context;		/* has all that grows with the groups */
 
-	/* Of the last lookup, by row.  A hash is set only if the row has no group. */
+	/*
+	 * Of the last lookup, by row.  A hash is set only if the row has no
+	 * group.
+	 */
 	uint32		numbers[VEC_ROWS];
 	uint64		hashes[VEC_ROWS];
 
@@ -99,13 +105,15 @@ typedef struct VecGroups
 	int			nkeys;
 	int			ncolumns;		/* the keys, and then those that are carried */
 	struct VecGroupColumn *columns;
-	uint32	   *buckets;		/* each a tag and a group's number plus one, or 0 */
+	uint32	   *buckets;		/* each a tag and a group's number plus one,
+								 * or 0 */
 	int			bucket_bits;
 	int64	   *words;			/* nkeys for each group */
 	uint64	   *null_keys;		/* a bit for each; NULL until a key is null */
 	MemoryContext copies;
 	MemoryContext scratch;
-	uint32	   *by_codes;		/* such numbers for combinations of the last dictionaries' entries */
+	uint32	   *by_codes;		/* such numbers for combinations of the last
+								 * dictionaries' entries */
 } VecGroups;
 
 extern VecGroups *vec_create_groups(const VecKey *keys, int nkeys, int ncolumns);

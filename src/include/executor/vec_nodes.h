@@ -81,7 +81,8 @@ typedef struct VecScan
 	/* Instead it may return this slot for a batch, and put itself in *source. */
 	TupleTableSlot *signal;
 	struct VecScan **source;
-	VecExpr   **targets;		/* by entry of its target list; NULL if not wanted */
+	VecExpr   **targets;		/* by entry of its target list; NULL if not
+								 * wanted */
 	List	   *carriers;		/* the nodes that pass the signal on */
 } VecScan;
 
@@ -103,7 +104,8 @@ typedef struct VecAccum
 	MemoryContext context;		/* has the arrays */
 	uint32		capacity;
 	void	   *quick;			/* what the latest rows have added */
-	AggStatePerGroup states;	/* the function's own, for the rows before; may be NULL */
+	AggStatePerGroup states;	/* the function's own, for the rows before;
+								 * may be NULL */
 	uint32		nstates;		/* so many have been initialized */
 } VecAccum;
 

@@ -34,9 +34,10 @@ typedef struct VecRows
 
 typedef enum VecForm
 {
-	VEC_DATUMS,
+	VEC_DATUMS,					/* see vec_extend() */
 	VEC_SCALED,					/* numerics as integers */
-	VEC_CODES,					/* numbers of a dictionary's entries, for other types that are passed by reference */
+	VEC_CODES,					/* numbers of a dictionary's entries, for
+								 * other types that are passed by reference */
 } VecForm;
 
 /*
@@ -58,7 +59,8 @@ typedef struct VecValues
 	/* VEC_CODES */
 	uint64		dictionary;		/* from vec_new_dictionary() */
 	uint32		nentries;
-	const int64 *entries;		/* Datums; only those that rows name need exist */
+	const int64 *entries;		/* Datums; only those that rows name need
+								 * exist */
 } VecValues;
 
 /* Room for a vector. */
@@ -74,16 +76,20 @@ typedef struct VecHint
 {
 	Expr	   *clause;			/* may be NULL */
 	bool		active;			/* does it hold yet? */
-	uint64		version;		/* moves when that or one of its Consts changes */
+	uint64		version;		/* moves when that or one of its Consts
+								 * changes */
 } VecHint;
 
 /* What the executor says when it asks a table AM for a batch. */
 typedef struct VecRequest
 {
-	uint64		epoch;			/* moves when settings or parameters may have changed */
-	const bool *evaluated;		/* for each of the node's conditions: has it been, in this epoch? */
+	uint64		epoch;			/* moves when settings or parameters may have
+								 * changed */
+	const bool *evaluated;		/* for each of the node's conditions: has it
+								 * been, in this epoch? */
 	List	   *hints;			/* of VecHint; the same list throughout */
-	bool		last_first;		/* are the table's last rows likely to make hints skip the most? */
+	bool		last_first;		/* are the table's last rows likely to make
+								 * hints skip the most? */
 } VecRequest;
 
 /* Turns rows into vectors, with copies of their values. */
@@ -111,6 +117,15 @@ extern bool vec_rescale(const VecValues *vector, VecRows rows, int scale, int64 
 extern VecBuffer *vec_create_buffer(int natts, const Bitmapset *columns);
 extern void vec_clear_buffer(VecBuffer *buffer);
 extern void vec_buffer_row(VecBuffer *buffer, TupleTableSlot *slot);
+
+/* How a vector has a Datum that is passed by value.  A function may leave anything above a short one's bits. */
+static inline int64
+vec_extend(Datum value, int length)
+{
+	int			shift = (int) (sizeof(int64) - length) * BITS_PER_BYTE;
+
+	return (int64) ((uint64) value << shift) >> shift;
+}
 
 /* Should a buffer take no more rows? */
 static inline bool

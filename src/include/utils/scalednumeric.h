@@ -84,7 +84,10 @@ numeric_to_scaled(const char *bytes, Size size, int64 *result, int *scale)
 			return false;
 	}
 
-	/* The last digit's unit is ten to the power of "places", in units of the scale.  Divisors are constants for speed. */
+	/*
+	 * The last digit's unit is ten to the power of "places", in units of the
+	 * scale.  Divisors are constants for speed.
+	 */
 	weight = (head & SCALED_WEIGHT_MASK) - (head & SCALED_WEIGHT_SIGN ? SCALED_WEIGHT_MASK + 1 : 0);
 	places = (weight - ndigits + 1) * SCALED_DIGIT_PLACES + *scale;
 	if (digit == 0 || places > SCALED_MAX_SCALE || places <= -SCALED_DIGIT_PLACES)

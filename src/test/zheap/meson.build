@@ -144,6 +144,8 @@ tests += {
       't/089_zedstore_mutations.pl',
       't/090_zedstore_queries.pl',
       't/091_zedstore_runs.pl',
+      't/092_vectors.pl',
+      't/093_vector_races.pl',
     ],
   },
 }

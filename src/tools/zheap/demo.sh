@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 #
-# Run pgbench on heap and on zheap, and show the results side by side.
+# Run pgbench on heap and on zheap, and a report on heap and on zedstore, and
+# show the results side by side.
 #
 # Usage: demo.sh BINDIR SCRATCHDIR
 #
@@ -149,6 +150,20 @@ crash() {
 	record 'After kill -9: the balances agree' yes
 }
 
+# Print a table's size, the time of a report on it, and a digest of the answer.
+report() {
+	local query="SELECT date_trunc('month', at), kind, sum(price * units), count(*)
+		FROM sale_$1 WHERE units > 2 GROUP BY 1, 2 ORDER BY 1, 2"
+
+	sql "CREATE TABLE sale_$1 USING $1 AS SELECT timestamp '2024-01-01' + n * interval '9 s' AS at,
+		'kind ' || n % 7 AS kind, (n % 9973 / 100.0)::numeric(6, 2) AS price, n % 11 AS units
+		FROM generate_series(1, $scale * 300000) n"
+	sql "VACUUM ANALYZE sale_$1"
+	size_of "sale_$1"
+	sql "EXPLAIN (ANALYZE, TIMING OFF) $query" | sed -n 's/^Execution Time: \([0-9]*\).*/\1 ms/p'
+	sql "$query" | cksum
+}
+
 start_server() { pg_ctl -t 300 -l "$scratch/server.log" start >>"$log" 2>&1; }
 
 give_up() {
@@ -177,6 +192,12 @@ for engine in heap zheap; do
 	run_under_snapshot
 	crash
 done
+engine=
+progress 'a report by month and kind, on heap and on zedstore'
+mapfile -t on_heap < <(report heap)
+mapfile -t on_zedstore < <(report zedstore)
+[ "${on_zedstore[2]}" = "${on_heap[2]}" ] || die 'the reports disagree'
+
 sql 'ALTER SYSTEM SET autovacuum = on'
 pg_ctl reload >>"$log"
 trap - EXIT
@@ -185,10 +206,14 @@ printf '\n%-38s %10s %10s\n' '' heap zheap
 for row in "${!labels[@]}"; do
 	printf '%-38s %10s %10s\n' "${labels[row]}" "${results[heap/$row]}" "${results[zheap/$row]}"
 done
+printf '\n%-38s %10s %10s\n' '' heap zedstore
+printf '%-38s %10s %10s\n' 'A table of sales' "${on_heap[0]}" "${on_zedstore[0]}" \
+	'  a report by month and kind' "${on_heap[1]}" "${on_zedstore[1]}"
 
 cat <<END
 
-The server is still running, with the databases "heap" and "zheap".
+The server is still running, with the databases "heap" and "zheap".  The second
+has the tables sale_heap and sale_zedstore.
 As user $(id -un):
 
   connect:  $bindir/psql -h $scratch -p $PGPORT -U postgres zheap

@@ -33,7 +33,8 @@ typedef enum VecAccumKind
 	VECACCUM_COUNT,
 	VECACCUM_SUM,				/* of integers or numerics, with their count */
 	VECACCUM_EXTREME,
-	VECACCUM_TEXT_EXTREME,		/* its quick state says which entries it has met */
+	VECACCUM_TEXT_EXTREME,		/* its quick state says which entries it has
+								 * met */
 	VECACCUM_FLOAT_SUM,
 	VECACCUM_MOMENTS,			/* has a VecMoments */
 } VecAccumKind;
@@ -41,7 +42,8 @@ typedef enum VecAccumKind
 typedef struct VecQuick
 {
 	int64		value;
-	uint32		count;			/* 0 if it is empty; for some kinds never above 1 */
+	uint32		count;			/* 0 if it is empty; for some kinds never
+								 * above 1 */
 	uint8		scale;			/* these are for numerics */
 	uint8		display;
 } VecQuick;
@@ -131,7 +133,10 @@ VecCanTakeDistinct(const Aggref *aggref, Oid transition_function)
 void
 vec_init_accum(VecAccum *accum, AggState *node, AggStatePerTrans trans, MemoryContext context)
 {
-	*accum = (VecAccum) {node, trans,.context = context};
+	*accum = (VecAccum)
+	{
+		node, trans,.context = context
+	};
 	accum->kind = kind_of(trans->aggref->aggfnoid, trans->transfn_oid, &accum->highest);
 	if (trans->aggref->args != NIL)
 		accum->type = getBaseType(exprType((Node *) linitial_node(TargetEntry, trans->aggref->args)->expr));
@@ -210,7 +215,7 @@ fold_into(VecAccum *accum, uint32 group, AggStatePerGroup state)
 {
 	const VecQuick *quick = (VecQuick *) accum->quick + group;
 	Oid			function = accum->trans->transfn_oid;
-	char		numeric[SCALED_NUMERIC_SIZE];
+	char numeric[SCALED_NUMERIC_SIZE];
 
 	if (accum->kind == VECACCUM_MOMENTS)
 		memcpy(ARR_DATA_PTR(DatumGetArrayTypeP(state->transValue)), (VecMoments *) accum->quick + group, sizeof(VecMoments));
@@ -285,7 +290,10 @@ add_awkward_sum(VecAccum *accum, uint32 group, int64 value, int count, int scale
 	}
 	else
 		fold(accum, group);
-	*quick = (VecQuick) {value, quick->count + count, (uint8) scale, (uint8) Max(display, quick->display)};
+	*quick = (VecQuick)
+	{
+		value, quick->count + count, (uint8) scale, (uint8) Max(display, quick->display)
+	};
 }
 
 static inline void
@@ -369,7 +377,10 @@ add_extremes(VecAccum *accum, const VecValues *arg, VecRows rows, const uint32 *
 		if (unlikely(quick->scale != arg->scale) && quick->count > 0)
 			fold(accum, GroupOf(row));
 		if (quick->count == 0 || Rank(values[row]) >= Rank(quick->value))
-			*quick = (VecQuick) {values[row], 1, (uint8) arg->scale, (uint8) vec_display(arg, row)};
+			*quick = (VecQuick)
+		{
+			values[row], 1, (uint8) arg->scale, (uint8) vec_display(arg, row)
+		};
 	}
 #undef Rank
 }
@@ -517,7 +528,10 @@ vec_finish_aggregate(VecAccum *accum, AggStatePerAgg aggregate, uint32 group, Da
 	}
 	else if (aggregate->finalfn_oid == F_NUMERIC_SUM || aggregate->finalfn_oid == F_NUMERIC_POLY_SUM)
 	{
-		/* With many groups, the way through a state would take most of the time. */
+		/*
+		 * With many groups, the way through a state would take most of the
+		 * time.
+		 */
 		*isnull = quick->count == 0;
 		*result = vec_make_numeric(quick->value, quick->scale, quick->display, MemoryContextAlloc(node->ss.ps.ps_ExprContext->ecxt_per_tuple_memory, SCALED_NUMERIC_SIZE));
 	}

@@ -34,7 +34,7 @@ typedef struct VecTransition
 	VecDistinct *distinct;		/* may be NULL */
 	int			filter;			/* its column, or -1 */
 	int			first_arg;
-	bool	  (*nulls)[VEC_ROWS];	/* with a filter, each argument's */
+	bool		(*nulls)[VEC_ROWS]; /* with a filter, each argument's */
 } VecTransition;
 
 typedef struct VecAgg
@@ -168,7 +168,7 @@ advance_few_groups(VecAgg *agg, const VecValues *columns, VecRows rows)
 	for (int group = 0; group < FEW_GROUPS; group++)
 		ends[group] = members[group];
 	vec_foreach(row, rows)
-		*ends[numbers[row]]++ = (uint16) row;
+		* ends[numbers[row]]++ = (uint16) row;
 	for (uint32 group = 0; group < agg->groups->count; group++)
 	{
 		VecRows		own = {(int) (ends[group] - members[group]), members[group]};
@@ -218,7 +218,10 @@ eval_filtered(VecAgg *agg, const VecTransition *transition, VecRows rows)
 		VecValues  *column = &agg->columns[transition->first_arg + i];
 		bool	   *nulls = memset(transition->nulls[i], true, VEC_ROWS);
 
-		*column = (VecValues) {.values = nothing};
+		*column = (VecValues)
+		{
+			.values = nothing
+		};
 		if (rows.count > 0 && !eval_column(agg, transition->first_arg + i, rows))
 			return false;
 		vec_foreach(row, rows)

@@ -35,7 +35,10 @@
 static pg_attribute_avx2 int
 select_range_avx2(const int64 *values, uint64 low, uint64 span, VecRows *rows, uint16 *passed)
 {
-	/* By a mask of the four that fail: the numbers of the others, and how many they are. */
+	/*
+	 * By a mask of the four that fail: the numbers of the others, and how
+	 * many they are.
+	 */
 	static const uint16 lists[16][4] = {
 		{0, 1, 2, 3}, {1, 2, 3}, {0, 2, 3}, {2, 3}, {0, 1, 3}, {1, 3}, {0, 3}, {3}, {0, 1, 2}, {1, 2}, {0, 2}, {2}, {0, 1}, {1}, {0}, {0},
 	};

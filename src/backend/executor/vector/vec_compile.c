@@ -242,7 +242,10 @@ compile(VecCompiler *compiler, Expr *expr)
 	check_stack_depth();
 	node->type = getBaseType(exprType((Node *) expr));
 
-	/* Only a cast between integers and OIDs, or a user's own, changes what the bits mean. */
+	/*
+	 * Only a cast between integers and OIDs, or a user's own, changes what
+	 * the bits mean.
+	 */
 	while (IsA(expr, RelabelType) && (!get_typbyval(node->type) || getBaseType(exprType((Node *) ((RelabelType *) expr)->arg)) == node->type) &&
 		   (node->type == NUMERICOID) == (getBaseType(exprType((Node *) ((RelabelType *) expr)->arg)) == NUMERICOID))
 		expr = ((RelabelType *) expr)->arg;

@@ -24,7 +24,8 @@
 struct VecDistinct
 {
 	VecAccum   *accum;
-	int			nkeys;			/* the value, and if there are groups its group */
+	int			nkeys;			/* the value, and if there are groups its
+								 * group */
 	VecKey		keys[2];
 	VecGroups  *pairs;
 	VecSpill   *spill;			/* NULL until needed */

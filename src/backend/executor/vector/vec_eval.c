@@ -45,7 +45,10 @@ typedef struct VecMemo
 void
 vec_init_scope(VecScope *scope, PlanState *parent, ExprContext *econtext, TupleTableSlot *slot, bool outer)
 {
-	*scope = (VecScope) {parent, econtext, slot, outer,.epoch = 1};
+	*scope = (VecScope)
+	{
+		parent, econtext, slot, outer,.epoch = 1
+	};
 	scope->memory = AllocSetContextCreate(CurrentMemoryContext, "vector expressions", ALLOCSET_SMALL_SIZES);
 	scope->batch_memory = AllocSetContextCreate(CurrentMemoryContext, "vector batch", 0, ALLOCSET_SMALL_INITSIZE, ALLOCSET_DEFAULT_MAXSIZE);
 	scope->numerics = palloc((Size) slot->tts_tupleDescriptor->natts * SCALED_NUMERIC_SIZE);
@@ -134,12 +137,15 @@ vec_scale_result(VecExpr *node, VecRows rows)
 		run->space.values[row] = datums[row];
 }
 
-/* Copy a result that is passed by reference out of the per-tuple context, and count its bytes. */
-static Datum
+/* Make a result that is not null fit for a vector.  One that is passed by reference is copied, and its bytes are counted. */
+static inline Datum
 keep_value(const VecExpr *node, Datum value, MemoryContext context, Size *bytes)
 {
-	MemoryContext caller_context = MemoryContextSwitchTo(context);
+	MemoryContext caller_context;
 
+	if (node->byval)
+		return (Datum) vec_extend(value, node->length);
+	caller_context = MemoryContextSwitchTo(context);
 	value = datumCopy(value, false, node->length);
 	*bytes += datumGetSize(value, false, node->length);
 	MemoryContextSwitchTo(caller_context);
@@ -184,7 +190,7 @@ fill_memo(VecExpr *node, const VecValues *codes, VecRows rows)
 	uint16		space[VEC_ROWS];
 	VecRows		firsts = {0, space};
 	const VecValues *results;
-	char		numeric[SCALED_NUMERIC_SIZE];
+	char numeric[SCALED_NUMERIC_SIZE];
 
 	if (memo->unknown == 0 && codes->nulls == NULL)
 		return memo;
@@ -212,7 +218,7 @@ fill_memo(VecExpr *node, const VecValues *codes, VecRows rows)
 		if (vec_is_null(results, row))
 			continue;
 		value = vec_datum(results, row, numeric);
-		memo->values[code] = (int64) (node->byval ? value : keep_value(node, value, memo->context, &memo->bytes));
+		memo->values[code] = (int64) keep_value(node, value, memo->context, &memo->bytes);
 		memo->outcomes[code] = value == (Datum) 0 ? VECMEMO_ZERO : VECMEMO_OTHER;
 	}
 	return memo;
@@ -235,8 +241,11 @@ eval_by_memo(VecExpr *node, const VecValues *codes, VecRows rows)
 		run->space.values[row] = as_codes ? code : memo->values[code];
 		has_nulls |= run->space.nulls[row] = memo->outcomes[code] == VECMEMO_NULL;
 	}
-	run->result = (VecValues) {as_codes ? VEC_CODES : VEC_DATUMS,.values = run->space.values,.nulls = has_nulls ? run->space.nulls : NULL,
-		.dictionary = memo->own_dictionary,.nentries = codes->nentries + 1,.entries = memo->values};
+	run->result = (VecValues)
+	{
+		as_codes ? VEC_CODES : VEC_DATUMS,.values = run->space.values,.nulls = has_nulls ? run->space.nulls : NULL,
+			.dictionary = memo->own_dictionary,.nentries = codes->nentries + 1,.entries = memo->values
+	};
 	vec_scale_result(node, rows);
 	return &run->result;
 }
@@ -288,7 +297,7 @@ vec_call(VecExpr *node, const VecValues **args, int row, Datum *result)
 		node->call->args[i].value = vec_datum(args[i], row, numerics[i]);
 	node->call->isnull = false;
 	*result = FunctionCallInvoke(node->call);
-	if (!node->call->isnull && !node->byval)
+	if (!node->call->isnull)
 		*result = keep_value(node, *result, node->scope->batch_memory, &node->scope->batch_bytes);
 	MemoryContextSwitchTo(caller_context);
 	if (!node->scope->econtext->ecxt_per_tuple_memory->isReset)
@@ -320,7 +329,10 @@ fall_back(VecExpr *node, const VecValues **args, VecRows rows)
 	if (!node->scope->may_raise)
 		return false;
 	node->fell_back = true;
-	run->result = (VecValues) {.values = run->space.values,.nulls = run->space.nulls};
+	run->result = (VecValues)
+	{
+		.values = run->space.values,.nulls = run->space.nulls
+	};
 	vec_foreach(row, rows)
 	{
 		Datum		result;
@@ -345,7 +357,10 @@ vec_eval_function(VecExpr *node, VecRows rows)
 
 	if (!eval_arguments(node, args, &present))
 		return NULL;
-	run->result = (VecValues) {node->type == NUMERICOID ? VEC_SCALED : VEC_DATUMS,.values = run->space.values};
+	run->result = (VecValues)
+	{
+		node->type == NUMERICOID ? VEC_SCALED : VEC_DATUMS,.values = run->space.values
+	};
 	if (present.count < rows.count)
 	{
 		memset(run->space.nulls, true, VEC_ROWS);
@@ -471,14 +486,13 @@ vec_eval_scalar(VecExpr *node, VecRows rows)
 	}
 	else
 		value = eval_by_executor(node, &isnull);
-	if (!isnull && !node->byval)
-	{
-		if (run->state != NULL)
-			pfree(run->state);
-		run->state = NULL;
+	if (run->state != NULL)
+		pfree(run->state);
+	run->state = NULL;
+	if (!isnull)
 		value = keep_value(node, value, scope->memory, &size);
+	if (!isnull && !node->byval)
 		run->state = DatumGetPointer(value);
-	}
 	vec_broadcast(&run->result, &run->space, value, isnull, node->type == NUMERICOID);
 	run->epoch = scope->epoch;
 	scope->nscalars++;
@@ -509,7 +523,10 @@ vec_eval_rows(VecExpr *node, VecRows rows)
 	}
 	*(scope->outer ? &scope->econtext->ecxt_outertuple : &scope->econtext->ecxt_scantuple) = slot;
 
-	run->result = (VecValues) {.values = run->space.values};
+	run->result = (VecValues)
+	{
+		.values = run->space.values
+	};
 	vec_foreach(row, rows)
 	{
 		Datum		value;
@@ -528,7 +545,7 @@ vec_eval_rows(VecExpr *node, VecRows rows)
 		if (run->space.nulls[row])
 			run->result.nulls = run->space.nulls;
 		else
-			run->space.values[row] = (int64) (node->byval ? value : keep_value(node, value, scope->batch_memory, &scope->batch_bytes));
+			run->space.values[row] = (int64) keep_value(node, value, scope->batch_memory, &scope->batch_bytes);
 	}
 	vec_scale_result(node, rows);
 	return &run->result;

@@ -69,7 +69,8 @@ typedef struct VecJoinKeys
 	List	   *keys;			/* of VecJoinKey */
 	int			shift;			/* a set has two to this many bits */
 	Size		set_size;
-	bool		complete;		/* are they those of the node's table, if it has one? */
+	bool		complete;		/* are they those of the node's table, if it
+								 * has one? */
 	uint64		builds;
 } VecJoinKeys;
 

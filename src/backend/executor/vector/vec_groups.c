@@ -143,7 +143,10 @@ rebuild_buckets(VecGroups *groups, int bits)
 void
 vec_grow_groups(VecGroups *groups, uint32 capacity)
 {
-	/* A small table can afford to be nearly empty, which spares it collisions. */
+	/*
+	 * A small table can afford to be nearly empty, which spares it
+	 * collisions.
+	 */
 	int			bits = Max(pg_ceil_log2_32(capacity + capacity / 2 + 1), Min(pg_ceil_log2_32(capacity) + 3, CACHED_BITS));
 
 	Assert(capacity > groups->capacity && capacity <= MAX_GROUPS);
@@ -182,7 +185,10 @@ vec_make_room(VecGroups *groups, int wanted, Size group_size, Size elsewhere)
 		vec_grow_groups(groups, pg_nextpower2_32(groups->count + wanted));
 	else if (groups->count + wanted > groups->capacity && used < allowed)
 	{
-		/* New groups are likely to need as much beside their room as the old ones. */
+		/*
+		 * New groups are likely to need as much beside their room as the old
+		 * ones.
+		 */
 		more = (allowed - used) / Max(group_size + room_size(groups), used / groups->capacity);
 		if (more >= groups->capacity / 16 && groups->capacity < MAX_GROUPS)
 			vec_grow_groups(groups, (uint32) Min(groups->capacity + Min(more, groups->capacity), MAX_GROUPS));
@@ -196,7 +202,7 @@ static pg_noinline uint32
 add_group(VecGroups *groups, const VecValues *vectors, int row, uint64 null_keys)
 {
 	uint32		number = groups->count++;
-	char		numeric[SCALED_NUMERIC_SIZE];
+	char numeric[SCALED_NUMERIC_SIZE];
 
 	if (null_keys != 0 && groups->null_keys == NULL)
 		groups->null_keys = MemoryContextAllocExtended(groups->context, groups->capacity * sizeof(uint64), MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
@@ -227,7 +233,7 @@ add_group(VecGroups *groups, const VecValues *vectors, int row, uint64 null_keys
 static bool
 values_match(VecGroups *groups, const VecValues *vectors, int row, uint32 number)
 {
-	char		numeric[SCALED_NUMERIC_SIZE];
+	char numeric[SCALED_NUMERIC_SIZE];
 	bool		match = true;
 
 	for (int i = 0; i < groups->nkeys && match; i++)

@@ -74,7 +74,10 @@ vec_init_key(VecKey *key, Oid type, Oid operator, Oid collation)
 {
 	RegProcedure hash;
 
-	*key = (VecKey) {.collation = collation,.context = CurrentMemoryContext};
+	*key = (VecKey)
+	{
+		.collation = collation,.context = CurrentMemoryContext
+	};
 	get_typlenbyval(type, &key->length, &key->byval);
 	if (!OidIsValid(operator))
 		return;
@@ -157,7 +160,7 @@ vec_word(VecKey *key, Datum value)
 	switch (key->kind)
 	{
 		case VECKEY_SIGNED:
-			return (int64) value;
+			return vec_extend(value, key->length);
 		case VECKEY_UNSIGNED:
 			return DatumGetUInt32(value);
 		case VECKEY_FLOAT:
@@ -199,7 +202,7 @@ const int64 *
 vec_words(VecKey *key, const VecValues *vector, VecRows rows, int64 *space)
 {
 	uint16		present[VEC_ROWS];
-	char		numeric[SCALED_NUMERIC_SIZE];
+	char numeric[SCALED_NUMERIC_SIZE];
 
 	if (key->kind == VECKEY_SIGNED && vector->nulls == NULL)
 		return vector->values;

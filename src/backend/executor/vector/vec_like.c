@@ -73,7 +73,11 @@ find_part(const char *from, const char *end, const char *part, int size)
 	const char *last = end - size;
 
 #ifndef USE_NO_SIMD
-	/* Try as many places at once as a register has bytes, by the part's first and last.  The last round overlaps. */
+
+	/*
+	 * Try as many places at once as a register has bytes, by the part's first
+	 * and last.  The last round overlaps.
+	 */
 	while (last - from >= (int) sizeof(Vector8) - 1)
 	{
 		Vector8		firsts;

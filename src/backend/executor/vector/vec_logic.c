@@ -72,7 +72,10 @@ vec_eval_junction(VecExpr *node, VecRows rows)
 	}
 	vec_foreach(row, open)
 		run->space.values[row] = !decisive;
-	run->result = (VecValues) {.values = run->space.values,.nulls = has_nulls ? run->space.nulls : NULL};
+	run->result = (VecValues)
+	{
+		.values = run->space.values,.nulls = has_nulls ? run->space.nulls : NULL
+	};
 	return &run->result;
 }
 
@@ -91,7 +94,10 @@ vec_eval_test(VecExpr *node, VecRows rows)
 		return NULL;
 	vec_foreach(row, rows)
 		run->space.values[row] = (operation & (vec_is_null(arg, row) ? VEC_EQUAL : arg->values[row] != 0 ? VEC_GREATER : VEC_LESS)) != 0;
-	run->result = (VecValues) {.values = run->space.values,.nulls = IsA(node->source, BoolExpr) ? arg->nulls : NULL};
+	run->result = (VecValues)
+	{
+		.values = run->space.values,.nulls = IsA(node->source, BoolExpr) ? arg->nulls : NULL
+	};
 	return &run->result;
 }
 
@@ -141,7 +147,10 @@ merge_arms(VecExpr *node, const VecArm *arms, int count)
 		vec_foreach(row, arms[i].rows)
 			run->space.nulls[row] = vec_is_null(arms[i].values, row);
 	}
-	run->result = (VecValues) {.values = run->space.values,.nulls = has_nulls ? run->space.nulls : NULL};
+	run->result = (VecValues)
+	{
+		.values = run->space.values,.nulls = has_nulls ? run->space.nulls : NULL
+	};
 	if (node->type == NUMERICOID && merge_scaled(node, arms, count))
 		return &run->result;
 
@@ -265,7 +274,10 @@ vec_eval_in(VecExpr *node, VecRows rows)
 
 	if (array == NULL)
 		return NULL;
-	run->result = (VecValues) {.values = run->space.values,.nulls = array->nulls};
+	run->result = (VecValues)
+	{
+		.values = run->space.values,.nulls = array->nulls
+	};
 	if (array->nulls != NULL)
 		return &run->result;
 	if (run->epoch != node->scope->epoch)

@@ -299,7 +299,10 @@ vec_read_spilled(VecSpill *spill, VecRows *rows)
 	{
 		const struct VecRecordColumn *stored = &spill->current->columns[i];
 
-		spill->vectors[i] = (VecValues) {stored->scaled ? VEC_SCALED : VEC_DATUMS,.values = spill->spaces[i].values,.scale = stored->scale,.display = stored->display};
+		spill->vectors[i] = (VecValues)
+		{
+			stored->scaled ? VEC_SCALED : VEC_DATUMS,.values = spill->spaces[i].values,.scale = stored->scale,.display = stored->display
+		};
 		spill->vectors[i].nulls = stored->has_nulls ? spill->spaces[i].nulls : NULL;
 		spill->vectors[i].displays = stored->display < 0 ? spill->spaces[i].displays : NULL;
 	}

@@ -112,7 +112,10 @@ vec_broadcast(VecValues *vector, VecSpace *space, Datum value, bool isnull, bool
 	int64		scaled = 0;
 	int			scale = 0;
 
-	*vector = (VecValues) {.constant = true,.values = space->values};
+	*vector = (VecValues)
+	{
+		.constant = true,.values = space->values
+	};
 	if (is_numeric && (isnull || vec_parse_numeric(value, &scaled, &scale)))
 	{
 		vector->form = VEC_SCALED;
@@ -155,7 +158,10 @@ vec_to_scaled(const VecValues *vector, VecRows rows, VecValues *result, VecSpace
 				return false;
 		}
 	}
-	*result = (VecValues) {VEC_SCALED,.values = space->values,.nulls = vector->nulls,.scale = highest,.display = highest,.displays = lowest < highest ? space->displays : NULL};
+	*result = (VecValues)
+	{
+		VEC_SCALED,.values = space->values,.nulls = vector->nulls,.scale = highest,.display = highest,.displays = lowest < highest ? space->displays : NULL
+	};
 	return true;
 }
 
@@ -245,6 +251,7 @@ vec_buffer_row(VecBuffer *buffer, TupleTableSlot *slot)
 			space->values[row] = 0;
 		}
 		else
-			space->values[row] = (int64) (attribute->attbyval ? slot->tts_values[column] : copy_value(buffer, slot->tts_values[column], attribute->attlen));
+			space->values[row] = attribute->attbyval ? vec_extend(slot->tts_values[column], attribute->attlen) :
+				(int64) copy_value(buffer, slot->tts_values[column], attribute->attlen);
 	}
 }

@@ -27,6 +27,7 @@
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/prep.h"
+#include "optimizer/restrictinfo.h"
 #include "optimizer/tlist.h"
 #include "optimizer/vectorpath.h"
 #include "parser/parsetree.h"
@@ -78,9 +79,9 @@ mode_for_relation(const RelOptInfo *rel)
 {
 	if (!RelReadsBatches(rel) || !vector_execution || !FLOAT8PASSBYVAL)
 		return VECMODE_NONE;
-	if ((rel->top_parent != NULL ? rel->top_parent : rel)->tuples >= MIN_TABLE_ROWS)
-		return VECMODE_ON;
-	return debug_eager_vectors ? VECMODE_HIDDEN : VECMODE_NONE;
+	if (debug_eager_vectors)
+		return VECMODE_HIDDEN;
+	return (rel->top_parent != NULL ? rel->top_parent : rel)->tuples >= MIN_TABLE_ROWS ? VECMODE_ON : VECMODE_NONE;
 }
 
 /* Mark a path, unless there is a reason against it.  Returns true if it is to get the costs of vectors. */
@@ -234,7 +235,10 @@ vectorize_seqscan(PlannerInfo *root, Path *path)
 	pull_varattnos((Node *) rel->reltarget->exprs, rel->relid, &returned);
 	lowest = bms_next_member(bms_union(tested, returned), TableOidAttributeNumber - FirstLowInvalidHeapAttributeNumber);
 
-	/* Batches do not keep to the order of the blocks, in which concurrent statements had better take their locks. */
+	/*
+	 * Batches do not keep to the order of the blocks, in which concurrent
+	 * statements had better take their locks.
+	 */
 	if (bms_is_member((int) rel->relid, root->all_result_relids) || get_plan_rowmark(root->rowMarks, rel->relid) != NULL)
 		reason = VECMODE_CHANGES_ROWS;
 	else if (lowest >= 0 && lowest + FirstLowInvalidHeapAttributeNumber < 0)
@@ -316,15 +320,17 @@ mode_for_input(PlannerInfo *root, Path *input)
 	VecMode		mode = VECMODE_NONE;
 	double		rows;
 
+	while (IsA(input, SortPath) || IsA(input, IncrementalSortPath))
+		input = ((SortPath *) input)->subpath;
 	if (IS_UPPER_REL(input->parent))
 		return VECMODE_NONE;
-	for (int relid = -1; mode != VECMODE_ON && (relid = bms_next_member(input->parent->relids, relid)) >= 0;)
+	for (int relid = -1; mode == VECMODE_NONE && (relid = bms_next_member(input->parent->relids, relid)) >= 0;)
 	{
-		if (root->simple_rel_array[relid] != NULL && mode_for_relation(root->simple_rel_array[relid]) != VECMODE_NONE)
+		if (root->simple_rel_array[relid] != NULL)
 			mode = mode_for_relation(root->simple_rel_array[relid]);
 	}
 	if (mode == VECMODE_ON && input->rows < MIN_COLLECTED_ROWS && cost_of_returning(input, &rows) == 0)
-		return debug_eager_vectors ? VECMODE_HIDDEN : VECMODE_NONE;
+		return VECMODE_NONE;
 	return mode;
 }
 
@@ -350,8 +356,11 @@ check_aggregates(PlannerInfo *root, const AggPath *path, bool has_aggregates)
 		nvolatile += contain_volatile_functions((Node *) aggref->aggfilter);
 	}
 
-	/* One gets its calls in the same order either way. */
-	if (nvolatile > 1 || (nvolatile == 1 && (!IS_SIMPLE_REL(input) || input->rtekind != RTE_RELATION || contain_volatile_functions((Node *) input->baserestrictinfo))))
+	/*
+	 * One gets its calls in the same order either way, unless it could change
+	 * which rows come.
+	 */
+	if (nvolatile > 1 || (nvolatile == 1 && (!IS_SIMPLE_REL(input) || input->rtekind != RTE_RELATION || contain_mutable_functions((Node *) extract_actual_clauses(input->baserestrictinfo, false)))))
 		return VECMODE_VOLATILE;
 	return list_length(path->groupClause) > VEC_MAX_KEYS ? VECMODE_MANY_KEYS : VECMODE_NONE;
 }

@@ -128,7 +128,7 @@ is( scan_of(q{SELECT pad FROM zedstore.t WHERE dom BETWEEN 20000 AND current_set
 both('SELECT FROM t WHERE id % 9000 = 0 FOR UPDATE');
 my ($constant, $stable) = map { scan_of("SELECT name FROM zedstore.t WHERE dom > $_", 'SET my.top = 59000;') }
   '59000', "current_setting('my.top')::int";
-cmp_ok($stable->{'Rows Removed by Filter'}, '<', $constant->{'Rows Removed by Filter'} + 30, 'also past row pages');
+cmp_ok($stable->{'Rows Removed by Filter'}, '<', $constant->{'Rows Removed by Filter'} + 1100, 'also past row pages, but for a first batch');
 sql('VACUUM zedstore.t');
 
 both('CREATE INDEX ON t USING brin (day); CREATE INDEX ON t USING gin (doc); CREATE INDEX ON t USING hash (key);'

@@ -1,4 +1,4 @@
-"""An SVG chart of curves over time."""
+"""SVG charts of curves over time, and of bars."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ STROKES = {
     "zheap with undo": 'stroke="#2f81f7" stroke-dasharray="7 4"',
     "undo alone": 'stroke="#2a9d76" stroke-dasharray="2 3"',
 }
+BARS = {"heap": 'stroke="#d9730d"', "zedstore": 'stroke="#2f81f7"', "DuckDB": 'stroke="#2a9d76"'}
+BAR, BAR_ROW = 7, 30
 
 
 def median_curve(curves: Sequence[Curve]) -> Curve:
@@ -46,6 +48,16 @@ def _text(x: float, y: float, words: str, anchor: str = "start", weight: str = "
 def _line(points: Curve, stroke: str, width: int = 2) -> str:
     path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
     return f'<polyline points="{path}" fill="none" stroke-width="{width}" {stroke}/>'
+
+
+def _document(title: str, height: int, parts: list[str]) -> str:
+    head = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}"'
+        f' height="{height}" role="img" font-family="sans-serif" font-size="13" fill="{INK}">',
+        f"<title>{escape(title)}</title>",
+        _text(LEFT, 22, title, weight="bold"),
+    ]
+    return "\n".join([*head, *parts, "</svg>\n"])
 
 
 def _panel(top: int, title: str, lines: Mapping[str, Curve], seconds: list[float]) -> list[str]:
@@ -81,13 +93,26 @@ def draw(title: str, curves: Mapping[str, Sequence[Curve]]) -> str:
         panels.setdefault(panel, {})[line] = median_curve(runs)
     seconds = ticks(max((x for runs in curves.values() for c in runs for x, _ in c), default=0))
 
-    height = TOP + PANEL * len(panels) - 36
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}"'
-        f' height="{height}" role="img" font-family="sans-serif" font-size="13" fill="{INK}">',
-        f"<title>{escape(title)}</title>",
-        _text(LEFT, 22, title, weight="bold"),
-    ]
+    parts = []
     for row, (panel, lines) in enumerate(panels.items()):
         parts += _panel(TOP + PANEL * row, panel, lines, seconds)
-    return "\n".join([*parts, "</svg>\n"])
+    return _document(title, TOP + PANEL * len(panels) - 36, parts)
+
+
+def draw_bars(title: str, bars: Mapping[str, Mapping[str, Sequence[float]]]) -> str:
+    """A row for each query, with each engine's median milliseconds as a part of the slowest's."""
+    parts = []
+    for column, (engine, stroke) in enumerate(BARS.items()):
+        left = LEFT + 130 * column
+        parts += [_line([(left, 42), (left + 28, 42)], stroke, BAR), _text(left + 34, 46, engine)]
+    parts.append(_text(WIDTH - 8, 46, "ms, in that order", "end"))
+    for row, (label, samples) in enumerate(bars.items()):
+        top = TOP + BAR_ROW * row
+        times = [statistics.median(samples[engine]) for engine in BARS]
+        parts.append(_text(LEFT - 8, top + BAR + 5, label, "end"))
+        for n, (time, stroke) in enumerate(zip(times, BARS.values(), strict=True)):
+            right = LEFT + (WIDTH - RIGHT - LEFT) * time / max(times)
+            y = top + (BAR + 1) * n
+            parts.append(_line([(LEFT, y), (right, y)], stroke, BAR))
+            parts.append(_text(WIDTH - 8 - 52 * (2 - n), top + BAR + 5, f"{time:,.0f}", "end"))
+    return _document(title, TOP + BAR_ROW * len(bars), parts)

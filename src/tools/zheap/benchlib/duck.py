@@ -1,4 +1,4 @@
-"""Run DuckDB's statements, one to a line, and print the time and first row of each as JSON.
+"""Run DuckDB's statements, one to a line, and print the time and rows of each as JSON.
 
 This runs in an environment that has requirements.txt.  Its argument is the database's file.
 """
@@ -17,8 +17,8 @@ def main() -> None:
         database.execute("SET enable_progress_bar = false")
         for statement in sys.stdin:
             start = time.perf_counter()
-            row = database.execute(statement).fetchone()
-            print(json.dumps([time.perf_counter() - start, row], default=str))
+            rows = database.execute(statement).fetchall()
+            print(json.dumps([time.perf_counter() - start, rows], default=str))
 
 
 if __name__ == "__main__":

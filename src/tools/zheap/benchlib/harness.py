@@ -88,6 +88,9 @@ class Run:
     def plot(self, panel: str, line: str, curve: Curve) -> None:
         self.result.curves.setdefault(f"{panel}: {line}", []).append(curve)
 
+    def bar(self, row: str, engine: str, value: float) -> None:
+        self.result.bars.setdefault(row, {}).setdefault(engine, []).append(value)
+
     @contextmanager
     def database(self, dataset: Dataset = empty) -> Iterator[Database]:
         """A new copy of a dataset, cached, and just after a checkpoint."""
@@ -171,7 +174,7 @@ class Bench:
             self.server.check_log()
         except FAILURES as problem:
             # A run that went wrong must not contribute a figure.
-            result.figures, result.curves = {}, {}
+            result.figures, result.curves, result.bars = {}, {}, {}
             result.error = str(problem).strip() or repr(problem)
             self.server.stop(signal.SIGQUIT)
             if self.server.logfile.exists():

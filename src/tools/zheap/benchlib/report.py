@@ -115,6 +115,9 @@ def write(outdir: Path, results: Mapping[str, Result]) -> None:
         if result.curves:
             _replace(outdir / f"{name}.svg", chart.draw(result.title, result.curves))
             parts.append(f"![TPS and size over time]({name}.svg)\n")
+        elif result.bars:
+            _replace(outdir / f"{name}.svg", chart.draw_bars(result.title, result.bars))
+            parts.append(f"![Each query's time]({name}.svg)\n")
         else:
             (outdir / f"{name}.svg").unlink(missing_ok=True)
     _replace(outdir / "report.md", "\n".join(filter(None, parts)))

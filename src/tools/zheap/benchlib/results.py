@@ -94,6 +94,8 @@ class Result:
     figures: dict[str, Figure] = field(default_factory=dict)
     # By name, with a curve for each pair.
     curves: dict[str, list[Curve]] = field(default_factory=dict)
+    # By row and engine, with a time for each pair.
+    bars: dict[str, dict[str, list[float]]] = field(default_factory=dict)
 
 
 def to_json(results: Mapping[str, Result]) -> str:

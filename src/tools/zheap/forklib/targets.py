@@ -46,9 +46,16 @@ def _pg_repack(space: Workspace) -> Path:
     return space.area / tarball.name
 
 
+def _duckdb_python(space: Workspace) -> Path:
+    python = shutil.which("python3", path=space.env["PATH"]) or "python3"
+    requirements = TOOLS / "benchlib/requirements.txt"
+    return python_environment(requirements, space.area / "duckdb", python) / "bin/python"
+
+
 # A suite that names one of these variables is given the path.
 PROVIDERS: dict[str, Callable[[Workspace], Path]] = {
     "ZHEAP_BINARIES": others.binaries,
+    "ZHEAP_DUCKDB_PYTHON": _duckdb_python,
     "ZHEAP_PG_REPACK_TARBALL": _pg_repack,
     "ZHEAP_RELEASE_BINDIR": lambda space: others.release_build(space).bindir,
     "ZHEAP_STOCK_BINDIR": lambda space: others.stock_build(space).bindir,
@@ -178,12 +185,8 @@ def bench(arguments: list[str]) -> int:
     command += ["--bindir", str(build.bindir), "--outdir", str(outdir)]
     if re.search(r"^stock\b", chosen, re.MULTILINE):
         command += ["--stock-bindir", str(others.stock_build(space).bindir)]
-    if re.search(r"^columns\b", chosen, re.MULTILINE):
-        python = shutil.which("python3", path=env["PATH"]) or "python3"
-        venv = python_environment(
-            TOOLS / "benchlib/requirements.txt", space.area / "duckdb", python
-        )
-        command += ["--duckdb-python", str(venv / "bin/python")]
+    if re.search(r"^(columns|tpch)\b", chosen, re.MULTILINE):
+        command += ["--duckdb-python", str(_duckdb_python(space))]
     # The lock keeps another run from replacing the programs under the servers.
     with build.lock():
         build.make()

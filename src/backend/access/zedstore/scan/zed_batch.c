@@ -46,14 +46,18 @@ typedef struct ZedBatch
 
 	/* Packed rows. */
 	uint32		first;			/* the group's row that is the batch's 0 */
-	int			block;			/* within the group; where zed_batch_row() looks first */
+	int			block;			/* within the group; where zed_batch_row()
+								 * looks first */
 	uint32		touched;		/* the current block's mask */
 	VecRows		packed;
 	uint16		selection[VEC_ROWS];
 	uint32		group;			/* its id, */
 	int			nbatches;		/* and how many it has given */
 
-	/* Loose rows.  Those of a whole page are "due" before any later packed ones. */
+	/*
+	 * Loose rows.  Those of a whole page are "due" before any later packed
+	 * ones.
+	 */
 	VecBuffer  *loose;
 	bool		due;
 	struct
@@ -189,7 +193,10 @@ add_touched(ZScanDesc scan, ZedScan *state)
 	max_offset = zp->max_offset;
 	zpage_unlock(zp);
 
-	/* Race: the block may have been packed and unpacked since, and then the mask goes by another group. */
+	/*
+	 * Race: the block may have been packed and unpacked since, and then the
+	 * mask goes by another group.
+	 */
 	if (zp->map_stamp != state->stripe.generation)
 		state->has_stripe = false;
 	if (!state->has_stripe || pg_popcount32(touched) > MAX_TOUCHED)
@@ -496,7 +503,6 @@ zed_batch_column(TableScanDesc base, int column, VecRows rows)
 	own->uses++;
 	if (!state->reader->is_open)
 		return fetch_column(scan, state, column);
-	INJECTION_POINT("zedstore-before-vector", NULL);
 	if ((result = zed_read_vector(own->vector, state->reader, batch->slot->tts_tupleDescriptor, column, batch->first, rows)) != NULL)
 		return result;
 

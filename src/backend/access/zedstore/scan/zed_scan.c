@@ -287,7 +287,10 @@ enter_block(ZScanDesc scan, ZedScan *state, int step)
 			enter_group(scan, state, &group, step);
 	} while (!state->has_stripe || (zed_block_is_excluded(state) && !confirm_skipping(state)));
 
-	/* A scan by batches may need only some of a page's rows, and sees to that itself. */
+	/*
+	 * A scan by batches may need only some of a page's rows, and sees to that
+	 * itself.
+	 */
 	if (has_page)
 		return true;
 	if (state->treatment == ZEDTREAT_STAND_INS && zed_load_view(scan, state, step))

@@ -33,7 +33,8 @@ struct ZedVector
 	VecSpace   *space;
 	StringInfoData *bytes;
 	int			nbytes;
-	char		(*numerics)[SCALED_NUMERIC_SIZE];	/* by row; see add_defaults() */
+	char		(*numerics)[SCALED_NUMERIC_SIZE];	/* by row; see
+													 * add_defaults() */
 };
 
 /* Make one in the current context. */
@@ -178,7 +179,10 @@ decode(ZedVector *vector, ZedReader *reader, TupleDesc desc, int column, uint32 
 		return false;
 
 	decoder->raw = true;
-	*result = (VecValues) {.values = decoder->values};
+	*result = (VecValues)
+	{
+		.values = decoder->values
+	};
 	if (chunk->shift < ZED_VECTOR_SHIFT ? !decode_pieces(vector, decoder, first, rows) : !zed_decode_vector(decoder, first))
 		return false;
 	if (chunk->shift == ZED_VECTOR_SHIFT && decoder->has_nulls)
@@ -239,7 +243,10 @@ add_defaults(ZedVector *vector, ZedReader *reader, TupleDesc desc, int column, u
 		if (!space->nulls[row])
 			space->values[row] = (int64) (column < natts ? vec_datum(&stored, row, stored.form == VEC_SCALED ? vector->numerics[row] : NULL) : missing);
 	}
-	vector->result = (VecValues) {.values = space->values,.nulls = space->nulls};
+	vector->result = (VecValues)
+	{
+		.values = space->values,.nulls = space->nulls
+	};
 	return true;
 }
 

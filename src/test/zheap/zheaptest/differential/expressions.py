@@ -58,7 +58,11 @@ def plain_value(kind: str, number: int, scale: int) -> str:
         return str(datetime(2024, 3, 8) + timedelta(seconds=number * 1234.567))
     if kind in TEXTS:
         word = WORDS[number % len(WORDS)]
-        return word if number < len(WORDS) else f"{word} {number} {WORDS[number // 7 % 6]} {'x' * (number % 23)}"
+        return (
+            word
+            if number < len(WORDS)
+            else f"{word} {number} {WORDS[number // 7 % 6]} {'x' * (number % 23)}"
+        )
     if kind == "uuid":
         return f"{number * 0x9E3779B97F4A7C15:032x}"
     return f"{number} hours" if kind == "interval" else "tf"[number % 2]
@@ -78,7 +82,11 @@ def column_values(rng: Random, kind: str) -> Callable[[int], str | None]:
             return None
         if rng.random() < edges:
             return edge_value(rng, kind)
-        number = row * spread // 3000 if rising else rng.randrange(spread) ** (1 if stride == 1 else 2) * stride
+        number = (
+            row * spread // 3000
+            if rising
+            else rng.randrange(spread) ** (1 if stride == 1 else 2) * stride
+        )
         return plain_value(kind, number, rng.choice(scales))
 
     return value
@@ -97,7 +105,9 @@ class Expressions:
         if rng.random() < 0.15:
             value = edge_value(rng, kind)
         else:
-            value = plain_value(kind, rng.randrange(rng.choice([4, 10, 300, 5000])), rng.choice([0, 1, 2, 4]))
+            value = plain_value(
+                kind, rng.randrange(rng.choice([4, 10, 300, 5000])), rng.choice([0, 1, 2, 4])
+            )
         literal = f"NULL::{kind}" if rng.random() < 0.03 else f"$${value}$$::{kind}"
         return rng.choice([literal] * 8 + [f"(SELECT {literal})", f"steady({literal})"])
 
@@ -149,7 +159,13 @@ class Expressions:
     def numbers(self, kind: str) -> list[str]:
         """List forms that can be cast to a type of number."""
         rng = self.rng
-        other = rng.choice(INTEGERS if kind in INTEGERS else FLOATS if kind in FLOATS else ("numeric", "numeric", "int4"))
+        other = rng.choice(
+            INTEGERS
+            if kind in INTEGERS
+            else FLOATS
+            if kind in FLOATS
+            else ("numeric", "numeric", "int4")
+        )
         operator = rng.choice("++--**/" if kind in FLOATS else "++--**/%")
         divisor, time = rng.choice(self.columns[other]), rng.choice(TIMES)
         forms = [f"<{kind}> {operator} <?{other}>"] * 5 + [f"<?{other}> {operator} <{kind}>"] * 2
@@ -161,7 +177,7 @@ class Expressions:
         if kind == "float8":
             forms += [f"date_part('{rng.choice(FIELDS)}', <{time}>)"] * 3
         if kind == "int4":
-            forms += ["<date> - <?date>", "length(<text>)", "<bool>"]
+            forms += ["<date> - <?date>", "length(<text>)", "hashtext(<text>)", "<bool>"]
         return forms
 
     def times(self, kind: str) -> list[str]:

@@ -33,7 +33,7 @@ END $$
 ZONES = ("UTC", "America/New_York", "Asia/Kathmandu", "Pacific/Apia", "America/Sao_Paulo")
 
 # The smaller table gets vectors from debug_eager_vectors, and the larger from the planner.
-SIZES = (2500, 2500, 2500, 18000)
+SIZES = (2500, 2500, 18000)
 QUERIES_PER_PHASE = 25
 
 # The tally's keys.  A run that lacks one has not tested vector execution.
@@ -83,7 +83,11 @@ def canonical(expression: str, kind: str) -> str:
     """Of equal values that look different, the order of the rows picks one.  Make them look the same."""
     if kind in FLOATS:
         return f"({expression}) + 0::{kind}"
-    forms = {"numeric": "trim_scale({})", "bpchar": "rtrim({})", "interval": "extract(epoch FROM {})"}
+    forms = {
+        "numeric": "trim_scale({})",
+        "bpchar": "rtrim({})",
+        "interval": "extract(epoch FROM {})",
+    }
     return forms.get(kind, "{}").format(expression)
 
 
@@ -110,21 +114,31 @@ class ReportRound:
         lines = []
         for row in range(self.size):
             values = (source(row) for source in sources)
-            lines.append("\t".join([str(row), *(r"\N" if v is None else v.replace("\\", r"\\") for v in values)]))
+            lines.append(
+                "\t".join(
+                    [str(row), *(r"\N" if v is None else v.replace("\\", r"\\") for v in values)]
+                )
+            )
         create = f"CREATE TABLE t (id int, {', '.join(f'{name} {kind}' for name, kind in columns)})"
         if rng.random() < 0.25:
             create += " PARTITION BY RANGE (id);"
             create += " CREATE TABLE low PARTITION OF t FOR VALUES FROM (MINVALUE) TO (1500);"
-            create += " CREATE TABLE middle PARTITION OF t FOR VALUES FROM (1500) TO (1600) USING heap;"
+            create += (
+                " CREATE TABLE middle PARTITION OF t FOR VALUES FROM (1500) TO (1600) USING heap;"
+            )
             create += " CREATE TABLE high PARTITION OF t FOR VALUES FROM (1600) TO (MAXVALUE)"
 
         zone = rng.choice(ZONES)
         for side, engine in ((self.heap, "heap"), (self.subject, "zedstore")):
-            side.cursor.execute(f"SET default_table_access_method = {engine}; SET timezone = '{zone}'; {SETUP} {create}")
+            side.cursor.execute(
+                f"SET default_table_access_method = {engine}; SET timezone = '{zone}'; {SETUP} {create}"
+            )
             side.cursor.copy_expert("COPY t FROM STDIN", io.StringIO("\n".join(lines)))
             side.cursor.execute(KEEP_ORDER)
         # Sorting would change the order in which a group gets its rows.
-        self.on_both("ANALYZE t; SET debug_eager_vectors = on; SET enable_sort = off")
+        self.on_both(
+            f"ANALYZE t; SET enable_sort = off; SET debug_eager_vectors = {self.size < max(SIZES)}"
+        )
 
     def change(self) -> str:
         """Make some statements that change few or many rows."""
@@ -135,7 +149,10 @@ class ReportRound:
             some = f"id % {rng.choice([2, 17, 211, 211, 997])} = {rng.randrange(2)}"
             first, second = rng.sample(self.columns[rng.choice(TYPES)], 2)
             statements += [
-                rng.choice([f"UPDATE t SET {first} = {second} WHERE {some}"] * 2 + [f"DELETE FROM t WHERE {some} AND id > 200"])
+                rng.choice(
+                    [f"UPDATE t SET {first} = {second} WHERE {some}"] * 2
+                    + [f"DELETE FROM t WHERE {some} AND id > 200"]
+                )
             ]
         return "; ".join(statements)
 
@@ -143,16 +160,26 @@ class ReportRound:
         """Add one that only new and changed rows have."""
         kind = self.rng.choice(TYPES)
         name = f"{kind}_{len(self.columns[kind])}"
-        default = self.rng.choice(["NULL", f"$${column_values(self.rng, kind)(0) or 'NULL'}$$".replace("$$NULL$$", "NULL")])
+        default = self.rng.choice(
+            [
+                "NULL",
+                f"$${column_values(self.rng, kind)(0) or 'NULL'}$$".replace("$$NULL$$", "NULL"),
+            ]
+        )
         self.on_both(f"ALTER TABLE t ADD {name} {kind} DEFAULT {default}")
         self.on_both(f"UPDATE t SET {name} = {kind}_0 WHERE id % 301 = 0")
         self.columns[kind] += [name]
 
     def where(self) -> tuple[str, bool]:
         """Make a WHERE clause or none, and say whether the server may take it for several conditions."""
-        conditions = [self.make.make("bool", self.rng.choice([1, 1, 2, 3])) for _ in range(self.rng.choice([0, 0, 1, 1, 1, 2]))]
+        conditions = [
+            self.make.make("bool", self.rng.choice([1, 1, 2, 3]))
+            for _ in range(self.rng.choice([0, 0, 1, 1, 1, 2]))
+        ]
         clause = " AND ".join(conditions)
-        return f" WHERE {clause}" if clause else "", any(word in clause for word in (" AND ", "NOT", " OR ", "FALSE"))
+        return f" WHERE {clause}" if clause else "", any(
+            word in clause for word in (" AND ", "NOT", " OR ", "FALSE")
+        )
 
     def grouping(self, source: str = "t") -> Query:
         """Make a query of aggregates."""
@@ -166,17 +193,28 @@ class ReportRound:
         where, several = self.where()
         grouped = f" GROUP BY {', '.join(str(n + 1) for n in range(len(keys)))}" if keys else ""
         inner = f"SELECT {', '.join(f'{t} AS c{n}' for n, (t, _) in enumerate(targets))} FROM {source}{where}{grouped}"
-        shown = [f"c{n}" if exact else canonical(f"c{n}", kind) for n, (_, kind) in enumerate(targets)]
+        shown = [
+            f"c{n}" if exact else canonical(f"c{n}", kind) for n, (_, kind) in enumerate(targets)
+        ]
         settings = rng.choice(["", "SET LOCAL work_mem = 64; "])
         if parallel:
             settings += "SET LOCAL max_parallel_workers_per_gather = 2; "
-        return Query(f"SELECT ROW({', '.join(shown)})::text FROM ({inner} OFFSET 0) q", several, source != "t", settings)
+        return Query(
+            f"SELECT ROW({', '.join(shown)})::text FROM ({inner} OFFSET 0) q",
+            several,
+            source != "t",
+            settings,
+        )
 
     def join(self) -> Query:
         """Make a query of aggregates over a hash join."""
         rng = self.rng
         kind = rng.choice(TYPES)
-        other = rng.choice(["int2", "int4", "int8"]) if kind.startswith("int") and kind != "interval" else kind
+        other = (
+            rng.choice(["int2", "int4", "int8"])
+            if kind.startswith("int") and kind != "interval"
+            else kind
+        )
         keys = f"SELECT DISTINCT {rng.choice(self.columns[other])} AS k FROM t WHERE id % {rng.choice([3, 101, 1009])} = 1"
         how = rng.choice(["", "", "LEFT", "RIGHT"])
         query = self.grouping(f"t {how} JOIN ({keys}) keys ON {rng.choice(self.columns[kind])} = k")
@@ -187,7 +225,9 @@ class ReportRound:
         """Make a query that returns all rows that pass, the first few, or the top few."""
         rng = self.rng
         where, several = self.where()
-        shown = ", ".join(self.make.make(rng.choice(TYPES), rng.choice([0, 0, 1])) for _ in range(2))
+        shown = ", ".join(
+            self.make.make(rng.choice(TYPES), rng.choice([0, 0, 1])) for _ in range(2)
+        )
         sql = f"SELECT ROW(id, {shown})::text FROM t{where}"
         limit = f" LIMIT {rng.choice([1, 10, 300])}"
         if rng.random() < 0.4:
@@ -200,13 +240,26 @@ class ReportRound:
         """Run a query in all three ways."""
         expected = self.heap.ask(query.settings + query.sql)
         for mode in ("off", "on"):
-            found = self.subject.ask(f"SET LOCAL vector_execution = {mode}; {query.settings}{query.sql}")
+            found = self.subject.ask(
+                f"SET LOCAL vector_execution = {mode}; {query.settings}{query.sql}"
+            )
             failures = isinstance(expected, str), isinstance(found, str)
-            if found == expected or all(failures) or (any(failures) and query.by_plan) or (failures[0] and query.may_spare):
+            if (
+                found == expected
+                or all(failures)
+                or (any(failures) and query.by_plan)
+                or (failures[0] and query.may_spare)
+            ):
                 continue
             if not any(failures):
-                expected, found = ([r for r in a if r not in set(b)][:5] for a, b in ((expected, found), (found, expected)))
-            raise Mismatch("answer", f"{query.settings}{query.sql}\nheap: {expected[:5]}\nvectors {mode}: {found[:5]}")
+                expected, found = (
+                    [r for r in a if r not in set(b)][:5]
+                    for a, b in ((expected, found), (found, expected))
+                )
+            raise Mismatch(
+                "answer",
+                f"{query.settings}{query.sql}\nheap: {expected[:5]}\nvectors {mode}: {found[:5]}",
+            )
         self.tally[FAILED if isinstance(expected, str) else ANSWERED] += 1
 
     def ask(self) -> None:
@@ -232,5 +285,7 @@ def play_reports(target: Target, seed: int, tally: Counter[str]) -> None:
         if rng.random() < 0.5:
             game.on_both("VACUUM t")
             game.on_both(game.change())
-        other.cursor.execute(f"BEGIN; {game.change()}; INSERT INTO t SELECT * FROM t WHERE id < 1200")
+        other.cursor.execute(
+            f"BEGIN; {game.change()}; INSERT INTO t SELECT * FROM t WHERE id < 1200"
+        )
         game.ask()

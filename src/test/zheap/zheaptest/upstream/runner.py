@@ -140,8 +140,8 @@ def run_suite(
     """Run the suite on a server of its own.  Verifying its tables needs the fork's amcheck."""
     settings = {**SETTINGS, "storage_engine": suite.engine}
     if suite.engine == "zedstore":
-        eager = str(suite.eager)
-        settings.update(debug_eager_packing=eager, debug_eager_vectors=eager, wal_keep_size="4GB")
+        settings.update(debug_eager_packing=str(suite.eager), wal_keep_size="4GB")
+        settings.update(debug_eager_vectors="on")
     with running_cluster(bindir, workdir, settings, suite.config_files) as cluster:
         start = cluster.sql("SELECT pg_current_wal_lsn()")
         run_driver(cluster, suite)

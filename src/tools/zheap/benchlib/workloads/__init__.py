@@ -18,13 +18,14 @@ from . import (
     oltp,
     past,
     replay,
+    reports,
     space,
     tpcc,
     writes,
 )
 
 _TIMED = (held, oltp, bulk, ddl, indexes, replay, tpcc)
-_MODULES = (*_TIMED, space, past, writes, memory, instructions, columns)
+_MODULES = (*_TIMED, space, past, writes, memory, instructions, columns, reports)
 
 # Timings go first: the counts leave the disk busy, since they run without fsync.
 WORKLOADS: list[Workload] = sorted(

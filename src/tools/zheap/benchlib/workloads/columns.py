@@ -69,12 +69,12 @@ def _duckdb_load(run: Run) -> None:
         db,
         file.name,
         f"CREATE TABLE lineitem ({tpch.COLUMNS})",
-        f"COPY lineitem FROM '{tpch.lineitem_file(db)}' (HEADER 0)",
+        f"COPY lineitem FROM '{tpch.csv_file(db)}' (HEADER 0)",
         "CHECKPOINT",
         "SELECT count(*) FROM lineitem",
         *(query for query, _ in queries.values() for _ in range(3)),
     )
-    expect("DuckDB's rows", count[1], [tpch.ROWS[db.quick]])
+    expect("DuckDB's rows", count[1], [[tpch.ROWS[db.quick]]])
     run.record("Size", file.stat().st_size / MB, "MB")
     run.record("COPY", load[0] + checkpoint[0], "s")
     for n, label in enumerate(queries):
@@ -256,7 +256,7 @@ def memory(run: Run) -> None:
     for scale in (1, 10):
         with run.database() as db, db.connect() as loader, db.connect() as reader:
             db.sql(f"CREATE TABLE lineitem ({tpch.COLUMNS})")
-            files = " ".join([tpch.lineitem_file(db)] * scale)
+            files = " ".join([tpch.csv_file(db)] * scale)
             peaks["COPY", scale] = peak_memory(
                 loader, f"COPY lineitem FROM PROGRAM 'cat {files}' (FORMAT csv)"
             )
