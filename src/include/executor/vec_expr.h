@@ -12,7 +12,9 @@
 #define VEC_EXPR_H
 
 #include "executor/vec_groups.h"
+#include "miscadmin.h"
 #include "nodes/execnodes.h"
+#include "utils/guc.h"
 
 /* With may_split, what goes row by row fails once it has made so many bytes. */
 #define VEC_BATCH_BYTES		(4 * 1024 * 1024)
@@ -50,7 +52,8 @@ struct VecScope
 
 	uint64		epoch;			/* moves when parameters or settings may have
 								 * changed */
-	uint64		settings;		/* guc_change_count as of the epoch */
+	uint64		settings;		/* guc_stamp as of the epoch */
+	Oid			user;			/* and the current user */
 	bool		is_mutable;		/* does anything that we keep depend on
 								 * settings? */
 	uint32		nscalars;		/* counts their evaluations */
@@ -122,7 +125,6 @@ struct VecExpr
 /* vec_eval.c */
 extern void vec_init_scope(VecScope *scope, PlanState *parent, ExprContext *econtext, TupleTableSlot *slot, bool outer);
 extern void vec_begin_batch(VecScope *scope);
-extern void vec_check_settings(VecScope *scope);
 extern void vec_release_scope(VecScope *scope);
 extern void vec_forget(VecExpr *node);
 extern int64 *vec_spare(VecExpr *node);
@@ -135,6 +137,17 @@ extern const VecValues *vec_eval_rows(VecExpr *node, VecRows rows);
 extern const VecValues *vec_eval_function(VecExpr *node, VecRows rows);
 extern bool vec_call(VecExpr *node, const VecValues **args, int row, Datum *result);
 extern bool vec_compute_by_calls(VecExpr *node, const VecValues **args, VecRows rows);
+
+/* Begin a new epoch if a setting or the user may have changed what the scope keeps. */
+static inline void
+vec_check_settings(VecScope *scope)
+{
+	if (likely(!scope->is_mutable || (scope->settings == guc_stamp && scope->user == GetUserId())))
+		return;
+	scope->epoch++;
+	scope->settings = guc_stamp;
+	scope->user = GetUserId();
+}
 
 /* A column of the scope's slot, from 0, and its vector. */
 typedef struct VecInput

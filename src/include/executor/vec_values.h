@@ -161,13 +161,20 @@ vec_make_numeric(int64 value, int scale, int display, char *numeric)
 	return PointerGetDatum(numeric);
 }
 
-/* The value of a row that is not null.  "numeric" is as for vec_make_numeric(). */
+/* The value of a row that is not null, in a vector that is not scaled. */
+static inline Datum
+vec_plain_datum(const VecValues *vector, int row)
+{
+	return (Datum) (vector->form == VEC_CODES ? vector->entries[vector->values[row]] : vector->values[row]);
+}
+
+/* Likewise in any vector.  "numeric" is as for vec_make_numeric(). */
 static inline Datum
 vec_datum(const VecValues *vector, int row, char *numeric)
 {
 	if (vector->form == VEC_SCALED)
 		return vec_make_numeric(vector->values[row], vector->scale, vec_display(vector, row), numeric);
-	return (Datum) (vector->form == VEC_CODES ? vector->entries[vector->values[row]] : vector->values[row]);
+	return vec_plain_datum(vector, row);
 }
 
 #endif							/* VEC_VALUES_H */

@@ -18,7 +18,6 @@
 #include "executor/vec_expr.h"
 #include "miscadmin.h"
 #include "utils/datum.h"
-#include "utils/guc.h"
 
 typedef enum VecOutcome
 {
@@ -52,14 +51,6 @@ vec_init_scope(VecScope *scope, PlanState *parent, ExprContext *econtext, TupleT
 	scope->memory = AllocSetContextCreate(CurrentMemoryContext, "vector expressions", ALLOCSET_SMALL_SIZES);
 	scope->batch_memory = AllocSetContextCreate(CurrentMemoryContext, "vector batch", 0, ALLOCSET_SMALL_INITSIZE, ALLOCSET_DEFAULT_MAXSIZE);
 	scope->numerics = palloc((Size) slot->tts_tupleDescriptor->natts * SCALED_NUMERIC_SIZE);
-}
-
-/* Begin a new epoch if a setting may have changed what the scope keeps. */
-void
-vec_check_settings(VecScope *scope)
-{
-	scope->epoch += scope->is_mutable && scope->settings != guc_change_count;
-	scope->settings = guc_change_count;
 }
 
 /* Void all results. */
@@ -469,7 +460,7 @@ vec_eval_scalar(VecExpr *node, VecRows rows)
 {
 	VecScope   *scope = node->scope;
 	VecRun	   *run = node->run;
-	uint64		settings = guc_change_count;
+	uint64		settings = guc_stamp;
 	Datum		value;
 	bool		isnull;
 	Size		size = 0;
@@ -498,7 +489,7 @@ vec_eval_scalar(VecExpr *node, VecRows rows)
 	scope->nscalars++;
 
 	/* A function with a SET clause would otherwise outdate its own result. */
-	scope->settings += guc_change_count - settings;
+	scope->settings += guc_stamp - settings;
 	return &run->result;
 }
 

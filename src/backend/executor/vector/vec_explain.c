@@ -79,7 +79,7 @@ explain_filters(const VecScan *scan, List *ancestors, ExplainState *es)
 void
 ExplainVectors(PlanState *node, List *ancestors, ExplainState *es)
 {
-	VecMode		mode = node->plan->vectorized;
+	VecMode		mode = (uint8) node->plan->vectorized;
 	const VecScan *scan = IsA(node, SeqScanState) ? ((SeqScanState *) node)->vector : NULL;
 	struct VecAgg *agg = IsA(node, AggState) ? ((AggState *) node)->vector : NULL;
 

@@ -210,7 +210,13 @@ vec_words(VecKey *key, const VecValues *vector, VecRows rows, int64 *space)
 		memset(space, 0, VEC_ROWS * sizeof(int64));
 	rows = vec_not_null(vector, rows, present);
 
-	if (vector->form == VEC_CODES)
+	/* Such a vector may be of a wider type than the key. */
+	if (key->kind == VECKEY_SIGNED)
+	{
+		vec_foreach(row, rows)
+			space[row] = vector->values[row];
+	}
+	else if (vector->form == VEC_CODES)
 		words_of_codes(key, vector, rows, space);
 	else if (vector->form == VEC_SCALED && key->kind == VECKEY_NUMERIC)
 	{

@@ -151,7 +151,7 @@ test_like(VecExpr *node, const VecValues **args, VecRows rows, uint16 *passed)
 
 	vec_foreach(row, rows)
 	{
-		const char *value = DatumGetPointer(vec_datum(args[0], row, NULL));
+		const char *value = DatumGetPointer(vec_plain_datum(args[0], row));
 		Datum		result;
 
 		passed[count] = (uint16) row;

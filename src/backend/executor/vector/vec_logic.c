@@ -160,10 +160,9 @@ merge_arms(VecExpr *node, const VecArm *arms, int count)
 
 		vec_foreach(row, arms[i].rows)
 		{
-			if (from->form == VEC_DATUMS)
-				run->space.values[row] = from->values[row];
-			else if (!vec_is_null(from, row))
-				run->space.values[row] = (int64) vec_datum(from, row, from->form == VEC_SCALED ? MemoryContextAlloc(node->scope->batch_memory, SCALED_NUMERIC_SIZE) : NULL);
+			if (!vec_is_null(from, row))
+				run->space.values[row] = (int64) (from->form != VEC_SCALED ? vec_plain_datum(from, row) :
+												  vec_datum(from, row, MemoryContextAlloc(node->scope->batch_memory, SCALED_NUMERIC_SIZE)));
 		}
 	}
 	return &run->result;

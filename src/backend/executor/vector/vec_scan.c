@@ -215,7 +215,7 @@ next_row(VecScan *scan)
 {
 	for (;;)
 	{
-		if (unlikely(scan->scope.settings != guc_change_count))
+		if (unlikely(scan->scope.settings != guc_stamp))
 		{
 			vec_check_settings(&scan->scope);
 			if (scan->request.epoch != scan->scope.epoch)

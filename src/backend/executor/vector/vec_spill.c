@@ -123,7 +123,7 @@ write_column(VecSpill *spill, LogicalTape *tape, const VecKey *type, const VecVa
 	vec_foreach(row, rows)
 	{
 		int64		word = !by_reference ? vector->values[row] : vec_is_null(vector, row) ? 0 :
-			(int64) datumGetSize(vec_datum(vector, row, NULL), false, type->length);
+			(int64) datumGetSize(vec_plain_datum(vector, row), false, type->length);
 
 		memcpy(to, &word, sizeof(word));
 		to += sizeof(word);
@@ -139,7 +139,7 @@ write_column(VecSpill *spill, LogicalTape *tape, const VecKey *type, const VecVa
 	vec_foreach(row, rows)
 	{
 		if (!vec_is_null(vector, row))
-			LogicalTapeWrite(tape, DatumGetPointer(vec_datum(vector, row, NULL)), datumGetSize(vec_datum(vector, row, NULL), false, type->length));
+			LogicalTapeWrite(tape, DatumGetPointer(vec_plain_datum(vector, row)), datumGetSize(vec_plain_datum(vector, row), false, type->length));
 	}
 }
 
@@ -168,7 +168,7 @@ vec_spill_rows(VecSpill *spill, const VecValues *vectors, VecRows rows, const ui
 	MemoryContext caller_context = MemoryContextSwitchTo(spill->context);
 	uint16		starts[MAX_PARTITIONS + 1] = {0};
 	uint8		partitions[VEC_ROWS];
-	uint16		sorted[VEC_ROWS];
+	uint16		sorted[VEC_ROWS] = {0};
 	int			done = 0;
 
 	vec_foreach(row, rows)

@@ -109,6 +109,8 @@ same('SELECT sum(100 / shop) FILTER (WHERE shop > 0), sum(CASE WHEN shop > 0 THE
 same(q{SELECT count(*) FROM sale WHERE shop < 0 AND kind LIKE 'kind\'; SELECT count(*) FROM sale WHERE kind LIKE 'kind\'}, 'a bad pattern');
 same(q{BEGIN; DECLARE c NO SCROLL CURSOR FOR SELECT id FROM sale WHERE 10 / (id - 5) < 100; FETCH 4 FROM c; FETCH c}, 'a cursor fails at its row');
 
+same('SELECT count(*) FROM sale WHERE CASE WHEN id > 9 THEN id * 4294967296 + 1 END = ANY (ARRAY[1, 2, 3, 4, 5])', 'a list of a narrower type');
+
 # Volatile functions and settings.
 same(q{CREATE TEMP SEQUENCE s; SELECT count(*), sum(id) FROM sale WHERE nextval('s') % 3 = 0 AND shop + 1 + 1 + 1 < 100; SELECT currval('s')}, 'a volatile condition gets all rows');
 same(q{CREATE TEMP SEQUENCE s; SELECT sum(nextval('s') - id), sum(currval('s') - id) FROM sale}, 'two volatile arguments take turns');

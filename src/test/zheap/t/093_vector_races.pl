@@ -70,7 +70,7 @@ my $rows = $reader->query_safe('FETCH c');
 
 sql('VACUUM (TRUNCATE off) stock');
 is(storage($node, 'row_pages'), 0, 'the group is replaced under the cursor');
-sql('ALTER TABLE stock SET (zedstore_rel_extension_factor = 1); INSERT INTO stock SELECT -id, 1, reverse(label) FROM stock');
+sql('UPDATE stock SET label = reverse(label)');
 $reader->query_safe("SELECT injection_points_set_local(); SELECT injection_points_attach('zedstore-group-gone', 'notice'); SET client_min_messages = notice");
 $rows .= "\n" . $reader->query('FETCH ALL FROM c; COMMIT');
 like($reader->{stderr}, qr/zedstore-group-gone/, 'which notices');

@@ -293,9 +293,9 @@ zed_load_chunks(ZedAhead *ahead, ZedReader *reader, const ZedWanted *wanted)
 	size = 0;
 	for (int i = 0; i < count; i++)
 	{
-		ZedDecoder *decoder = reader->open[columns[i]];
+		ZedDecoder *decoder = zed_open_column(reader, columns[i]);
 
-		if (!load_chunk(ahead, reader, decoder, ahead->data + size))
+		if (decoder == NULL || !load_chunk(ahead, reader, decoder, ahead->data + size))
 			return false;
 		decoder->data = ahead->data + size;
 		size += decoder->chunk.size;

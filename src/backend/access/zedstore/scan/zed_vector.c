@@ -241,7 +241,7 @@ add_defaults(ZedVector *vector, ZedReader *reader, TupleDesc desc, int column, u
 			return false;
 		space->nulls[row] = column < natts ? vec_is_null(&stored, row) : missing_null;
 		if (!space->nulls[row])
-			space->values[row] = (int64) (column < natts ? vec_datum(&stored, row, stored.form == VEC_SCALED ? vector->numerics[row] : NULL) : missing);
+			space->values[row] = (int64) (column >= natts ? missing : stored.form == VEC_SCALED ? vec_datum(&stored, row, vector->numerics[row]) : vec_plain_datum(&stored, row));
 	}
 	vector->result = (VecValues)
 	{
