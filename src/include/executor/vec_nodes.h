@@ -56,9 +56,12 @@ typedef struct VecScan
 	int			nquals;
 	VecExpr   **quals;
 	int			nsteady;		/* those before the first that is volatile */
+	int			nahead;			/* and before the first that may not overtake
+								 * another */
 	bool	   *evaluated;		/* for the request */
 	List	   *filters;
 	int			filter_place;	/* they come before this condition */
+	uint64		starts;			/* how often it has been started or ended */
 	bool		drained;		/* will all its rows be asked for? */
 
 	/* The batch. */

@@ -318,7 +318,6 @@ read_input(VecAgg *agg)
 			flush_buffer(agg);
 	}
 	flush_buffer(agg);
-	vec_release_scope(&agg->scope);
 }
 
 static void
@@ -435,6 +434,7 @@ ExecReScanVecAgg(VecAgg *agg)
 	if (agg->grouped && (!agg->filled || (agg->spill == NULL && input->chgParam == NULL && !bms_overlap(node->chgParam, ((Agg *) node->plan)->aggParams))))
 		return;
 	ExecEndVecAgg(agg);
+	agg->scope.epoch++;
 	if (input->chgParam == NULL)
 		ExecReScan(input);
 }
@@ -499,7 +499,12 @@ static void
 connect_scans(VecAgg *agg, PlanState *node, List *carriers)
 {
 	check_stack_depth();
-	if (IsA(node, SeqScanState) && ((SeqScanState *) node)->vector != NULL)
+
+	/*
+	 * The planner has not counted the volatile expressions of a branch of
+	 * UNION ALL.
+	 */
+	if (IsA(node, SeqScanState) && ((SeqScanState *) node)->vector != NULL && (carriers == NIL || !contain_volatile_functions((Node *) node->plan->targetlist)))
 	{
 		vec_feed_batches(((SeqScanState *) node)->vector, agg->wanted, agg->signal, &agg->source, carriers);
 		agg->is_volatile |= contain_volatile_functions((Node *) node->plan->targetlist);

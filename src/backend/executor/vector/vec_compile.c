@@ -15,6 +15,7 @@
 
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "executor/executor.h"
 #include "executor/vec_expr.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
@@ -135,12 +136,28 @@ put_case_value(Node *node, Expr **value)
 	return node;
 }
 
+/* Each condition of a simple CASE gets a copy of its value, which must be pure and no CASE itself. */
+static bool
+is_cheap_to_repeat(VecCompiler *compiler, Expr *value)
+{
+	int			nnodes = list_length(compiler->scope->nodes);
+	Expr	   *simple = value;
+	bool		pure;
+
+	(void) put_case_value((Node *) value, &simple);
+	pure = simple != NULL && compile(compiler, value)->pure;
+	compiler->scope->nodes = list_truncate(compiler->scope->nodes, nnodes);
+	return pure;
+}
+
 static bool
 compile_case(VecCompiler *compiler, VecExpr *node, const CaseExpr *expr)
 {
 	Expr	   *value = expr->arg;
 	List	   *args = NIL;
 
+	if (value != NULL && !is_cheap_to_repeat(compiler, value))
+		return false;
 	foreach_node(CaseWhen, when, expr->args)
 	{
 		args = lappend(args, expr->arg != NULL ? put_case_value((Node *) when->expr, &value) : (Node *) when->expr);
@@ -287,6 +304,19 @@ compile(VecCompiler *compiler, Expr *expr)
 	return node;
 }
 
+/* Get the row executor ready for the scope's nodes from "first" on.  It checks privileges, so this cannot wait. */
+static void
+init_states(VecScope *scope, int first)
+{
+	for (int i = first; i < list_length(scope->nodes); i++)
+	{
+		VecExpr    *node = list_nth(scope->nodes, i);
+
+		if (node->reason != NULL || (node->evaluate == vec_eval_scalar && !IsA(node->source, Const)))
+			node->state = ExecInitExpr(node->source, scope->parent);
+	}
+}
+
 /*
  * Compile one of the scope's expressions, in the current context.  "settings_hold" is false if
  * a setting may change between the calls for one row.
@@ -295,8 +325,11 @@ VecExpr *
 vec_compile(VecScope *scope, Expr *expr, bool settings_hold)
 {
 	VecCompiler compiler = {scope, settings_hold};
+	int			nnodes = list_length(scope->nodes);
+	VecExpr    *node = compile(&compiler, expr);
 
-	return compile(&compiler, expr);
+	init_states(scope, nnodes);
+	return node;
 }
 
 /* Likewise, but return NULL unless it is pure. */
@@ -304,10 +337,11 @@ VecExpr *
 vec_compile_pure(VecScope *scope, Expr *expr)
 {
 	int			nnodes = list_length(scope->nodes);
-	VecExpr    *node = vec_compile(scope, expr, true);
+	VecCompiler compiler = {scope, true};
+	VecExpr    *node = compile(&compiler, expr);
 
-	if (node->pure)
-		return node;
-	scope->nodes = list_truncate(scope->nodes, nnodes);
-	return NULL;
+	if (!node->pure)
+		scope->nodes = list_truncate(scope->nodes, nnodes);
+	init_states(scope, nnodes);
+	return node->pure ? node : NULL;
 }

@@ -19,6 +19,9 @@
 #include "miscadmin.h"
 #include "utils/datum.h"
 
+/* A Const keeps its value in all epochs. */
+#define CONST_EPOCH		1
+
 typedef enum VecOutcome
 {
 	VECMEMO_UNKNOWN,
@@ -46,7 +49,7 @@ vec_init_scope(VecScope *scope, PlanState *parent, ExprContext *econtext, TupleT
 {
 	*scope = (VecScope)
 	{
-		parent, econtext, slot, outer,.epoch = 1
+		parent, econtext, slot, outer,.epoch = CONST_EPOCH + 1
 	};
 	scope->memory = AllocSetContextCreate(CurrentMemoryContext, "vector expressions", ALLOCSET_SMALL_SIZES);
 	scope->batch_memory = AllocSetContextCreate(CurrentMemoryContext, "vector batch", 0, ALLOCSET_SMALL_INITSIZE, ALLOCSET_DEFAULT_MAXSIZE);
@@ -62,7 +65,7 @@ vec_begin_batch(VecScope *scope)
 	vec_check_settings(scope);
 }
 
-/* Also free all that evaluation has made, and begin a new epoch. */
+/* Also free all that evaluation has made. */
 void
 vec_release_scope(VecScope *scope)
 {
@@ -70,7 +73,6 @@ vec_release_scope(VecScope *scope)
 		node->run = NULL;
 	MemoryContextReset(scope->memory);
 	vec_begin_batch(scope);
-	scope->epoch++;
 }
 
 static inline VecRun *
@@ -430,19 +432,6 @@ vec_eval_column(VecExpr *node, VecRows rows)
 	return vector;
 }
 
-static Datum
-eval_by_executor(VecExpr *node, bool *isnull)
-{
-	if (unlikely(node->state == NULL))
-	{
-		MemoryContext caller_context = MemoryContextSwitchTo(GetMemoryChunkContext(node));
-
-		node->state = ExecInitExpr(node->source, node->scope->parent);
-		MemoryContextSwitchTo(caller_context);
-	}
-	return ExecEvalExprSwitchContext(node->state, node->scope->econtext, isnull);
-}
-
 /* Could evaluating a scalar fail, or run a subplan? */
 static bool
 is_risky(const VecExpr *node)
@@ -460,12 +449,12 @@ vec_eval_scalar(VecExpr *node, VecRows rows)
 {
 	VecScope   *scope = node->scope;
 	VecRun	   *run = node->run;
-	uint64		settings = guc_stamp;
+	uint64		epoch = IsA(node->source, Const) ? CONST_EPOCH : scope->epoch;
 	Datum		value;
 	bool		isnull;
 	Size		size = 0;
 
-	if (likely(run->epoch == scope->epoch))
+	if (likely(run->epoch == epoch))
 		return &run->result;
 	if (!scope->may_raise && is_risky(node))
 		return NULL;
@@ -476,7 +465,7 @@ vec_eval_scalar(VecExpr *node, VecRows rows)
 		isnull = ((Const *) node->source)->constisnull;
 	}
 	else
-		value = eval_by_executor(node, &isnull);
+		value = ExecEvalExprSwitchContext(node->state, scope->econtext, &isnull);
 	if (run->state != NULL)
 		pfree(run->state);
 	run->state = NULL;
@@ -485,11 +474,8 @@ vec_eval_scalar(VecExpr *node, VecRows rows)
 	if (!isnull && !node->byval)
 		run->state = DatumGetPointer(value);
 	vec_broadcast(&run->result, &run->space, value, isnull, node->type == NUMERICOID);
-	run->epoch = scope->epoch;
+	run->epoch = epoch;
 	scope->nscalars++;
-
-	/* A function with a SET clause would otherwise outdate its own result. */
-	scope->settings += guc_stamp - settings;
 	return &run->result;
 }
 
@@ -532,7 +518,7 @@ vec_eval_rows(VecExpr *node, VecRows rows)
 			vec_fill_slot(scope, inputs[i].column, inputs[i].vector, row);
 		slot->tts_nvalid = (AttrNumber) slot->tts_tupleDescriptor->natts;
 
-		value = eval_by_executor(node, &run->space.nulls[row]);
+		value = ExecEvalExprSwitchContext(node->state, scope->econtext, &run->space.nulls[row]);
 		if (run->space.nulls[row])
 			run->result.nulls = run->space.nulls;
 		else

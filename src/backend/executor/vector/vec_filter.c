@@ -31,10 +31,10 @@
 #include "utils/tuplesort.h"
 #include "utils/typcache.h"
 
-/* A key gets so many bits for each row that is expected, but no fewer and no more in all. */
+/* A key gets so many bits for each row that is expected, but no fewer and no more in all.  Parallel workers must agree on that. */
 #define BITS_PER_ROW	32
 #define MIN_BITS		(1 << 20)
-#define MAX_BITS		(1 << 28)
+#define MAX_BITS		(1 << 25)
 
 /* A join's filter that has let nearly all of a batch through rests for so many. */
 #define PAUSE			15
@@ -50,6 +50,7 @@ typedef struct VecKeySet
 {
 	int64		low;
 	int64		high;
+	uint64		nrows;			/* that have been added */
 	uint64		bits[FLEXIBLE_ARRAY_MEMBER];
 } VecKeySet;
 
@@ -110,6 +111,7 @@ ExecAddJoinKeys(VecJoinKeys *keys, ExprContext *econtext)
 		int64		word;
 		uint64		bit;
 
+		key->set->nrows++;
 		if (isnull)
 			continue;
 		word = vec_word(&key->key, value);
@@ -127,22 +129,22 @@ shared_set(const VecJoinKeys *keys, int number)
 	return (VecKeySet *) ((char *) dsa_get_address(keys->node->hashtable->area, keys->node->parallel_state->join_keys) + number * keys->set_size);
 }
 
-/* It has added its share of a parallel table's rows, and is about to wait for the others.  All have the same keys. */
+/* It has added its share of a parallel table's rows, and is about to wait for the others. */
 void
 ExecShareJoinKeys(VecJoinKeys *keys)
 {
 	ParallelHashJoinState *shared = keys->node->parallel_state;
-	bool		first;
 
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
-	if ((first = !DsaPointerIsValid(shared->join_keys)))
-		shared->join_keys = dsa_allocate_extended(keys->node->hashtable->area, list_length(keys->keys) * keys->set_size, DSA_ALLOC_HUGE | DSA_ALLOC_ZERO);
+	if (!DsaPointerIsValid(shared->join_keys))
+		shared->join_keys = dsa_allocate_extended(keys->node->hashtable->area, list_length(((Hash *) keys->node->ps.plan)->hashkeys) * keys->set_size, DSA_ALLOC_HUGE | DSA_ALLOC_ZERO);
 	foreach_ptr(VecJoinKey, key, keys->keys)
 	{
-		VecKeySet  *all = shared_set(keys, foreach_current_index(key));
+		VecKeySet  *all = shared_set(keys, key->clause);
 
-		all->low = first ? key->set->low : Min(all->low, key->set->low);
-		all->high = first ? key->set->high : Max(all->high, key->set->high);
+		all->low = all->nrows == 0 ? key->set->low : Min(all->low, key->set->low);
+		all->high = all->nrows == 0 ? key->set->high : Max(all->high, key->set->high);
+		all->nrows += key->set->nrows;
 		for (Size i = 0; i < (Size) 1 << (keys->shift - 6); i++)
 			all->bits[i] |= key->set->bits[i];
 	}
@@ -153,10 +155,17 @@ ExecShareJoinKeys(VecJoinKeys *keys)
 void
 ExecFinishJoinKeys(VecJoinKeys *keys)
 {
-	foreach_ptr(VecJoinKey, key, keys->node->parallel_state != NULL ? keys->keys : NIL)
-		memcpy(key->set, shared_set(keys, foreach_current_index(key)), keys->set_size);
-	keys->complete = true;
+	const ParallelHashJoinState *shared = keys->node->parallel_state;
+
+	keys->complete = shared == NULL || DsaPointerIsValid(shared->join_keys);
 	keys->builds++;
+
+	/* A worker that has pruned all scans that filter has collected no keys. */
+	foreach_ptr(VecJoinKey, key, shared != NULL && keys->complete ? keys->keys : NIL)
+	{
+		memcpy(key->set, shared_set(keys, key->clause), keys->set_size);
+		keys->complete &= key->set->nrows == shared->total_tuples;
+	}
 }
 
 /* Have a Hash node collect the values of one of its keys. */
@@ -176,7 +185,7 @@ collect_key(HashState *node, int clause, Oid operator, Oid collation)
 
 		keys = node->join_keys = palloc0_object(VecJoinKeys);
 		keys->node = node;
-		keys->shift = pg_ceil_log2_32((uint32) Min(bits, Min(work_mem * 1024.0 * BITS_PER_BYTE / 4, MAX_BITS)));
+		keys->shift = pg_ceil_log2_32((uint32) Min(bits, MAX_BITS));
 		keys->set_size = offsetof(VecKeySet, bits) + ((Size) 1 << keys->shift) / BITS_PER_BYTE;
 	}
 	foreach_ptr(VecJoinKey, known, keys->keys)

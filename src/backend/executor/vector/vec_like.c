@@ -20,11 +20,14 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+/* The function recurses at each percent sign, so with more than these it might run out of stack. */
+#define MAX_PARTS	32
+
 typedef enum VecPatternKind
 {
 	VECLIKE_PARTS,
 	VECLIKE_OTHER,				/* for the function itself */
-	VECLIKE_INVALID,			/* likewise, but that may raise an error */
+	VECLIKE_RISKY,				/* likewise, but that may raise an error */
 } VecPatternKind;
 
 typedef struct VecPattern
@@ -54,13 +57,15 @@ parse_pattern(Datum value, MemoryContext context)
 		else if (from[i] == '_')
 			pattern->kind = VECLIKE_OTHER;
 		else if (from[i] == '\\' && ++i == size)
-			pattern->kind = VECLIKE_INVALID;
+			pattern->kind = VECLIKE_RISKY;
 		else
 		{
 			*to++ = from[i];
 			pattern->sizes[pattern->nparts - 1]++;
 		}
 	}
+	if (pattern->nparts > MAX_PARTS)
+		pattern->kind = VECLIKE_RISKY;
 	if (PointerGetDatum(source) != value)
 		pfree(source);
 	return pattern;
@@ -138,15 +143,15 @@ test_like(VecExpr *node, const VecValues **args, VecRows rows, uint16 *passed)
 	VecPattern *pattern = run->state;
 	int			count = 0;
 
-	if (run->epoch != node->scope->epoch)
+	if (run->epoch != node->args[1]->run->epoch)
 	{
 		run->state = parse_pattern((Datum) args[1]->values[0], node->scope->memory);
-		run->epoch = node->scope->epoch;
+		run->epoch = node->args[1]->run->epoch;
 		if (pattern != NULL)
 			pfree(pattern);
 		pattern = run->state;
 	}
-	if (pattern->kind == VECLIKE_INVALID)
+	if (pattern->kind == VECLIKE_RISKY)
 		return -1;
 
 	vec_foreach(row, rows)

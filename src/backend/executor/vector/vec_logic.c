@@ -279,13 +279,13 @@ vec_eval_in(VecExpr *node, VecRows rows)
 	};
 	if (array->nulls != NULL)
 		return &run->result;
-	if (run->epoch != node->scope->epoch)
+	if (run->epoch != node->args[1]->run->epoch)
 	{
 		if (list != NULL)
 			MemoryContextDelete(list->context);
 		run->state = NULL;
 		list = run->state = make_list(node, (Datum) array->values[0]);
-		run->epoch = node->scope->epoch;
+		run->epoch = node->args[1]->run->epoch;
 	}
 
 	if (list->key.kind == VECKEY_SIGNED && list->elements->count <= SHORT_LIST && list->elements->count > 0)

@@ -21,11 +21,14 @@
 #include "executor/executor.h"
 #include "executor/vec_nodes.h"
 #include "miscadmin.h"
+#include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
-#include "utils/guc.h"
 
 /* A batch is filtered ahead at most so often, since a setting may change with each row. */
 #define MAX_ATTEMPTS	4
+
+/* A scan that has been restarted more often than this keeps its memory at its end. */
+#define FEW_STARTS		4
 
 static const VecValues *
 get_column(VecScope *scope, int column)
@@ -108,14 +111,14 @@ filter_ahead(VecScan *scan)
 
 	/* Going on past a failure would spare rows the error that is their due. */
 	scan->scope.may_raise = false;
-	for (; number < scan->nsteady; number++)
+	for (; number < scan->nahead; number++)
 	{
 		if (number == scan->filter_place)
 			apply_filters(scan);
 		if (scan->quals[number]->pure && !apply_condition(scan, number))
 			break;
 	}
-	if (number < scan->filter_place || scan->filter_place == scan->nsteady)
+	if (number < scan->filter_place || scan->filter_place >= scan->nahead)
 		apply_filters(scan);
 
 	scan->scope.may_raise = true;
@@ -163,7 +166,9 @@ next_batch(VecScan *scan)
 	found = scan->am->scan_next_batch(node->ss_currentScanDesc, &scan->request, node->ss_ScanTupleSlot, &scan->all);
 	if (!found)
 	{
-		/* A query may have a thousand such scans. */
+		/* A query may have a thousand such scans, or run one a million times. */
+		if (scan->starts <= FEW_STARTS)
+			vec_release_scope(&scan->scope);
 		ExecReScanVecScan(scan);
 		ExecClearTuple(node->ss_ScanTupleSlot);
 		return false;
@@ -215,12 +220,9 @@ next_row(VecScan *scan)
 {
 	for (;;)
 	{
-		if (unlikely(scan->scope.settings != guc_stamp))
-		{
-			vec_check_settings(&scan->scope);
-			if (scan->request.epoch != scan->scope.epoch)
-				unfilter(scan);
-		}
+		vec_check_settings(&scan->scope);
+		if (unlikely(scan->request.epoch != scan->scope.epoch))
+			unfilter(scan);
 		if (unlikely(!scan->all_done && scan->nscalars != scan->scope.nscalars && scan->attempts < MAX_ATTEMPTS))
 			filter_ahead(scan);
 
@@ -301,7 +303,8 @@ ExecVecScanBatches(PlanState *node)
 void
 ExecReScanVecScan(VecScan *scan)
 {
-	vec_release_scope(&scan->scope);
+	scan->scope.epoch++;
+	scan->starts++;
 	scan->all = vec_range(0, 0);
 	take_rows(scan, scan->all);
 }
@@ -340,6 +343,7 @@ vec_init_scan(SeqScanState *node)
 	VecScan    *scan = node->vector = palloc0_object(VecScan);
 	TupleTableSlot *slot = node->ss.ss_ScanTupleSlot;
 	List	   *quals = node->ss.ps.plan->qual;
+	bool		all_pure = true;
 
 	vec_init_scope(&scan->scope, &node->ss.ps, node->ss.ps.ps_ExprContext, slot, false);
 	scan->scope.get_column = get_column;
@@ -357,7 +361,9 @@ vec_init_scan(SeqScanState *node)
 		VecExpr    *condition = vec_compile(&scan->scope, qual, steady);
 
 		scan->filter_place += steady && scan->filter_place == scan->nquals && !is_slow(condition, slot->tts_tupleDescriptor);
+		scan->nahead += steady && scan->nahead == scan->nquals && (all_pure || !condition->pure || !contain_leaked_vars((Node *) qual));
 		scan->nsteady += steady;
+		all_pure &= condition->pure;
 		scan->quals[scan->nquals++] = condition;
 	}
 	init_outputs(scan);

@@ -334,15 +334,28 @@ mode_for_input(PlannerInfo *root, Path *input)
 	return mode;
 }
 
+/* An aggregate evaluates each of these expressions for many rows in turn.  Could a volatile function tell, or make another tell? */
+static bool
+must_take_turns(PlannerInfo *root, const RelOptInfo *input, List *exprs)
+{
+	int			nmutable = 0;
+
+	foreach_ptr(Node, expr, exprs)
+		nmutable += contain_mutable_functions(expr);
+	if (nmutable == 0)
+		return false;
+	if (!contain_volatile_functions((Node *) exprs))
+		return contain_volatile_functions((Node *) root->parse);
+	return nmutable > 1 || !IS_SIMPLE_REL(input) || input->rtekind != RTE_RELATION ||
+		contain_mutable_functions((Node *) extract_actual_clauses(input->baserestrictinfo, false));
+}
+
 /* Why the query's aggregates cannot be evaluated on vectors, or VECMODE_NONE. */
 static VecMode
 check_aggregates(PlannerInfo *root, const AggPath *path, bool has_aggregates)
 {
-	RelOptInfo *input = path->subpath->parent;
-	int			nvolatile = 0;
+	List	   *exprs = list_copy(path->subpath->pathtarget->exprs);
 
-	foreach_ptr(Node, expr, path->subpath->pathtarget->exprs)
-		nvolatile += contain_volatile_functions(expr);
 	foreach_node(AggInfo, info, has_aggregates ? root->agginfos : NIL)
 	{
 		Aggref	   *aggref = linitial(info->aggrefs);
@@ -351,16 +364,9 @@ check_aggregates(PlannerInfo *root, const AggPath *path, bool has_aggregates)
 			return VECMODE_ORDERED;
 		if (aggref->aggdistinct != NIL && !VecCanTakeDistinct(aggref, list_nth_node(AggTransInfo, root->aggtransinfos, aggref->aggtransno)->transfn_oid))
 			return VECMODE_DISTINCT;
-		foreach_ptr(Node, arg, aggref->args)
-			nvolatile += contain_volatile_functions(arg);
-		nvolatile += contain_volatile_functions((Node *) aggref->aggfilter);
+		exprs = lappend(list_concat(exprs, aggref->args), aggref->aggfilter);
 	}
-
-	/*
-	 * One gets its calls in the same order either way, unless it could change
-	 * which rows come.
-	 */
-	if (nvolatile > 1 || (nvolatile == 1 && (!IS_SIMPLE_REL(input) || input->rtekind != RTE_RELATION || contain_mutable_functions((Node *) extract_actual_clauses(input->baserestrictinfo, false)))))
+	if (must_take_turns(root, path->subpath->parent, exprs))
 		return VECMODE_VOLATILE;
 	return list_length(path->groupClause) > VEC_MAX_KEYS ? VECMODE_MANY_KEYS : VECMODE_NONE;
 }

@@ -114,6 +114,17 @@ same('SELECT count(*) FROM sale WHERE CASE WHEN id > 9 THEN id * 4294967296 + 1 
 # Volatile functions and settings.
 same(q{CREATE TEMP SEQUENCE s; SELECT count(*), sum(id) FROM sale WHERE nextval('s') % 3 = 0 AND shop + 1 + 1 + 1 < 100; SELECT currval('s')}, 'a volatile condition gets all rows');
 same(q{CREATE TEMP SEQUENCE s; SELECT sum(nextval('s') - id), sum(currval('s') - id) FROM sale}, 'two volatile arguments take turns');
+same(q{CREATE TEMP SEQUENCE s; SELECT min(x - y) FROM (SELECT id::int8 x, id::int8 y FROM sale UNION ALL SELECT nextval('s'), nextval('s') FROM sale) q},
+	'and so do those of a branch of UNION ALL');
+same(q{SELECT count(set_config('my.id', id::text, true)), sum(current_setting('my.id')::int) FROM sale;
+	SELECT sum(current_setting('my.id')::int) FROM sale WHERE set_config('my.id', id::text, true) <> ''}, 'an argument follows a setting');
+sql(q{CREATE FUNCTION counted() RETURNS int STABLE LANGUAGE plpgsql AS $$BEGIN RAISE NOTICE 'called'; RETURN 2; END$$;
+	CREATE FUNCTION with_set(int) RETURNS int STABLE SET work_mem = 100 RETURN $1});
+my (undef, undef, $calls) = $node->psql('postgres', 'SELECT with_set(id) FROM zedstore.sale WHERE shop + 0 < counted()');
+cmp_ok(scalar(split /\n/, $calls), '<', 10, 'a function with a SET clause does not outdate what a scan has evaluated');
+same(q{BEGIN; CREATE FUNCTION fetch_as(refcursor, OUT id int) SET my.shop = 7 LANGUAGE plpgsql AS 'BEGIN FETCH $1 INTO id; END'; SET my.shop = 1;
+	DECLARE c NO SCROLL CURSOR FOR SELECT id FROM sale WHERE shop = current_setting('my.shop')::int; FETCH c; SELECT fetch_as('c'); FETCH c},
+	'unless it fetches from that');
 same(q{SELECT id FROM sale WHERE shop = 3 AND tell(id) LIMIT 2}, 'a volatile condition does not run ahead');
 same(q{BEGIN; SET my.shop = 1; DECLARE c NO SCROLL CURSOR FOR SELECT id, shop FROM sale WHERE shop = current_setting('my.shop')::int;
 	FETCH 2 FROM c; SET my.shop = 2; FETCH 2 FROM c}, 'a cursor follows a setting');
@@ -126,6 +137,16 @@ both(q{GRANT SELECT ON sale TO clerk; ALTER TABLE sale ENABLE ROW LEVEL SECURITY
 same('SET ROLE clerk; SELECT count(*) FROM sale WHERE tell(id)', 'a function sees only the rows that a policy allows');
 same('SET ROLE clerk; SELECT sum(price) FROM sale WHERE 1 / (id - 2) < 5', 'and so does a division');
 
+sql(q{CREATE FUNCTION lend(text, int) RETURNS refcursor SECURITY DEFINER LANGUAGE plpgsql AS
+	$$DECLARE c refcursor = 'c'; BEGIN OPEN c NO SCROLL FOR EXECUTE $1; MOVE FORWARD $2 IN c; RETURN c; END$$;});
+sql(q{CREATE FUNCTION private(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1 > 9; END'; REVOKE ALL ON FUNCTION private FROM public});
+same(q{BEGIN; SET ROLE clerk; SELECT lend($$SELECT id FROM sale WHERE shop = CASE WHEN current_user = 'clerk' THEN 1 ELSE 2 END OR id = 1$$, 1); FETCH 2 FROM c},
+	'a cursor follows the user');
+same(q{BEGIN; SET ROLE clerk; SELECT lend('SELECT count(*) FROM sale WHERE private(id)', 0); FETCH c}, 'but privileges are checked when it is opened');
+same(q{BEGIN; INSERT INTO sale (id, note) VALUES (0, 'secret' || repeat('a', 100000)); SET ROLE clerk;
+	SELECT count(*) FROM sale WHERE note LIKE 'secret' || repeat('%a', 90000); ROLLBACK}, 'LIKE tells nothing of a hidden row');
+sql('VACUUM zedstore.sale');
+
 # Aggregates.
 my $digest = 'SELECT count(*), sum(hashtext(q::text)) FROM';
 
@@ -135,6 +156,8 @@ same('SELECT from_ten(shop), sum(shop), percentile_disc(0.5) WITHIN GROUP (ORDER
 same('SELECT sum(id * 46116860184273::int8), avg(id * 46116860184273::int8), sum(price * 9000000000000) FROM sale', 'sums beyond 64 bits');
 same("$parallel SELECT kind, sum(price), avg(price), avg(id), avg(id::int8), stddev(shop), min(at) FROM sale GROUP BY 1 ORDER BY 1", 'partial states');
 same('SELECT n, (SELECT sum(price) FROM sale WHERE shop = n), (SELECT count(*) FROM (SELECT FROM sale GROUP BY shop HAVING avg(price) > 45 + 2 * n) q) FROM generate_series(1, 3) n', 'rescans');
+same('SELECT n, (SELECT sum(CASE (shop IN (SELECT generate_series(1, n)))::int WHEN 0 THEN 0 WHEN 1 THEN 1 ELSE 99 END) FROM sale) FROM generate_series(1, 3) n',
+	'also of a subquery that is the value of a CASE');
 
 my $many = "SELECT note, shop, sum(price), count(DISTINCT kind), max(kind) FILTER (WHERE id > 9) FROM sale GROUP BY 1, 2";
 my $spilled = node_of('Aggregate', $many, 'SET work_mem = 256; SET enable_sort = off;');

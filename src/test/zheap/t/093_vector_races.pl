@@ -61,7 +61,7 @@ sql('UPDATE stock SET n = -2 WHERE id = 110');
 is(resume($node, $reader, 'zedstore-before-mask'), $before, 'a mask for another group is not used');
 
 # The first groups do not need "label", so the third does not load it.  That one is replaced, and its pages reused.
-create_packed($node, 120000, 'UPDATE stock SET n = 1 WHERE id = 100000');
+create_packed($node, 120000, 'UPDATE stock SET n = 1 WHERE id = 112000');
 my $rare = 'SELECT id, md5(label) FROM stock WHERE n + 0 IN (90000, 110000)';
 
 wait_for_horizon($node);
