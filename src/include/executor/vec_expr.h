@@ -56,6 +56,7 @@ struct VecScope
 	Oid			user;			/* and the current user */
 	bool		is_mutable;		/* does anything that we keep depend on
 								 * settings? */
+	int			nends;			/* of its input, up to a few */
 	uint32		nscalars;		/* counts their evaluations */
 
 	List	   *nodes;			/* all VecExprs */
@@ -125,7 +126,7 @@ struct VecExpr
 /* vec_eval.c */
 extern void vec_init_scope(VecScope *scope, PlanState *parent, ExprContext *econtext, TupleTableSlot *slot, bool outer);
 extern void vec_begin_batch(VecScope *scope);
-extern void vec_release_scope(VecScope *scope);
+extern void vec_end_input(VecScope *scope);
 extern void vec_forget(VecExpr *node);
 extern int64 *vec_spare(VecExpr *node);
 extern const VecValues *vec_eval(VecExpr *node, VecRows rows);
@@ -137,6 +138,13 @@ extern const VecValues *vec_eval_rows(VecExpr *node, VecRows rows);
 extern const VecValues *vec_eval_function(VecExpr *node, VecRows rows);
 extern bool vec_call(VecExpr *node, const VecValues **args, int row, Datum *result);
 extern bool vec_compute_by_calls(VecExpr *node, const VecValues **args, VecRows rows);
+
+/* Has the node been run so often that it had better keep its memory? */
+static inline bool
+vec_runs_often(const VecScope *scope)
+{
+	return scope->nends >= 4;
+}
 
 /* Begin a new epoch if a setting or the user may have changed what the scope keeps. */
 static inline void

@@ -61,7 +61,6 @@ typedef struct VecScan
 	bool	   *evaluated;		/* for the request */
 	List	   *filters;
 	int			filter_place;	/* they come before this condition */
-	uint64		starts;			/* how often it has been started or ended */
 	bool		drained;		/* will all its rows be asked for? */
 
 	/* The batch. */

@@ -88,6 +88,7 @@ typedef struct VecRequest
 	const bool *evaluated;		/* for each of the node's conditions: has it
 								 * been, in this epoch? */
 	List	   *hints;			/* of VecHint; the same list throughout */
+	bool		often;			/* is the scan likely to be run again? */
 	bool		last_first;		/* are the table's last rows likely to make
 								 * hints skip the most? */
 } VecRequest;

@@ -20,6 +20,7 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 
 /* With so few groups, a batch's rows are sorted by group, and each is added up in registers. */
@@ -318,6 +319,7 @@ read_input(VecAgg *agg)
 			flush_buffer(agg);
 	}
 	flush_buffer(agg);
+	vec_end_input(&agg->scope);
 }
 
 static void
@@ -498,16 +500,18 @@ init_columns(VecAgg *agg, List *exprs)
 static void
 connect_scans(VecAgg *agg, PlanState *node, List *carriers)
 {
+	Node	   *tlist = (Node *) node->plan->targetlist;
+
 	check_stack_depth();
 
 	/*
 	 * The planner has not counted the volatile expressions of a branch of
 	 * UNION ALL.
 	 */
-	if (IsA(node, SeqScanState) && ((SeqScanState *) node)->vector != NULL && (carriers == NIL || !contain_volatile_functions((Node *) node->plan->targetlist)))
+	if (IsA(node, SeqScanState) && ((SeqScanState *) node)->vector != NULL && (carriers == NIL || !(contain_volatile_functions(tlist) || contain_subplans(tlist))))
 	{
 		vec_feed_batches(((SeqScanState *) node)->vector, agg->wanted, agg->signal, &agg->source, carriers);
-		agg->is_volatile |= contain_volatile_functions((Node *) node->plan->targetlist);
+		agg->is_volatile |= contain_volatile_functions(tlist);
 	}
 	for (int i = 0; IsA(node, AppendState) && i < ((AppendState *) node)->as_nplans; i++)
 		connect_scans(agg, ((AppendState *) node)->appendplans[i], lappend(list_copy(carriers), node));

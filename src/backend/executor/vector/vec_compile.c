@@ -308,6 +308,8 @@ compile(VecCompiler *compiler, Expr *expr)
 static void
 init_states(VecScope *scope, int first)
 {
+	int			nsubplans = list_length(scope->parent->subPlan);
+
 	for (int i = first; i < list_length(scope->nodes); i++)
 	{
 		VecExpr    *node = list_nth(scope->nodes, i);
@@ -315,6 +317,12 @@ init_states(VecScope *scope, int first)
 		if (node->reason != NULL || (node->evaluate == vec_eval_scalar && !IsA(node->source, Const)))
 			node->state = ExecInitExpr(node->source, scope->parent);
 	}
+
+	/*
+	 * The node lists each of these subplans already, and none may be walked
+	 * twice.
+	 */
+	scope->parent->subPlan = list_truncate(scope->parent->subPlan, nsubplans);
 }
 
 /*

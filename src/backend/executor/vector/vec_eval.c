@@ -65,14 +65,17 @@ vec_begin_batch(VecScope *scope)
 	vec_check_settings(scope);
 }
 
-/* Also free all that evaluation has made. */
+/* The node has had all its rows.  A query may have a thousand such nodes, or run one a million times. */
 void
-vec_release_scope(VecScope *scope)
+vec_end_input(VecScope *scope)
 {
+	vec_begin_batch(scope);
+	if (vec_runs_often(scope))
+		return;
+	scope->nends++;
 	foreach_ptr(VecExpr, node, scope->nodes)
 		node->run = NULL;
 	MemoryContextReset(scope->memory);
-	vec_begin_batch(scope);
 }
 
 static inline VecRun *

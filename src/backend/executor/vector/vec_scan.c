@@ -27,9 +27,6 @@
 /* A batch is filtered ahead at most so often, since a setting may change with each row. */
 #define MAX_ATTEMPTS	4
 
-/* A scan that has been restarted more often than this keeps its memory at its end. */
-#define FEW_STARTS		4
-
 static const VecValues *
 get_column(VecScope *scope, int column)
 {
@@ -156,6 +153,7 @@ next_batch(VecScan *scan)
 		node->ss_currentScanDesc = table_beginscan(node->ss_currentRelation, node->ps.state->es_snapshot, 0, NULL);
 	vec_begin_batch(&scan->scope);
 	follow_epoch(scan);
+	scan->request.often = vec_runs_often(&scan->scope);
 	scan->request.last_first = false;
 	foreach_ptr(VecFilter, filter, scan->filters)
 	{
@@ -166,9 +164,7 @@ next_batch(VecScan *scan)
 	found = scan->am->scan_next_batch(node->ss_currentScanDesc, &scan->request, node->ss_ScanTupleSlot, &scan->all);
 	if (!found)
 	{
-		/* A query may have a thousand such scans, or run one a million times. */
-		if (scan->starts <= FEW_STARTS)
-			vec_release_scope(&scan->scope);
+		vec_end_input(&scan->scope);
 		ExecReScanVecScan(scan);
 		ExecClearTuple(node->ss_ScanTupleSlot);
 		return false;
@@ -304,7 +300,6 @@ void
 ExecReScanVecScan(VecScan *scan)
 {
 	scan->scope.epoch++;
-	scan->starts++;
 	scan->all = vec_range(0, 0);
 	take_rows(scan, scan->all);
 }

@@ -23,6 +23,7 @@
 #include "executor/vec_groups.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
@@ -90,6 +91,18 @@ set_mode(Path *path, VecMode mode, VecMode reason)
 {
 	path->vectorized = reason == VECMODE_NONE ? mode : mode == VECMODE_ON ? reason : VECMODE_NONE;
 	return path->vectorized == VECMODE_ON;
+}
+
+/* Has any of the statement's subqueries that have been planned a volatile function?  contain_volatile_functions() does not look into those. */
+static bool
+has_volatile_subquery(PlannerInfo *root)
+{
+	foreach_ptr(PlannerInfo, subroot, root->glob->subroots)
+	{
+		if (subroot != NULL && contain_volatile_functions((Node *) subroot->parse))
+			return true;
+	}
+	return false;
 }
 
 static inline Cost
@@ -231,7 +244,11 @@ vectorize_seqscan(PlannerInfo *root, Path *path)
 	if (mode == VECMODE_NONE)
 		return;
 	foreach_node(RestrictInfo, restriction, list_concat_copy(rel->baserestrictinfo, path->param_info != NULL ? path->param_info->ppi_clauses : NIL))
+	{
 		pull_varattnos((Node *) restriction->clause, rel->relid, &tested);
+		if (contain_subplans((Node *) restriction->clause) && has_volatile_subquery(root))
+			reason = VECMODE_VOLATILE;
+	}
 	pull_varattnos((Node *) rel->reltarget->exprs, rel->relid, &returned);
 	lowest = bms_next_member(bms_union(tested, returned), TableOidAttributeNumber - FirstLowInvalidHeapAttributeNumber);
 
@@ -338,16 +355,19 @@ mode_for_input(PlannerInfo *root, Path *input)
 static bool
 must_take_turns(PlannerInfo *root, const RelOptInfo *input, List *exprs)
 {
+	Node	   *quals = (Node *) extract_actual_clauses(input->baserestrictinfo, false);
 	int			nmutable = 0;
 
 	foreach_ptr(Node, expr, exprs)
-		nmutable += contain_mutable_functions(expr);
+		nmutable += contain_mutable_functions(expr) || contain_subplans(expr);
 	if (nmutable == 0)
 		return false;
+	if (has_volatile_subquery(root))
+		return true;
 	if (!contain_volatile_functions((Node *) exprs))
 		return contain_volatile_functions((Node *) root->parse);
 	return nmutable > 1 || !IS_SIMPLE_REL(input) || input->rtekind != RTE_RELATION ||
-		contain_mutable_functions((Node *) extract_actual_clauses(input->baserestrictinfo, false));
+		contain_mutable_functions(quals) || contain_subplans(quals);
 }
 
 /* Why the query's aggregates cannot be evaluated on vectors, or VECMODE_NONE. */

@@ -8,7 +8,7 @@ use JSON::PP qw(decode_json);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
-use ZheapTest qw(start_zheap_node);
+use ZheapTest qw(start_zheap_node wait_until);
 
 my $node = start_zheap_node('main', "max_parallel_workers_per_gather = 0\nautovacuum = off\nsynchronize_seqscans = off");
 
@@ -118,6 +118,19 @@ same(q{CREATE TEMP SEQUENCE s; SELECT min(x - y) FROM (SELECT id::int8 x, id::in
 	'and so do those of a branch of UNION ALL');
 same(q{SELECT count(set_config('my.id', id::text, true)), sum(current_setting('my.id')::int) FROM sale;
 	SELECT sum(current_setting('my.id')::int) FROM sale WHERE set_config('my.id', id::text, true) <> ''}, 'an argument follows a setting');
+same(q{CREATE TEMP SEQUENCE s; SELECT sum((SELECT nextval('s') + shop)), sum((SELECT nextval('s') + id)) FROM sale;
+	SELECT sum(current_setting('my.id')::int) FROM sale WHERE (SELECT set_config('my.id', id::text, true)) <> ''}, 'volatile functions in subqueries');
+
+my $session = $node->background_psql('postgres');
+
+$session->query_safe(q{BEGIN; DECLARE c NO SCROLL CURSOR FOR
+	SELECT shop FROM zedstore.sale WHERE shop % 10 = pg_size_bytes(current_setting('work_mem')) / 1048576; FETCH c});
+$node->append_conf('postgresql.conf', 'work_mem = 5MB');
+$node->reload;
+wait_until(sub { $session->query_safe('SHOW work_mem') eq '5MB' }) or die 'no reload';
+is($session->query_safe('FETCH c') % 10, 5, 'a cursor follows a reload');
+$session->quit;
+
 sql(q{CREATE FUNCTION counted() RETURNS int STABLE LANGUAGE plpgsql AS $$BEGIN RAISE NOTICE 'called'; RETURN 2; END$$;
 	CREATE FUNCTION with_set(int) RETURNS int STABLE SET work_mem = 100 RETURN $1});
 my (undef, undef, $calls) = $node->psql('postgres', 'SELECT with_set(id) FROM zedstore.sale WHERE shop + 0 < counted()');
@@ -170,6 +183,14 @@ same("SET work_mem = 64; SELECT count(*) FROM (SELECT FROM sale GROUP BY note LI
 is(sql(q{CREATE FUNCTION peak(int8, text) RETURNS int8 LANGUAGE sql AS 'SELECT greatest($1, sum(total_bytes)) FROM pg_backend_memory_contexts';
 	CREATE AGGREGATE peak(text) (sfunc = peak, stype = int8);
 	SELECT peak(repeat(note, 8000)) < 64e6 FROM zedstore.sale WHERE id + 0 < 1000}), 't', 'huge values are evaluated a few at a time');
+
+cmp_ok(sql(q{BEGIN; DECLARE c NO SCROLL CURSOR FOR SELECT count(repeat(note, 20)) FROM zedstore.sale; MOVE c;
+	SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name ~ '^(vector (batch|expressions)|zedstore scan)'}),
+	'<', 20000, 'nodes that are done give their memory back');
+
+my $workers = node_of('Seq Scan', 'SELECT count(*) FROM sale WHERE shop IN (SELECT id FROM shop WHERE id < 5) OR id = 1', $parallel);
+
+cmp_ok($workers->{Plans}[0]{'Actual Loops'}, '<=', $workers->{'Actual Loops'}, "a worker's subquery is counted once");
 
 # Filters from joins and sorts.
 my $join = "SELECT count(*), sum(price) FROM sale JOIN shop ON shop.id = shop WHERE town = 'town 7'";

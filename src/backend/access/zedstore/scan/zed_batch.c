@@ -402,7 +402,10 @@ zed_next_batch(TableScanDesc base, const VecRequest *request, TupleTableSlot *sl
 			add_view(scan, state);
 		else if (batch->finished)
 		{
-			zed_finish_scan(scan);
+			if (request->often)
+				zed_finish_scan(scan);
+			else
+				zed_release_scan(base);
 			return false;
 		}
 		else

@@ -170,7 +170,7 @@ def mixed(run: Run) -> None:
         total = "SELECT sum(l_quantity) FROM lineitem"
         quantity = db.value(total)
         transfer = script(db, "transfer", TRANSFER.format(keys=tpch.last_order(db) // 32 - 1))
-        options = (f"--time={db.sized(60, 2)}", f"--rate={TRANSFERS_PER_SECOND}")
+        options = (f"--time={db.sized(30, 2)}", f"--rate={TRANSFERS_PER_SECOND}")
         writer = Database(db.server, db.name, db.engine, db.quick)
         times: dict[str, list[float]] = {"Q1": [], "Q6": []}
         with ThreadPoolExecutor(1) as pool:
