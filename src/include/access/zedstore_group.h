@@ -64,8 +64,6 @@ typedef struct ZedReader
 	ZedGroup	group;
 	bool		is_open;
 	ZedGroupHeader header;
-	ZedInsert	inserts[ZHEAP_MAX_ROWS];
-	uint32		starts[ZED_STRIPE_BLOCKS + 1];	/* each block's first row */
 	bool		committed;		/* is its creator known to have? */
 
 	/*
@@ -78,6 +76,9 @@ typedef struct ZedReader
 
 	int			failed_column;	/* what was being read last */
 	BlockNumber failed_page;
+
+	ZedInsert	inserts[ZHEAP_MAX_ROWS];
+	uint32		starts[ZED_STRIPE_BLOCKS + 1];	/* each block's first row */
 } ZedReader;
 
 extern ZedReader *zed_create_reader(void);

@@ -13,6 +13,7 @@
 #include "access/sysattr.h"
 #include "access/zedstore_scan.h"
 #include "miscadmin.h"
+#include "storage/buf_recall.h"
 #include "utils/memutils.h"
 
 /* A node that has turned to another stripe so often keeps a reader for each, up to so many. */
@@ -190,7 +191,7 @@ reader_for(ZedWanted *wanted, Relation rel, uint32 stripe)
 
 /*
  * ZBlockMap.fetch for a block that has been found to have no row page.  The slot gets
- * a copy of the columns that it wants.
+ * the columns that it wants, and a copy of them unless the reader is its own.
  */
 ZMappedRow
 zed_fetch_packed(const ZedFile *file, BlockNumber block, OffsetNumber offset, const ZedPlace *place,
@@ -200,6 +201,7 @@ zed_fetch_packed(const ZedFile *file, BlockNumber block, OffsetNumber offset, co
 	ZedReader  *reader = reader_for(wanted, file->rel, ZedStripeOf(block));
 	int64		row;
 
+	pg_prefetch(&reader->starts[block - ZedGroupStart(&place->group)]);
 	if (zed_open_group(reader, file->rel, &place->group))
 	{
 		if (!zed_group_is_visible(reader, file, snapshot))
@@ -210,7 +212,8 @@ zed_fetch_packed(const ZedFile *file, BlockNumber block, OffsetNumber offset, co
 				return ZMAPPED_NO_ROW;
 			if (prefetch_values(reader, wanted, row) && zed_store_row(reader, wanted, row, slot, block, offset, place->change, false))
 			{
-				ExecMaterializeSlot(slot);
+				if (!reader->scattered)
+					ExecMaterializeSlot(slot);
 				return ZMAPPED_FOUND;
 			}
 		}

@@ -109,7 +109,7 @@ def queries(run: Run) -> None:
 def _in_turn(first: Database, second: Database, query: str) -> float:
     """The median of a query's time in one session over that just before in another."""
     ratios = []
-    for _ in range(9):
+    for _ in range(21):
         before = _timed(first, query, 1)[0]
         ratios.append(_timed(second, query, 1)[0] / before)
     return statistics.median(ratios)
