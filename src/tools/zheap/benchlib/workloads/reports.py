@@ -22,6 +22,7 @@ from ..server import MB
 # All of heap's tables and indexes fit this.
 CACHED = {"shared_buffers": "3GB"}
 TRIES = 3
+TURNS = 21
 
 SIMPLE_QUERIES = {
     "Sum": "SELECT sum(l_extendedprice) FROM lineitem",
@@ -109,10 +110,28 @@ def queries(run: Run) -> None:
 def _in_turn(first: Database, second: Database, query: str) -> float:
     """The median of a query's time in one session over that just before in another."""
     ratios = []
-    for _ in range(21):
+    for _ in range(TURNS):
         before = _timed(first, query, 1)[0]
         ratios.append(_timed(second, query, 1)[0] / before)
     return statistics.median(ratios)
+
+
+def _on_two_cores(run: Run, db: Database, other: Database, query: str) -> None:
+    """Two whole queries at once show what the second core is worth at the time."""
+    parallel, at_once = [], []
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(TURNS):
+            alone, rows = _timed(db, query, 1)
+            other.sql("SET max_parallel_workers_per_gather = 1")
+            shared, shared_rows = _timed(other, query, 1)
+            expect("the rows on two cores", shared_rows, rows)
+            other.sql("RESET max_parallel_workers_per_gather")
+            second = pool.submit(_timed, other, query, 1)
+            both = max(_timed(db, query, 1)[0], second.result()[0])
+            parallel.append(shared / alone)
+            at_once.append(both / alone / 2)
+    run.record("Q1 on two cores over one", statistics.median(parallel), "", at_most(0.6))
+    run.record("Two of them at once, over two in turn", statistics.median(at_once))
 
 
 def changed(run: Run) -> None:
@@ -123,13 +142,9 @@ def changed(run: Run) -> None:
         standard = tpch.queries(db)
         other = Database(db.server, db.name, db.engine, db.quick)
         try:
-            other.sql("SET max_parallel_workers_per_gather = 1")
-            expect("Q1 on two cores", other.sql(standard["Q1"]), db.sql(standard["Q1"]))
-            run.record(
-                "Q1 on two cores over one", _in_turn(db, other, standard["Q1"]), "", at_most(0.6)
-            )
+            _on_two_cores(run, db, other, standard["Q1"])
 
-            other.sql("RESET ALL; CREATE SCHEMA other; SET search_path = other, public")
+            other.sql("CREATE SCHEMA other; SET search_path = other, public")
             other.sql("CREATE TABLE lineitem AS TABLE public.lineitem")
             other.sql("VACUUM ANALYZE lineitem")
             with other.connect() as packer:
