@@ -135,15 +135,15 @@ vec_broadcast(VecValues *vector, VecSpace *space, Datum value, bool isnull, bool
 bool
 vec_to_scaled(const VecValues *vector, VecRows rows, VecValues *result, VecSpace *space)
 {
-	uint16		present[VEC_ROWS];
 	int			lowest = SCALED_MAX_SCALE;
 	int			highest = 0;
 	int			scale;
 
 	Assert(vector->form == VEC_DATUMS && vector->values != space->values);
-	rows = vec_not_null(vector, rows, present);
 	vec_foreach(row, rows)
 	{
+		if (vec_is_null(vector, row))
+			continue;
 		if (!vec_parse_numeric((Datum) vector->values[row], &space->values[row], &scale))
 			return false;
 		space->displays[row] = (uint8) scale;
@@ -154,7 +154,8 @@ vec_to_scaled(const VecValues *vector, VecRows rows, VecValues *result, VecSpace
 	{
 		vec_foreach(row, rows)
 		{
-			if (pg_mul_s64_overflow(space->values[row], power_of_ten(highest - space->displays[row]), &space->values[row]))
+			if (!vec_is_null(vector, row) &&
+				pg_mul_s64_overflow(space->values[row], power_of_ten(highest - space->displays[row]), &space->values[row]))
 				return false;
 		}
 	}
