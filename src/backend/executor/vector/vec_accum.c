@@ -174,6 +174,7 @@ vec_grow_accum(VecAccum *accum, uint32 capacity)
 {
 	Size		size = quick_size(accum);
 
+	Assert(capacity > accum->capacity);
 	accum->quick = accum->quick == NULL ? MemoryContextAllocHuge(accum->context, capacity * size) : repalloc_huge(accum->quick, capacity * size);
 	memset((char *) accum->quick + accum->capacity * size, 0, (capacity - accum->capacity) * size);
 	if (accum->states != NULL)
@@ -469,6 +470,7 @@ vec_accumulate(VecAccum *accum, const VecValues *args, VecRows rows, const uint3
 	uint16		space[VEC_ROWS];
 	VecAccumKind kind = accum->kind;
 
+	Assert(numbers != NULL || group < accum->capacity);
 	if (kind != VECACCUM_CALLS && accum->trans->numTransInputs > 0)
 		rows = vec_not_null(args, rows, space);
 	if (rows.count == 0)

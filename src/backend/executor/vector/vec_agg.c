@@ -120,6 +120,7 @@ assign_groups(VecAgg *agg, const VecValues *columns, VecRows rows, uint16 *space
 	uint16		missing_space[VEC_ROWS];
 	VecRows		missing;
 
+	Assert(agg->grouped && (!agg->closed || agg->spill != NULL));
 	if (!agg->closed)
 		make_room(agg, rows.count);
 	missing = vec_find_groups(agg->groups, columns, rows, missing_space);
@@ -380,6 +381,7 @@ store_group(VecAgg *agg, uint32 group)
 	ExprContext *econtext = node->ss.ps.ps_ExprContext;
 	TupleTableSlot *slot = agg->scope.slot;
 
+	Assert(agg->filled && group < count_groups(agg));
 	ResetExprContext(econtext);
 	for (int i = 0; i < agg->nshown; i++)
 	{

@@ -96,6 +96,7 @@ vec_add_distinct(VecDistinct *distinct, const VecValues *arg, VecRows rows, cons
 	uint16		space[VEC_ROWS];
 	VecValues	vectors[2] = {*arg, {.values = groups}};
 
+	Assert((numbers != NULL) == (distinct->nkeys > 1));
 	rows = vec_not_null(arg, rows, space);
 	vectors[0].nulls = NULL;
 	for (int i = 0; numbers != NULL && i < rows.count; i++)

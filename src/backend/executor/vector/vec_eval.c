@@ -109,6 +109,7 @@ vec_forget(VecExpr *node)
 int64 *
 vec_spare(VecExpr *node)
 {
+	Assert(node->run != NULL);
 	if (unlikely(node->run->spare == NULL))
 		node->run->spare = MemoryContextAlloc(node->scope->memory, VEC_ROWS * sizeof(int64));
 	return node->run->spare;
@@ -288,9 +289,13 @@ vec_call(VecExpr *node, const VecValues **args, int row, Datum *result)
 	MemoryContext caller_context = MemoryContextSwitchTo(node->scope->econtext->ecxt_per_tuple_memory);
 	char		numerics[VEC_MAX_ARGS][SCALED_NUMERIC_SIZE];
 
+	Assert(node->nargs <= VEC_MAX_ARGS);
 	CHECK_FOR_INTERRUPTS();
 	for (int i = 0; i < node->nargs; i++)
+	{
+		Assert(!vec_is_null(args[i], row));
 		node->call->args[i].value = vec_datum(args[i], row, numerics[i]);
+	}
 	node->call->isnull = false;
 	*result = FunctionCallInvoke(node->call);
 	if (!node->call->isnull)
@@ -390,6 +395,7 @@ vec_select(VecExpr *node, VecRows *rows)
 	VecRun	   *run = get_run(node);
 	VecRows		passed = {0, run->selected};
 
+	Assert(rows->count > 0);
 	if (vector != NULL)
 	{
 		const VecMemo *memo = fill_memo(node, vector, *rows);

@@ -135,6 +135,7 @@ ExecShareJoinKeys(VecJoinKeys *keys)
 {
 	ParallelHashJoinState *shared = keys->node->parallel_state;
 
+	Assert(shared != NULL && !keys->complete);
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
 	if (!DsaPointerIsValid(shared->join_keys))
 		shared->join_keys = dsa_allocate_extended(keys->node->hashtable->area, list_length(((Hash *) keys->node->ps.plan)->hashkeys) * keys->set_size, DSA_ALLOC_HUGE | DSA_ALLOC_ZERO);
@@ -240,6 +241,7 @@ vec_join_filter(VecScope *scope, Expr *key, HashJoinState *join, int clause)
 	Oid			collation = list_nth_oid(plan->hashcollations, clause);
 	VecFilter  *filter = palloc0_object(VecFilter);
 
+	Assert(plan->join.jointype != JOIN_LEFT && plan->join.jointype != JOIN_FULL && plan->join.jointype != JOIN_ANTI);
 	if (operator >= FirstGenbkiObjectId || vec_key_kind(operator, collation) == VECKEY_OTHER ||
 		contain_subplans(inner) || contain_volatile_functions(inner) || (filter->key = vec_compile_pure(scope, key)) == NULL)
 		return NULL;

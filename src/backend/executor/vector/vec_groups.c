@@ -129,6 +129,8 @@ rebuild_buckets(VecGroups *groups, int bits)
 		uint64		hash = 0;
 		uint32		at;
 
+		if (number % VEC_ROWS == 0)
+			CHECK_FOR_INTERRUPTS();
 		for (int i = 0; i < groups->nkeys; i++)
 			hash = add_to_hash(hash, groups->words[(Size) number * groups->nkeys + i]);
 		if (groups->null_keys != NULL && groups->null_keys[number] != 0)
@@ -181,6 +183,7 @@ vec_make_room(VecGroups *groups, int wanted, Size group_size, Size elsewhere)
 	Size		allowed = get_hash_memory_limit();
 	uint64		more;
 
+	Assert(wanted >= 0 && wanted <= VEC_ROWS);
 	if (groups->capacity < VEC_ROWS && groups->count + wanted > groups->capacity)
 		vec_grow_groups(groups, pg_nextpower2_32(groups->count + wanted));
 	else if (groups->count + wanted > groups->capacity && used < allowed)

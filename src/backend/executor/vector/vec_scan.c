@@ -246,6 +246,7 @@ ExecVecScanRows(PlanState *node)
 			return node->ps_ProjInfo != NULL ? ExecClearTuple(node->ps_ResultTupleSlot) : slot;
 	}
 
+	Assert(scan->signal == NULL);
 	for (int i = 0; i < scan->noutputs && unlikely(!scan->has_outputs); i++)
 		scan->outputs[i].vector = get_column(&scan->scope, scan->outputs[i].column);
 	scan->has_outputs = true;
@@ -345,6 +346,7 @@ vec_init_scan(SeqScanState *node)
 	scan->scope.label_row = label_row;
 	scan->node = node;
 	scan->am = table_ext(node->ss.ss_currentRelation);
+	Assert(scan->am != NULL && scan->am->scan_next_batch != NULL);
 	scan->quals = palloc_array(VecExpr *, list_length(quals));
 	scan->done = palloc0_array(bool, list_length(quals));
 	scan->request.evaluated = scan->evaluated = palloc0_array(bool, list_length(quals));
@@ -370,6 +372,7 @@ vec_init_scan(SeqScanState *node)
 void
 vec_add_filter(VecScan *scan, VecFilter *filter)
 {
+	Assert(filter->key == NULL || filter->key->scope == &scan->scope);
 	scan->filters = lappend(scan->filters, filter);
 	if (filter->hint.clause != NULL)
 		scan->request.hints = lappend(scan->request.hints, &filter->hint);

@@ -148,6 +148,7 @@ write_record(VecSpill *spill, LogicalTape *tape, const VecValues *vectors, VecRo
 {
 	VecRecord  *record = (VecRecord *) append(&spill->bytes, spill->record_size);
 
+	Assert(rows.count > 0 && rows.count <= VEC_ROWS);
 	record->count = rows.count;
 	for (int i = 0; i < spill->ncolumns; i++)
 	{
@@ -282,6 +283,7 @@ vec_read_spilled(VecSpill *spill, VecRows *rows)
 	int			count = 0;
 	Size		size = 0;
 
+	Assert(spill->input.tape != NULL);
 	CHECK_FOR_INTERRUPTS();
 	MemoryContextReset(spill->values);
 	memcpy(spill->current, spill->next, spill->record_size);

@@ -173,6 +173,7 @@ vec_rescale(const VecValues *vector, VecRows rows, int scale, int64 *values)
 	const int64 *from = vector->values;
 	int64		factor = power_of_ten(scale - vector->scale);
 
+	Assert(vector->form == VEC_SCALED && scale >= vector->scale);
 	vec_foreach(row, rows)
 	{
 		if (unlikely(pg_mul_s64_overflow(from[row], factor, &values[row])))

@@ -7,11 +7,13 @@ use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
 use ZedstoreTest qw(create_packed resume start_zedstore_node stop_at storage twice wait_for_horizon);
+use ZheapTest qw(start_standby);
 
 plan skip_all => 'needs injection points' if $ENV{enable_injection_points} ne 'yes';
 
 my $node = start_zedstore_node('main',
-	"autovacuum = off\nmax_parallel_workers_per_gather = 0\nenable_indexscan = off\nenable_bitmapscan = off\ndebug_eager_vectors = on");
+	"autovacuum = off\nmax_parallel_workers_per_gather = 0\nenable_indexscan = off\nenable_bitmapscan = off\ndebug_eager_vectors = on",
+	allows_streaming => 1);
 my $reader = $node->background_psql('postgres');
 my $totals = 'SELECT count(*), sum(n), sum(hashtext(label)) FROM stock';
 
@@ -23,6 +25,10 @@ create_packed($node, 3000);
 sql('CHECKPOINT');
 $reader->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ');
 my $before = $reader->query_safe($totals);
+my $standby = start_standby('standby', $node);
+my $far_reader = $standby->background_psql('postgres');
+
+$far_reader->query_safe("BEGIN ISOLATION LEVEL REPEATABLE READ; $totals");
 
 sql(twice($_)) for (
 	'UPDATE stock SET n = -n WHERE id % 200 = 1',
@@ -33,7 +39,12 @@ sql(twice($_)) for (
 	'BEGIN; UPDATE stock SET n = 1 WHERE id % 200 = 170; SELECT FROM stock WHERE id % 77 = 0 FOR UPDATE; ROLLBACK');
 cmp_ok(storage($node, 'row_pages'), '>', 40, 'many blocks have row pages');
 is(sql($totals), model($totals), 'changed rows come from their pages');
-is($reader->query_safe("$totals; COMMIT"), $before, 'an old snapshot gets them as they were');
+$node->wait_for_replay_catchup($standby);
+is($standby->safe_psql('postgres', $totals), model($totals), 'also on a standby');
+is($far_reader->query_safe("$totals; COMMIT"), $before, 'where an old snapshot gets them as they were');
+$far_reader->quit;
+$standby->stop;
+is($reader->query_safe("$totals; COMMIT"), $before, 'as it does on the primary');
 $reader->quit;
 $node->stop('immediate');
 $node->start;
