@@ -106,7 +106,7 @@ check_fields(ZCheck *check, const ZUndo *undo)
 					  header->subxid, undo->source.xid.value);
 	else if (header->cid > header->max_cid)
 		zcheck_report(check, "command id %u is above the chain's highest, %u", header->cid, header->max_cid);
-	else if (undo->count == 0 || (header->type != ZUNDO_UPDATE && undo->nbytes != 0))
+	else if (undo->count == 0 || (header->type == ZUNDO_INSERT && !(header->flags & ZUNDO_LOAD) && undo->nbytes != 0))
 		zcheck_report(check, "record's length does not fit its type");
 	else if (header->type == ZUNDO_MOVE &&
 			 (!BlockNumberIsValid(ItemPointerGetBlockNumberNoCheck(&undo->new_tid)) ||

@@ -51,6 +51,13 @@ typedef enum RecordColumn
 	RECORD_BODY,
 } RecordColumn;
 
+static const char *const own_types[] = {
+	[UNDO_OWN_LINK] = "link",
+	[UNDO_OWN_SAVEPOINT] = "savepoint",
+	[UNDO_OWN_COMMIT] = "commit",
+	[UNDO_OWN_EVENT] = "event",
+};
+
 static const char *const change_types[] = {
 	[ZUNDO_INSERT] = "insert",
 	[ZUNDO_UPDATE] = "update",
@@ -93,12 +100,14 @@ has_zheap_body(const UndoRecordHeader *header)
 }
 
 static void
-describe_link(InspectRow *row, const char *body)
+describe_own(InspectRow *row, const UndoRecordHeader *header, const char *body)
 {
 	UndoPtr		previous;
 
+	row_set_text(row, RECORD_TYPE, own_types[header->block]);
+	if (header->block > UNDO_OWN_SAVEPOINT || header->length != sizeof(previous))
+		return;
 	memcpy(&previous, body, sizeof(previous));
-	row_set_text(row, RECORD_TYPE, "link");
 	row_set(row, RECORD_PREVIOUS, UInt64GetDatum(previous));
 }
 
@@ -130,6 +139,7 @@ describe_change(InspectRow *row, ZTransSlot source, const char *body, int length
 	row_add_flag(row, header.flags & ZUNDO_OTHER_PARTITION, "other partition");
 	row_add_flag(row, header.flags & ZUNDO_REWRITTEN, "rewritten");
 	row_add_flag(row, header.flags & ZUNDO_ARRIVAL, "arrival");
+	row_add_flag(row, header.flags & ZUNDO_LOAD, "load");
 	row_add_flag(row, header.flags & ZUNDO_SERIALIZABLE, "serializable");
 	row_add_flag(row, header.flags & ZUNDO_CHUNK, "chunk");
 	row_add_flag(row, header.flags & ZUNDO_INDEXED, "indexed");
@@ -151,8 +161,8 @@ describe_body(InspectRow *row, UndoPtr address, const UndoRecordHeader *header, 
 {
 	ZTransSlot	source = {header->xid, address};
 
-	if (header->rmid == RM_UNDO_ID && header->length == sizeof(UndoPtr))
-		describe_link(row, body);
+	if (header->rmid == RM_UNDO_ID && header->block < lengthof(own_types))
+		describe_own(row, header, body);
 	else if (!has_zheap_body(header))
 		return;
 	else if (header->length >= sizeof(ZUndoImage) && body[0] == ZUNDO_IMAGE)
@@ -177,13 +187,14 @@ emit_row(UndoPtr address, const UndoRecordHeader *header, const char *body, Retu
 		row_set(&row, RECORD_TABLESPACE, ObjectIdGetDatum(header->locator.spcOid));
 		row_set(&row, RECORD_DATABASE, ObjectIdGetDatum(header->locator.dbOid));
 		row_set(&row, RECORD_FILENODE, ObjectIdGetDatum(header->locator.relNumber));
-		if (BlockNumberIsValid(header->block))
+		if (BlockNumberIsValid(header->block) && header->rmid != RM_UNDO_ID)
 			row_set(&row, RECORD_BLOCK, Int64GetDatum(header->block));
 	}
 
 	row_add_flag(&row, header->flags & UNDO_NO_ROLLBACK, "no rollback");
 	row_add_flag(&row, header->flags & UNDO_NEW_FILE, "new file");
 	row_add_flag(&row, header->flags & UNDO_TEMPORARY, "temporary");
+	row_add_flag(&row, header->flags & UNDO_PRIVATE, "private");
 	row_add_flag(&row, header->flags & UNDO_IF_CRASHED, "if crashed");
 	describe_body(&row, address, header, body);
 	row_set_flags(&row, RECORD_FLAGS);

@@ -38,7 +38,7 @@ WITH RECURSIVE chain AS (
   UNION ALL
   SELECT u.* FROM chain c JOIN own_undo u ON u.address = c.previous)
 SELECT array_agg(change ORDER BY change DESC) FROM chain;
-SELECT length(body) < 10 AS without_the_row FROM own_undo WHERE type = 'delete';
+SELECT length(body) > 10 AS with_the_row FROM own_undo WHERE type = 'delete';
 COMMIT;
 
 --

@@ -18,6 +18,7 @@
 #include "access/heapcheck.h"
 #include "access/htup_details.h"
 #include "access/relation.h"
+#include "access/tablepast.h"
 #include "access/xact.h"
 #include "catalog/pg_am.h"
 #include "catalog/storage_check.h"
@@ -200,6 +201,13 @@ check_table(const FormerStorage *former)
 
 		if (former->reltoastrelid != rel->rd_rel->reltoastrelid)
 			check_toast_table(rel);
+
+		/*
+		 * A file that was filled as another table's has none of this one's
+		 * past.
+		 */
+		if (!has_same_file(former, rel->rd_rel))
+			NoteTableEvent(rel, rel->rd_locator, UNDO_EVENT_REWRITTEN);
 	}
 	relation_close(rel, AccessShareLock);
 }

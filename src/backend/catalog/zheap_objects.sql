@@ -42,8 +42,20 @@ CREATE OR REPLACE FUNCTION pg_stat_get_undo(
     LANGUAGE internal STRICT PARALLEL RESTRICTED AS 'pg_stat_get_undo';
 COMMENT ON FUNCTION pg_stat_get_undo IS 'statistics: size and age of undo';
 
+CREATE OR REPLACE FUNCTION pg_stat_get_undo_oldest_time() RETURNS timestamptz
+    LANGUAGE internal STRICT PARALLEL RESTRICTED AS 'pg_stat_get_undo_oldest_time';
+COMMENT ON FUNCTION pg_stat_get_undo_oldest_time IS 'statistics: oldest time that can be read';
+
+CREATE OR REPLACE FUNCTION pg_stat_get_undo_retained_bytes() RETURNS int8
+    LANGUAGE internal STRICT PARALLEL RESTRICTED AS 'pg_stat_get_undo_retained_bytes';
+COMMENT ON FUNCTION pg_stat_get_undo_retained_bytes IS 'statistics: undo that only the past needs';
+
 CREATE OR REPLACE VIEW pg_stat_undo AS
-    SELECT * FROM pg_stat_get_undo();
+    SELECT
+            *,
+            pg_stat_get_undo_oldest_time() AS oldest_time,
+            pg_stat_get_undo_retained_bytes() AS retained_bytes
+    FROM pg_stat_get_undo();
 
 CREATE OR REPLACE FUNCTION pg_stat_get_undo_holders(
     OUT kind text, OUT pid int4, OUT slot_name text, OUT datid oid,
@@ -91,6 +103,27 @@ CREATE OR REPLACE FUNCTION pg_finish_rollbacks() RETURNS void
     LANGUAGE internal STRICT AS 'pg_finish_rollbacks';
 COMMENT ON FUNCTION pg_finish_rollbacks IS 'do all pending rollbacks now';
 
+
+-- Time travel
+
+-- Its OID is ROLE_PG_READ_PAST.  All databases share it.
+INSERT INTO pg_authid
+    SELECT 8698, 'pg_read_past', false, true, false, false, false, false, false, -1
+    WHERE NOT EXISTS (SELECT FROM pg_authid WHERE oid = 8698);
+
+CREATE OR REPLACE FUNCTION undo_changes(row_type anyelement, since timestamptz, until timestamptz DEFAULT NULL,
+    OUT xid xid8, OUT committed timestamptz, OUT action text, OUT before anyelement, OUT after anyelement)
+    RETURNS SETOF record
+    LANGUAGE internal PARALLEL RESTRICTED AS 'undo_changes';
+COMMENT ON FUNCTION undo_changes IS 'committed changes of a table''s rows';
+
+CREATE OR REPLACE FUNCTION undo_take_back(xid xid8, partial bool DEFAULT false) RETURNS int8
+    LANGUAGE internal STRICT AS 'undo_take_back';
+COMMENT ON FUNCTION undo_take_back IS 'reverse a committed transaction';
+
+CREATE OR REPLACE FUNCTION undo_forget() RETURNS void
+    LANGUAGE internal STRICT AS 'undo_forget';
+COMMENT ON FUNCTION undo_forget IS 'drop the past of all tables';
 
 -- Updates in place
 
@@ -295,7 +328,7 @@ UPDATE pg_class
           (tableoid, oid) NOT IN (SELECT classoid, objoid FROM pg_init_privs);
 
 UPDATE pg_proc
-    SET proacl = CASE WHEN proname = 'pg_finish_rollbacks'
+    SET proacl = CASE WHEN proname IN ('pg_finish_rollbacks', 'undo_forget')
                       THEN ARRAY[makeaclitem(10, 10, 'EXECUTE', false)]
                       ELSE acldefault('f', 10) END
     WHERE oid BETWEEN 8701 AND 9999 AND

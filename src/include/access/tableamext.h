@@ -183,6 +183,9 @@ typedef struct TableAmExtRoutine
 	bool		(*load_next) (TableLoad *load, TupleTableSlot *slot);
 	void		(*load_end) (TableLoad *load);
 
+	/* For an AM that keeps its tables' past; see tablepast.h. */
+	const struct TablePastRoutine *past;
+
 	/* For access methods that share code to tell each other apart. */
 	const void *am_data;
 } TableAmExtRoutine;

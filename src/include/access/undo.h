@@ -19,6 +19,8 @@
 #include "storage/smgr.h"
 #include "utils/relcache.h"
 
+struct SnapshotData;
+
 /* GUC, in kilobytes */
 extern PGDLLIMPORT int rollback_overflow_size;
 
@@ -36,6 +38,10 @@ extern PGDLLIMPORT int max_undo_size;	/* in megabytes */
 extern PGDLLIMPORT int undo_limit_action;
 extern PGDLLIMPORT int transaction_undo_limit;	/* in kilobytes */
 
+/* GUCs */
+extern PGDLLIMPORT int undo_retention;	/* in seconds */
+extern PGDLLIMPORT int undo_retention_size; /* in megabytes */
+
 /* undo_control.c */
 extern bool UndoIsEnabled(void);
 extern void UndoRequireEnabled(void);
@@ -45,6 +51,17 @@ extern void UndoNoteWriter(FullTransactionId xid);
 extern bool HoldsPageLock(bool (*test) (Buffer buffer));
 extern bool BufferIsUndo(Buffer buffer);
 #endif
+
+/* undo_clock.c */
+
+/* The clock of commits may be so far ahead of the system's by accident. */
+#define UNDO_CLOCK_TOLERANCE_MS	1000
+
+extern bool UndoKeepsPast(void);
+extern uint32 UndoClockEra(void);
+extern TimestampTz UndoPresentTime(void);
+extern TimestampTz UndoOldestTime(TimestampTz now);
+extern void UndoCheckTimeIsKept(TimestampTz time);
 
 /* undo_inventory.c */
 extern void CheckPointUndo(void);
@@ -60,6 +77,7 @@ extern bool UndoVacateTablespace(const char *name);
 
 /* undo_pool.c */
 extern bool UndoSegmentIsOpen(UndoSegment segment);
+extern void UndoForgetDatabase(void);
 
 /* undo_read.c */
 
@@ -107,6 +125,7 @@ typedef struct UndoAppend
 	Buffer		buffer;
 } UndoAppend;
 
+extern int	UndoRoomOnPage(void);
 extern void UndoPrepareAppend(UndoAppend *append, RmgrId rmid,
 							  char relpersistence, RelFileLocator locator,
 							  BlockNumber block, uint8 flags, Size length);
@@ -117,6 +136,16 @@ extern void UndoFlushCrashRecords(void);
 extern void UndoRedoAppend(XLogReaderState *record, uint8 block_id,
 						   UndoPtr address, const UndoRecordHeader *header,
 						   const void *body);
+
+/* undo_events.c */
+extern void UndoNoteEvent(RelFileLocator subject, UndoEvent event, uint64 argument);
+extern void UndoNoteDatabaseEvent(Oid database, UndoEvent event, uint64 argument);
+extern PGDLLIMPORT Oid UndoLastOutside;
+extern void UndoNoteNewOutside(Relation rel);
+
+/* The transaction changes a relation in a way that leaves no past.  This cannot fail, and pages may be locked. */
+#define UndoNoteOutside(rel) \
+	(likely(RelationGetRelid(rel) == UndoLastOutside) ? (void) 0 : UndoNoteNewOutside(rel))
 
 /* undo_rollback.c */
 
@@ -166,6 +195,74 @@ extern void undo_twophase_recover(TransactionId xid, uint16 info,
 								  void *recdata, uint32 len);
 extern void undo_twophase_preabort(TransactionId xid, uint16 info,
 								   void *recdata, uint32 len);
+
+/* undo_commit.c */
+extern TimestampTz UndoPrepareCommit(TimestampTz now);
+extern XLogRecPtr UndoLogCommit(RmgrId rmid, uint8 info);
+extern void UndoRedoCommit(XLogReaderState *record, TransactionId xid, TimestampTz time, const char *trailer);
+extern void AtPrepare_UndoPast(void);
+extern void undo_twophase_precommit(TransactionId xid, uint16 info, void *recdata, uint32 len);
+
+/* undo_history.c */
+
+/* The top-level transactions that had ended for a snapshot.  It is one chunk, and can outlive that. */
+typedef struct UndoSight
+{
+	FullTransactionId xmin;
+	FullTransactionId xmax;
+	int			count;
+	TransactionId running[FLEXIBLE_ARRAY_MEMBER];	/* sorted as numbers */
+} UndoSight;
+
+typedef struct UndoCommit
+{
+	FullTransactionId xid;
+	TimestampTz time;			/* no two have the same; DT_NOEND for the
+								 * current transaction */
+	uint32		outside;		/* a bit for each UndoOutside */
+} UndoCommit;
+
+/* One that UndoReadHistory() has found.  It lasts only during the callback. */
+typedef struct UndoPastRecord
+{
+	const UndoCommit *commit;
+	UndoPtr		address;
+	const UndoRecordHeader *header;
+	const char *body;
+	void	   *tag;			/* of its file */
+} UndoPastRecord;
+
+typedef struct UndoWantedFile
+{
+	RelFileLocator locator;		/* or what an event names in its place */
+	void	   *tag;
+} UndoWantedFile;
+
+/* What UndoReadHistory() is to look for. */
+typedef struct UndoHistory
+{
+	/* The transactions that committed after this time, */
+	TimestampTz after;
+	const UndoSight *seen;		/* that are in this, */
+	const UndoSight *known;		/* and unless NULL not in this; */
+	FullTransactionId only;		/* if valid, just that one. */
+
+	/* Their records for these files, which get sorted; with NULL, for all. */
+	UndoWantedFile *files;
+	int			nfiles;
+
+	void		(*callback) (const UndoPastRecord *record, void *arg);
+	void	   *arg;
+} UndoHistory;
+
+extern UndoSight *UndoMakeSight(struct SnapshotData *snapshot);
+extern bool UndoIsInSight(const UndoSight *sight, FullTransactionId xid);
+extern bool UndoSightIncludes(const UndoSight *sight, const UndoSight *other);
+extern void UndoReadHistory(UndoHistory *history);
+extern int	UndoReadRetained(UndoPtr address, TimestampTz after, char *body);
+
+/* undo_retain.c */
+extern bool UndoGiveWay(const char *path);
 
 /* undo_giveup.c */
 

@@ -15,6 +15,7 @@
 
 #include "access/transam.h"
 #include "access/xlogreader.h"
+#include "datatype/timestamp.h"
 #include "lib/stringinfo.h"
 #include "storage/bufpage.h"
 #include "storage/relfilelocator.h"
@@ -127,9 +128,88 @@ typedef struct UndoRecordHeader
 
 #define UNDO_NO_ROLLBACK		0x01	/* only ever read */
 #define UNDO_NEW_FILE			0x02	/* an abort drops the file anyway */
-#define UNDO_TEMPORARY			0x04	/* the page is in local buffers */
+#define UNDO_PRIVATE			0x04	/* its body is zeroed, and not
+										 * retained */
 #define UNDO_IF_CRASHED			0x08	/* not about a page; an abort sees to
 										 * it */
+#define UNDO_TEMPORARY			0x10	/* the page is in local buffers */
+
+/* A record of RM_UNDO_ID has one of these for its block.  The comments give its body. */
+typedef enum UndoOwnType
+{
+	UNDO_OWN_LINK,				/* the UndoPtr of the previous extent */
+	UNDO_OWN_SAVEPOINT,			/* an UndoPtr, after which the transaction's
+								 * records have been rolled back */
+	UNDO_OWN_COMMIT,			/* a part of an UndoCommitBody */
+	UNDO_OWN_EVENT,				/* an UndoEventBody */
+} UndoOwnType;
+
+#define UndoIsOwn(header, type)	((header)->rmid == RM_UNDO_ID && (header)->block == (type))
+
+/* A set of files, which may seem to have others too. */
+#define UNDO_FILE_SET_WORDS		16
+
+typedef struct UndoFileSet
+{
+	uint64		words[UNDO_FILE_SET_WORDS];
+} UndoFileSet;
+
+static inline void
+UndoAddFile(UndoFileSet *set, const RelFileLocator *locator)
+{
+	set->words[locator->relNumber / 64 % UNDO_FILE_SET_WORDS] |= UINT64CONST(1) << locator->relNumber % 64;
+}
+
+/* What a transaction has changed that has no past. */
+typedef enum UndoOutside
+{
+	UNDO_OUTSIDE_SCHEMA,
+	UNDO_OUTSIDE_TABLE,
+} UndoOutside;
+
+#define UNDO_OUTSIDE_KINDS	(UNDO_OUTSIDE_TABLE + 1)
+
+/*
+ * The body ends before "outside" if that is 0, and before "database" if all of the transaction's
+ * records come right before it.
+ */
+typedef struct UndoCommitBody
+{
+	TimestampTz time;
+	uint32		outside;		/* a bit for each UndoOutside */
+	Oid			database;
+	UndoPtr		last_extent;
+	UndoFileSet files;
+} UndoCommitBody;
+
+/*
+ * A commit's WAL record ends in the address of that record, and then its body without the time, which it has
+ * anyway.  If nothing is left of the body, and the address fits, only these bytes follow: its
+ * offset and sequence number, lowest first.  The record's padding has room for them.
+ */
+#define UNDO_SHORT_ADDRESS_SIZE	6
+
+/*
+ * Something that happens to a table and is no change of rows.  Its record names a file, or with an
+ * invalid tablespace a table's OID, or with that invalid too a whole database.
+ */
+typedef enum UndoEvent
+{
+	UNDO_EVENT_CREATED,			/* the argument is the OID that the table had
+								 * then */
+	UNDO_EVENT_REWRITTEN,		/* or truncated, or loaded without undo */
+	UNDO_EVENT_CHILDREN,		/* it has gained or lost a partition or a
+								 * child */
+	UNDO_EVENT_PRIVACY,			/* keep_past has changed */
+	UNDO_EVENT_COPIED,			/* the database's files are new */
+	UNDO_EVENT_TAKEN_BACK,		/* the argument is the xid */
+} UndoEvent;
+
+typedef struct UndoEventBody
+{
+	uint64		event;			/* an UndoEvent */
+	uint64		argument;
+} UndoEventBody;
 
 /* The contents of the control page, and of each WAL record that changes it. */
 typedef struct UndoControlData
@@ -147,6 +227,21 @@ typedef struct UndoControlData
 	 */
 	FullTransactionId replayed_from;
 	FullTransactionId replayed_to;
+
+	/*
+	 * Undo has all that has committed after this; DT_NOEND if no past is
+	 * kept.
+	 */
+	TimestampTz past_from;
+
+	/*
+	 * No commit so far is later, and all that had returned by then are in the
+	 * WAL before.
+	 */
+	TimestampTz clock;
+
+	/* No segment with a lower sequence number is retained. */
+	uint64		retained_from;
 } UndoControlData;
 
 #define UNDO_XIDS_STORED		0x01	/* a client has stored xids on pages */
@@ -156,11 +251,14 @@ typedef struct UndoControlData
 #define XLOG_UNDO_CREATE		0x10	/* UndoControlData */
 #define XLOG_UNDO_CONTROL		0x40	/* UndoControlData */
 #define XLOG_UNDO_FORCE			0x60	/* a HORIZON that passes snapshots */
+#define XLOG_UNDO_CLOCK			0x90	/* UndoControlData */
 /* Block 0 is the first page of the new segment. */
 #define XLOG_UNDO_LINK			0x20	/* xl_undo_link */
 #define XLOG_UNDO_DROP			0x30	/* array of RelFileLocator */
 #define XLOG_UNDO_ABORTED		0x50	/* FullTransactionId that crashed */
 #define XLOG_UNDO_CLEANUP		0x80	/* xl_undo_cleanup */
+/* Block 0 is the undo page. */
+#define XLOG_UNDO_OWN			0x70	/* xl_undo_own, and the body */
 
 typedef struct xl_undo_link
 {
@@ -168,6 +266,14 @@ typedef struct xl_undo_link
 	UndoPtr		address;		/* of the link record */
 	UndoPtr		previous;		/* its body */
 } xl_undo_link;
+
+typedef struct xl_undo_own
+{
+	FullTransactionId xid;
+	UndoPtr		address;
+	RelFileLocator locator;
+	uint32		type;			/* an UndoOwnType */
+} xl_undo_own;
 
 /* What a change does to older snapshots.  Each kind is graver than the last. */
 typedef enum UndoChangeKind

@@ -11,7 +11,7 @@
 #ifndef UNDO_HORIZON_H
 #define UNDO_HORIZON_H
 
-#include "access/undo_rollback.h"
+#include "access/undo_past.h"
 #include "nodes/pg_list.h"
 
 /* undo_holders.c */
@@ -53,6 +53,15 @@ extern void UndoRaiseHorizon(FullTransactionId horizon,
 
 /* undo_limit.c */
 extern void UndoCorrectClosedFiles(int change);
+extern bool UndoAwaitRound(bool for_room);
+
+/* undo_erase.c */
+extern List *UndoListDatabases(void);
+extern void UndoEraseRecords(UndoSegment segment, const List *dropped);
+
+/* undo_retain.c */
+extern void UndoReviewPast(void);
+extern int	UndoRetain(UndoSegment *released, int count, int needed);
 
 /* undo_discard.c */
 extern bool UndoDiscard(void);

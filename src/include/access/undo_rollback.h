@@ -13,6 +13,10 @@
 
 #include "access/undo_storage.h"
 
+/* The kinds of record in a two-phase state file. */
+#define UNDO_TWOPHASE_REQUEST	0	/* an UndoRequest */
+#define UNDO_TWOPHASE_COMMIT	1	/* an UndoCommitBody */
+
 /* undo_clients.c */
 extern UndoRollbackFunction UndoClientRollback(RmgrId rmid);
 extern bool UndoClientNamesPages(RmgrId rmid);

@@ -29,9 +29,10 @@
 #define UndoDropLock		(&UndoLocks[4].lock)
 #define UndoQueueLock		(&UndoLocks[5].lock)
 #define UndoFileLock		(&UndoLocks[6].lock)
+#define UndoSummaryLock		(&UndoLocks[7].lock)
 
 #define UNDO_LOCK_NAMES \
-	{"UndoControl", "UndoHorizon", "UndoSegment", "UndoRead", "UndoDrop", "UndoQueue", "UndoFile"}
+	{"UndoControl", "UndoHorizon", "UndoSegment", "UndoRead", "UndoDrop", "UndoQueue", "UndoFile", "UndoSummary"}
 
 extern PGDLLIMPORT LWLockPadded *UndoLocks;
 
@@ -80,6 +81,8 @@ typedef struct UndoOpenSegment
 	bool		unmade;			/* that failed, and is to be tried again */
 	bool		revoked;		/* closed to transactions that start from now
 								 * on */
+	bool		has_past;		/* it has records that may be retained */
+	bool		has_private;	/* and some that must not be */
 } UndoOpenSegment;
 
 /* One for each backend, which alone writes all but "pool". */
@@ -172,6 +175,18 @@ typedef struct UndoSharedData
 	pg_atomic_uint32 closed_files;
 	/* their number at the last warning, or 0 once it has fallen again */
 	pg_atomic_uint32 warned_files;
+	/* those of them that only the past needs */
+	pg_atomic_uint32 retained_files;
+	/* these change to ask the discard worker for something */
+	pg_atomic_uint32 disks_filled;
+	pg_atomic_uint32 databases_dropped;
+
+	/* control.past_from, and whether commits are recorded; see undo_clock.c */
+	pg_atomic_uint64 past_from;
+	bool		keeps_past;
+
+	/* see UndoClockEra() */
+	uint32		clock_era;
 
 	/* the discard worker, and the numbers of its rounds */
 	ProcNumber	discarder;
@@ -190,6 +205,13 @@ typedef struct UndoSharedData
 	UndoQueueEntry search;		/* how the wanted search is faring */
 	UndoQueueEntry queue[UNDO_QUEUE_SIZE];
 
+	/*
+	 * the latest time that a commit or a reader has taken; each commit writes
+	 * it
+	 */
+	pg_atomic_uint64 clock;
+	char		clock_pad[PG_CACHE_LINE_SIZE];
+
 	UndoBackend backends[FLEXIBLE_ARRAY_MEMBER];
 } UndoSharedData;
 
@@ -204,9 +226,27 @@ extern PGDLLIMPORT const RelFileLocator UndoControlLocator;
 extern void UndoInitPage(Page page, UndoSegment segment);
 extern void UndoFillControlPage(Page page, const UndoControlData *control);
 extern void UndoInstallControl(const UndoControlData *control);
-extern void UndoWriteControl(uint8 info, const UndoControlData *control,
+extern void UndoWriteControl(uint8 info, UndoControlData *control,
 							 XLogRecPtr *lsn);
 extern void UndoPublishHorizon(const UndoControlData *control);
+
+/* undo_clock.c */
+extern void UndoAdvanceClock(TimestampTz time);
+extern TimestampTz UndoTakeCommitTime(TimestampTz now);
+extern void UndoForgetPast(TimestampTz time);
+extern void UndoForgetAll(void);
+extern void UndoResetClock(void);
+extern void UndoFollowRetention(void);
+extern void UndoTellStandbys(void);
+extern void UndoSaveClock(void);
+extern void UndoRestoreClock(void);
+
+/* Times are kept in unsigned atomics. */
+static inline TimestampTz
+UndoReadTime(pg_atomic_uint64 *time)
+{
+	return (TimestampTz) pg_atomic_read_u64(time);
+}
 
 /* undo_inventory.c */
 extern void UndoInventoryForget(const RelFileLocator *locators, int count, bool redo);
@@ -243,6 +283,7 @@ extern uint64 UndoWrittenSince(const UndoSizes *sizes, FullTransactionId xid,
 /* undo_tablespace.c */
 extern bool UndoSegmentSuits(UndoSegment segment);
 extern int	UndoNextTablespace(uint64 sequence);
+extern void UndoRevokeSegments(int tablespace);
 
 /* undo_pool.c */
 
@@ -266,6 +307,13 @@ extern Buffer UndoReadPage(UndoPtr address);
 
 /* undo_append.c */
 
+/* Could a reader of the past want this logged record? */
+static inline bool
+UndoRecordIsPast(const UndoRecordHeader *header)
+{
+	return !(header->flags & (UNDO_IF_CRASHED | UNDO_PRIVATE)) && (header->rmid != RM_UNDO_ID || header->block == UNDO_OWN_EVENT);
+}
+
 /* The records of one persistence that have not been rolled back. */
 typedef struct UndoStream
 {
@@ -281,7 +329,16 @@ typedef struct UndoSavepoint
 	SubTransactionId subid;
 	uint64		bytes;
 	int			count[UNDO_PERSISTENCES];
+	UndoPtr		last_logged;
 } UndoSavepoint;
+
+/* An event of the current transaction. */
+typedef struct UndoOwnEvent
+{
+	UndoPtr		address;
+	RelFileLocator subject;
+	UndoEventBody body;
+} UndoOwnEvent;
 
 /* The undo of the current transaction. */
 typedef struct UndoXactState
@@ -293,10 +350,25 @@ typedef struct UndoXactState
 	UndoSavepoint *savepoints;	/* by ascending subid */
 	int			nsavepoints;
 	int			max_savepoints;
+
+	/* For the past. */
+	UndoPtr		first_logged;
+	UndoCommitBody commit;		/* its database is invalid if it has no past */
+	bool		unmarked;		/* is a rollback to a savepoint yet to be
+								 * recorded? */
+	UndoPtr		kept;			/* if so, the last logged record that stands */
+	List	   *events;			/* of UndoOwnEvent, oldest first */
 } UndoXactState;
 
 extern PGDLLIMPORT UndoXactState UndoXact;
 
 extern void UndoShowUsage(ProcNumber number, FullTransactionId xid, uint64 written);
+extern bool UndoHasRoom(Size length);
+extern UndoPtr UndoAppendOwn(UndoOwnType type, RelFileLocator locator, const void *body, Size length);
+extern void UndoMarkSavepoint(void);
+
+/* undo_events.c */
+extern uint32 UndoChangedOutside(void);
+extern void UndoForgetOutside(SubTransactionId subid);
 
 #endif							/* UNDO_STORAGE_H */

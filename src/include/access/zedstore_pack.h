@@ -17,7 +17,7 @@
 #define ZED_MIN_LOAD_BLOCKS		16
 
 /* zed_publish.c */
-extern void zed_add_load(ZedFile *file, ZedGroupImage *image, BlockNumber first, uint64 change, CommandId cid, uint32 first_empty);
+extern void zed_add_load(ZedFile *file, ZedGroupImage *image, BlockNumber first, uint64 change, CommandId cid, bool is_run, uint32 first_empty);
 
 /* zed_run.c */
 extern void zed_note_block(Relation rel, BlockNumber block, CommandId cid);

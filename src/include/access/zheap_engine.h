@@ -60,7 +60,7 @@ extern void zheap_analyze_block(TableScanDesc base, BlockNumber block);
 
 /* Inserting rows, and taking that back */
 extern bool zheap_prepare_insert(Relation rel, TupleTableSlot *slot, int options, ZNewRow *row);
-extern ZTransSlot zheap_record_insert(Relation rel, BlockNumber block, uint64 change, int count, CommandId cid);
+extern ZTransSlot zheap_record_insert(Relation rel, BlockNumber block, uint64 change, int count, CommandId cid, const uint16 *counts, int nblocks);
 extern bool zheap_has_only_inserts(const ZPage *zp, CommandId cid);
 extern void zheap_place_rows(Relation rel, const ZAuthor *author, const ZPlacement *placement,
 							 ZNewRow *rows, int count);

@@ -325,14 +325,18 @@ znumber_get(const char **from, const char *end)
  * The rest depends on the type:
  *
  * INSERT	a number: how many consecutive rows, or the speculative token
+ *			With ZUNDO_LOAD, a uint16 for each block from the record's on may
+ *			follow, which says how many rows it has got
  * UPDATE	with ZUNDO_PATCH, where the length stayed the same: hunks, each of
  *			which is the number of bytes of the body to skip, the number that
  *			changed, and the exclusive or of their old and new values.  Without
  *			it: the numbers of bytes at the start and at the end of the body
  *			that stayed the same, and the old bytes between them; see
  *			ZSPLICE_XMIN
- * DELETE	nothing: the row keeps its bytes until a retire record takes them
- * MOVE		the new row's ItemPointerData and its change number
+ * DELETE	the row's body if the past is kept.  Nothing else needs that: the row
+ *			keeps its bytes until a retire record takes them
+ * MOVE		the new row's ItemPointerData and its change number, and then as
+ *			for DELETE
  *
  * In the other records, a "link" is an xid and an undo address, as distances
  * from the record's own; both are 0 for none.  Each begins with its type.
@@ -417,6 +421,7 @@ typedef enum ZUndoType
 										 * holds only for the version replaced */
 #define ZUNDO_SERIALIZABLE		0x100	/* its author's isolation level */
 #define ZUNDO_ARRIVAL			0x200	/* an insert that is part of a move */
+#define ZUNDO_LOAD				0x400	/* see zheap_record_insert() */
 
 /* The fields that all types have, decoded. */
 typedef struct ZUndoHeader

@@ -96,6 +96,8 @@ typedef struct ZSpool
 {
 	MemoryContext context;
 	struct Tuplesortstate *sort;	/* NULL until it is needed */
+	struct TupleTableSlot *in;
+	struct TupleTableSlot *out;
 	bool		used;
 	bool		sorted;
 } ZSpool;

@@ -15,6 +15,7 @@
 #define ZHEAP_PAGE_H
 
 #include "access/tableamext.h"
+#include "access/tablepast.h"
 #include "access/undo.h"
 #include "access/zheap_leftover.h"
 #include "access/zheap_row.h"
@@ -476,6 +477,23 @@ typedef struct ZSweep
 	ZRetire		retire;			/* its count is 0 if it retires nothing */
 } ZSweep;
 
+/* A TOAST table has no option keep_past, so whoever changes one first calls zheap_pass_privacy(). */
+extern PGDLLIMPORT Oid zheap_private_toast_table;
+
+static inline void
+zheap_pass_privacy(Relation owner)
+{
+	zheap_private_toast_table = RelationKeepsPast(owner) ? InvalidOid : owner->rd_rel->reltoastrelid;
+}
+
+/* Is a table's undo to be retained, if any is? */
+static inline bool
+zheap_has_past(Relation rel)
+{
+	return RelationIsPermanent(rel) &&
+		(rel->rd_rel->relkind == RELKIND_TOASTVALUE ? RelationGetRelid(rel) != zheap_private_toast_table : RelationKeepsPast(rel));
+}
+
 extern void zheap_write(ZPage *zp, ZRecord *record);
 extern void zheap_write_with_undo(ZPage *zp, ZRecord *record, const ZUndo *undo);
 extern void zheap_write_sweep(ZPage *zp);
@@ -517,7 +535,7 @@ extern void zheap_remove_row(ZPage *zp, int trans_slot, const ZAuthor *author,
 							 OffsetNumber offset, const ZNewRow *moved_to);
 extern int	zheap_change_rows(ZPage *zp, int trans_slot, const ZAuthor *author, const OffsetNumber *offsets,
 							  const ZNewRow *rows, int count);
-extern ZTransSlot zheap_record_insert(Relation rel, BlockNumber block, uint64 change, int count, CommandId cid);
+extern ZTransSlot zheap_record_insert(Relation rel, BlockNumber block, uint64 change, int count, CommandId cid, const uint16 *counts, int nblocks);
 extern bool zheap_has_only_inserts(const ZPage *zp, CommandId cid);
 extern bool zheap_sees_own_changes(CommandId curcid);
 extern void zheap_note_leftover(const ZPage *zp, FullTransactionId xid, OffsetNumber offset,

@@ -28,9 +28,14 @@
 	X(pg_stat_get_tuples_updated_in_place) \
 	X(pg_stat_get_undo) \
 	X(pg_stat_get_undo_holders) \
+	X(pg_stat_get_undo_oldest_time) \
+	X(pg_stat_get_undo_retained_bytes) \
 	X(pg_zedstore_column_pages) \
 	X(pg_zedstore_columns) \
 	X(pg_zedstore_rows) \
+	X(undo_changes) \
+	X(undo_forget) \
+	X(undo_take_back) \
 	X(zedstore_tableam_handler) \
 	X(zheap_tableam_handler)
 

@@ -55,6 +55,7 @@ our @EXPORT_OK = qw(
 
 Create and start a server whose tables are zheap by default.  Autovacuum and the
 index cleaner are off, since they would race with a test that looks at pages.
+Undo is written for the past as usual, but no file is retained for it.
 
 =cut
 
@@ -66,7 +67,7 @@ sub start_zheap_node
 	$node->init(%init_params);
 	$node->append_conf('postgresql.conf',
 		"storage_engine = zheap\nlog_statement = ddl\n"
-		  . "autovacuum = off\nindex_cleaner_delay = -1\n"
+		  . "autovacuum = off\nindex_cleaner_delay = -1\nundo_retention_size = 0\n"
 		  . ($conf // ''));
 	$node->start;
 	return $node;

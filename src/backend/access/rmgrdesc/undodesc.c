@@ -11,6 +11,7 @@
 #include "postgres.h"
 
 #include "access/undo_format.h"
+#include "utils/timestamp.h"
 
 /*
  * Describe a record.  Of the control data, show only what its type is about.
@@ -22,6 +23,7 @@ undo_desc(StringInfo buf, XLogReaderState *record)
 	const char *data = XLogRecGetData(record);
 	const UndoControlData *control = (const UndoControlData *) data;
 	const xl_undo_link *link = (const xl_undo_link *) data;
+	const xl_undo_own *own = (const xl_undo_own *) data;
 	const xl_undo_cleanup *cleanup = (const xl_undo_cleanup *) data;
 	const RelFileLocator *files = (const RelFileLocator *) data;
 
@@ -39,6 +41,14 @@ undo_desc(StringInfo buf, XLogReaderState *record)
 		case XLOG_UNDO_LINK:
 			appendStringInfo(buf, "xid: " UINT64_FORMAT ", previous: " UINT64_FORMAT,
 							 U64FromFullTransactionId(link->xid), link->previous);
+			break;
+		case XLOG_UNDO_OWN:
+			appendStringInfo(buf, "xid: " UINT64_FORMAT ", type: %u", own->xid.value, own->type);
+			break;
+		case XLOG_UNDO_CLOCK:
+			appendStringInfo(buf, "clock: %s", timestamptz_to_str(control->clock));
+			if (!TIMESTAMP_NOT_FINITE(control->past_from))
+				appendStringInfo(buf, ", past from: %s", timestamptz_to_str(control->past_from));
 			break;
 		case XLOG_UNDO_DROP:
 			appendStringInfoString(buf, "files:");
@@ -81,6 +91,10 @@ undo_identify(uint8 info)
 			return "CREATE";
 		case XLOG_UNDO_LINK:
 			return "LINK";
+		case XLOG_UNDO_OWN:
+			return "OWN";
+		case XLOG_UNDO_CLOCK:
+			return "CLOCK";
 		case XLOG_UNDO_DROP:
 			return "DROP";
 		case XLOG_UNDO_CONTROL:

@@ -74,7 +74,8 @@ table_relation_check_options(Relation rel, Datum reloptions)
 	{
 		foreach_node(DefElem, option, untransformRelOptions(reloptions))
 		{
-			if (strcmp(option->defname, "exact_xmin") == 0 || strcmp(option->defname, "zedstore_rel_extension_factor") == 0)
+			if (strcmp(option->defname, "exact_xmin") == 0 || strcmp(option->defname, "keep_past") == 0 ||
+				strcmp(option->defname, "zedstore_rel_extension_factor") == 0)
 				ereport(ERROR,
 						errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("this cluster does not have option \"%s\"", option->defname),

@@ -4,7 +4,7 @@ subdir = src/backend/access/undo
 top_builddir = ../../../..
 include $(top_builddir)/src/Makefile.global
 
-SUBDIRS = horizon rollback storage
+SUBDIRS = horizon past rollback storage
 
 OBJS = \
 	undo_recovery.o \

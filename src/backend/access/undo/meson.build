@@ -5,5 +5,6 @@ backend_sources += files(
 )
 
 subdir('horizon')
+subdir('past')
 subdir('rollback')
 subdir('storage')

@@ -62,7 +62,7 @@ size_with_usages(void)
 Size
 UndoShmemSize(void)
 {
-	return add_size(add_size(LOCKS_SIZE, size_with_usages()), UndoStandbyShmemSize());
+	return add_size(add_size(LOCKS_SIZE, size_with_usages()), add_size(UndoStandbyShmemSize(), UndoSummaryShmemSize()));
 }
 
 static void
@@ -90,6 +90,7 @@ UndoShmemInit(void)
 
 	init_locks();
 	UndoStandbyShmemInit();
+	UndoSummaryShmemInit();
 	UndoShared = ShmemInitStruct("Undo Data", size_with_usages(), &found);
 	UndoUsages = (UndoUsagePadded *) ((char *) UndoShared + shared_data_size());
 	UndoForcedHorizon = &UndoShared->forced_horizon;
@@ -109,6 +110,11 @@ UndoShmemInit(void)
 	pg_atomic_init_u64(&UndoShared->readers_given_up, 0);
 	pg_atomic_init_u32(&UndoShared->closed_files, 0);
 	pg_atomic_init_u32(&UndoShared->warned_files, 0);
+	pg_atomic_init_u32(&UndoShared->retained_files, 0);
+	pg_atomic_init_u32(&UndoShared->disks_filled, 0);
+	pg_atomic_init_u32(&UndoShared->databases_dropped, 0);
+	pg_atomic_init_u64(&UndoShared->past_from, (uint64) DT_NOEND);
+	pg_atomic_init_u64(&UndoShared->clock, 0);
 	pg_atomic_init_u64(&UndoShared->round_begun, 0);
 	pg_atomic_init_u64(&UndoShared->round_ended, 0);
 	ConditionVariableInit(&UndoShared->discard_progress);
@@ -149,6 +155,7 @@ StartupUndo(void)
 	int			fd;
 
 	UndoStartReplay();
+	UndoRestoreClock();
 
 	UndoShared->enabled = ClusterIsExtended();
 
@@ -217,6 +224,10 @@ UndoEnable(void)
 	control.horizon = FullTransactionIdFromAllowableAt(ReadNextFullTransactionId(), oldest);
 	control.discard_horizon = control.horizon;
 
+	/* No table has had a past so far, so none is missing. */
+	control.past_from = undo_retention > 0 ? DT_NOBEGIN : DT_NOEND;
+	UndoShared->keeps_past = undo_retention > 0;
+
 	LWLockAcquire(UndoHorizonLock, LW_EXCLUSIVE);
 	LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);
 	UndoWriteControl(XLOG_UNDO_CONTROL, &control, &lsn);
@@ -226,6 +237,7 @@ UndoEnable(void)
 	XLogFlush(lsn);
 	UndoShared->control = control;
 	UndoShared->control_valid = true;
+	pg_atomic_write_u64(&UndoShared->past_from, (uint64) control.past_from);
 	LWLockRelease(UndoControlLock);
 	UndoPublishHorizon(&control);
 	LWLockRelease(UndoHorizonLock);
@@ -318,6 +330,8 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 		remember_replayed(&control, UndoShared->oldest_replayed, next);
 
 	/* pg_resetwal may have moved the counters either way. */
+	if (FullTransactionIdPrecedes(next, control.horizon))
+		control.past_from = DT_NOEND;
 	control.horizon = FullTransactionIdNewer(control.horizon,
 											 FullTransactionIdFromAllowableAt(next, TransamVariables->oldestXid));
 	control.horizon.value = Min(control.horizon.value, next.value);
@@ -332,6 +346,7 @@ UndoEndOfRecovery(TransactionId oldest_replayed, TransactionId oldest_prepared)
 		UndoInstallControl(&control);
 	}
 
+	UndoFollowRetention();
 	if (!has_undo)
 		cancel_first_search();
 	else if (control.flags & UNDO_XIDS_STORED)
@@ -388,6 +403,15 @@ redo_link(XLogReaderState *record)
 	UndoRedoAppend(record, 0, xlrec->address, &header, &xlrec->previous);
 }
 
+static void
+redo_own(XLogReaderState *record)
+{
+	const xl_undo_own *xlrec = (xl_undo_own *) XLogRecGetData(record);
+	UndoRecordHeader header = {xlrec->xid, xlrec->locator, RM_UNDO_ID, UNDO_NO_ROLLBACK, XLogRecGetDataLen(record) - sizeof(xl_undo_own), xlrec->type};
+
+	UndoRedoAppend(record, 0, xlrec->address, &header, xlrec + 1);
+}
+
 /*
  * Replay one of the undo layer's own records; clients replay their appends.
  * On a standby, a horizon or a cleanup may wait for readers.
@@ -403,11 +427,15 @@ undo_redo(XLogReaderState *record)
 		case XLOG_UNDO_HORIZON:
 		case XLOG_UNDO_CREATE:
 		case XLOG_UNDO_CONTROL:
+		case XLOG_UNDO_CLOCK:
 		case XLOG_UNDO_FORCE:
 			redo_control(record, info == XLOG_UNDO_FORCE);
 			break;
 		case XLOG_UNDO_LINK:
 			redo_link(record);
+			break;
+		case XLOG_UNDO_OWN:
+			redo_own(record);
 			break;
 		case XLOG_UNDO_DROP:
 			/* The horizon that allows this must survive a restart. */

@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * undo_views.c
- *	  The SQL functions that show undo, and pg_finish_rollbacks().
+ *	  The SQL functions that show undo, pg_finish_rollbacks() and undo_forget().
  *
  * They hold no lock between their looks at shared memory, so the figures in a
  * result need not be from the same instant.
@@ -15,11 +15,13 @@
 
 #include "access/htup_details.h"
 #include "access/undo_horizon.h"
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/pg_authid_d.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "storage/proc.h"
+#include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgrextra.h"
@@ -129,6 +131,26 @@ pg_stat_get_undo(PG_FUNCTION_ARGS)
 	nulls[UNDO_CLOSED_BYTES] = nulls[UNDO_READERS_GIVEN_UP] = RecoveryInProgress();
 
 	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(desc, values, nulls)));
+}
+
+/* The column oldest_time of that view. */
+Datum
+pg_stat_get_undo_oldest_time(PG_FUNCTION_ARGS)
+{
+	TimestampTz oldest = UndoOldestTime(GetCurrentTransactionStartTimestamp());
+
+	if (TIMESTAMP_IS_NOEND(oldest))
+		PG_RETURN_NULL();
+	PG_RETURN_TIMESTAMPTZ(oldest);
+}
+
+/* And retained_bytes.  A standby does not know why its primary keeps a file. */
+Datum
+pg_stat_get_undo_retained_bytes(PG_FUNCTION_ARGS)
+{
+	if (RecoveryInProgress())
+		PG_RETURN_NULL();
+	PG_RETURN_INT64((int64) pg_atomic_read_u32(&UndoShared->retained_files) * UNDO_SEGMENT_SIZE);
 }
 
 /*
@@ -284,5 +306,22 @@ pg_finish_rollbacks(PG_FUNCTION_ARGS)
 
 	UndoFinishRollbacks(InvalidOid, NULL);
 	XLogFlush(XactLastRecEnd);
+	PG_RETURN_VOID();
+}
+
+/* Refuse all times before now, and wait until the files are gone that nothing else needs. */
+Datum
+undo_forget(PG_FUNCTION_ARGS)
+{
+	PreventCommandDuringRecovery("undo_forget()");
+	UndoForgetAll();
+	UndoRevokeSegments(-1);
+
+	/*
+	 * The first round finds them closed.  With writers at work, the second
+	 * finds that those have ended.
+	 */
+	for (int round = 0; round < 2 && IsUnderPostmaster; round++)
+		(void) UndoAwaitRound(false);
 	PG_RETURN_VOID();
 }

@@ -4,7 +4,7 @@ subdir = src/backend/access/zheap
 top_builddir = ../../../..
 include $(top_builddir)/src/Makefile.global
 
-SUBDIRS = index leftover lock maint modify page row scan version
+SUBDIRS = index leftover lock maint modify page past row scan version
 
 OBJS = \
 	zheap_enable.o \

@@ -15,6 +15,7 @@
 #include "access/reloptions.h"
 #include "access/zheap.h"
 #include "access/zheap_engine.h"
+#include "access/zheap_past.h"
 #include "storage/bufmgr.h"
 #include "storage/shmem.h"
 #include "utils/fmgrextra.h"
@@ -62,11 +63,14 @@ zheap_set_new_filelocator(Relation rel, const RelFileLocator *locator, char pers
 															freeze_xid, min_multi);
 	*freeze_xid = InvalidTransactionId;
 	*min_multi = InvalidMultiXactId;
+	if (persistence == RELPERSISTENCE_PERMANENT)
+		NoteTableEvent(rel, *locator, rel->rd_createSubid != InvalidSubTransactionId ? UNDO_EVENT_CREATED : UNDO_EVENT_REWRITTEN);
 }
 
 static void
 zheap_nontransactional_truncate(Relation rel)
 {
+	NoteTableEvent(rel, rel->rd_locator, UNDO_EVENT_REWRITTEN);
 	GetHeapamTableAmRoutine()->relation_nontransactional_truncate(rel);
 }
 
@@ -77,6 +81,7 @@ zheap_nontransactional_truncate(Relation rel)
 static void
 zheap_copy_data(Relation rel, const RelFileLocator *locator)
 {
+	NoteTableEvent(rel, *locator, UNDO_EVENT_REWRITTEN);
 	UndoFinishRollbacks(rel->rd_locator.dbOid, &rel->rd_locator);
 	UndoLogCleanup(rel, locator, UNDO_CHANGE_REMOVAL, zheap_removable_before(rel));
 	GetHeapamTableAmRoutine()->relation_copy_data(rel, locator);
@@ -196,6 +201,19 @@ static const TableAmRoutine zheap_methods = {
 	.relation_estimate_size = zheap_estimate_size,
 };
 
+static const TablePastRoutine zheap_past_methods = {
+	.open_past = zheap_open_past,
+	.close_past = zheap_close_past,
+	.has_changed = zheap_has_changed,
+	.find_old_rows = zheap_find_old_rows,
+	.next_old_row = zheap_next_old_row,
+	.old_row_position = zheap_old_row_position,
+	.open_changes = zheap_open_changes,
+	.close_changes = zheap_close_changes,
+	.next_change = zheap_next_change,
+	.changed_row = zheap_changed_row,
+};
+
 static const TableAmExtRoutine zheap_ext_methods = {
 	.version_of = zheap_version_of,
 	.version_label = zheap_label_version,
@@ -215,6 +233,7 @@ static const TableAmExtRoutine zheap_ext_methods = {
 	.relation_check_options = zheap_check_options,
 	.relation_store_toast_value = zheap_store_toast_value,
 	.relation_delete_toast_value = zheap_delete_toast_value,
+	.past = &zheap_past_methods,
 };
 
 /* For an engine that hands some of its callbacks on to zheap.  Needs no lock. */

@@ -14,7 +14,7 @@ my $clients = 16;
 my $node = PostgreSQL::Test::Cluster->new('main');
 $node->init;
 $node->append_conf('postgresql.conf',
-	"autovacuum = off\nlog_statement = none\nshared_buffers = 256MB\nmax_wal_size = 1GB"
+	"autovacuum = off\nlog_statement = none\nshared_buffers = 256MB\nmax_wal_size = 1GB\nundo_retention_size = 0"
 );
 $node->start;
 

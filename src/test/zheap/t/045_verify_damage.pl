@@ -305,7 +305,7 @@ write_page($splice->{page}, $flagged);
 is( query(
 		"SELECT cardinality(flags) FROM undo_records() WHERE address = $splice->{address}"
 	),
-	13,
+	15,
 	'a record with every flag can be inspected');
 write_page($splice->{page}, $unflagged);
 

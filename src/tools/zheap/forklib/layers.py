@@ -19,6 +19,7 @@ HEADERS = "src/include/access/"
 LAYERS = (
     "undo/storage",
     "undo/rollback",
+    "undo/past",
     "undo/horizon",
     "undo",
     "zheap/row",
@@ -30,6 +31,7 @@ LAYERS = (
     "zheap/index",
     "zheap/modify",
     "zheap/maint",
+    "zheap/past",
     "zheap",
     "zedstore/encoding",
     "zedstore/file",

@@ -46,6 +46,9 @@ typedef struct ClosedSegment
 	 * bound had ended, and invalid until then.  The README says why.
 	 */
 	FullTransactionId release;
+
+	bool		retained;		/* has it been released, and kept for the
+								 * past? */
 } ClosedSegment;
 
 /* What we know of the segment in an entry of the pool. */
@@ -55,11 +58,13 @@ typedef struct WatchedSegment
 	bool		exact;			/* has it just been closed in that state? */
 	TimestampTz since;			/* when we first saw it */
 	FullTransactionId first_bound;	/* and its bound then */
+	bool		lasting;		/* would it be retained anyway? */
 } WatchedSegment;
 
 /* The closed segments, in address order. */
 static ClosedSegment *closed;
 static int	nclosed;
+static int	nretained;			/* of those */
 
 /* One for each entry of the pool. */
 static WatchedSegment *watched;
@@ -67,8 +72,13 @@ static WatchedSegment *watched;
 static inline bool
 is_old(const WatchedSegment *watch, TimestampTz now)
 {
-	return watch->state.segment != InvalidUndoSegment &&
-		TimestampDifferenceExceeds(watch->since, now, OPEN_SEGMENT_LIFE_MS);
+	/*
+	 * Many sessions that write little must not fill undo_retention_size with
+	 * empty files.
+	 */
+	int64		life = Max(OPEN_SEGMENT_LIFE_MS, watch->lasting ? undo_retention * INT64CONST(1000) / 2 : 0);
+
+	return watch->state.segment != InvalidUndoSegment && now - watch->since >= life * 1000;
 }
 
 /*
@@ -109,8 +119,10 @@ find_closed_segments(void)
 	 * closed.  So read the next xid only after finding it closed.
 	 */
 	next = ReadNextFullTransactionId();
+	nretained = 0;
 	for (int i = 0; i < kept; i++)
 	{
+		nretained += found[i].retained;
 		if (!FullTransactionIdIsValid(found[i].bound))
 			found[i].bound = next;
 	}
@@ -168,49 +180,65 @@ static FullTransactionId
 wanted_horizon(void)
 {
 	FullTransactionId *releases;
+	int			needed = nclosed - nretained;
 	int			count = 0;
 
-	if (max_undo_size < 0 || nclosed < max_undo_size ||
+	if (max_undo_size < 0 || needed < max_undo_size ||
 		undo_limit_action != UNDO_LIMIT_GIVE_UP_READER || !IsUnderPostmaster)
 		return InvalidFullTransactionId;
 
 	releases = palloc_array(FullTransactionId, nclosed);
 	for (int i = 0; i < nclosed; i++)
 	{
-		if (FullTransactionIdIsValid(closed[i].release))
+		if (FullTransactionIdIsValid(closed[i].release) && !closed[i].retained)
 			releases[count++] = closed[i].release;
 	}
 	qsort(releases, count, sizeof(FullTransactionId), compare_xids);
-	return nclosed - max_undo_size < count ? releases[nclosed - max_undo_size] : InvalidFullTransactionId;
+	return needed - max_undo_size < count ? releases[needed - max_undo_size] : InvalidFullTransactionId;
 }
 
 /*
- * Drop the segments that this horizon releases.  The discard horizon has been
- * raised to their bounds.
+ * Drop the segments that this horizon releases, but for those that are retained.  The discard horizon has been
+ * raised to their bounds.  Returns true if it dropped any.
  */
-static void
+static bool
 drop_released(FullTransactionId horizon)
 {
-	UndoSegment batch[MAX_SEGMENTS_PER_DROP];
-	int			nbatch = 0;
+	UndoSegment *released = palloc_array(UndoSegment, nclosed);
+	int			count = 0;
+	int			ndropped;
 	int			kept = 0;
 
 	for (int i = 0; i < nclosed; i++)
 	{
-		Assert(!is_released(&closed[i], horizon) ||
-			   closed[i].bound.value <= pg_atomic_read_u64(&UndoShared->discard_horizon));
-		if (is_released(&closed[i], horizon))
-			batch[nbatch++] = closed[i].segment;
+		closed[i].retained = is_released(&closed[i], horizon);
+		Assert(!closed[i].retained || closed[i].bound.value <= pg_atomic_read_u64(&UndoShared->discard_horizon));
+		if (closed[i].retained)
+			released[count++] = closed[i].segment;
+	}
+	ndropped = UndoRetain(released, count, nclosed - count);
+	nretained = count - ndropped;
+
+	for (int i = 0, next = 0; i < nclosed; i++)
+	{
+		if (next < ndropped && closed[i].segment == released[next])
+			next++;
 		else
 			closed[kept++] = closed[i];
-		if (nbatch == MAX_SEGMENTS_PER_DROP || (nbatch > 0 && i == nclosed - 1))
-		{
-			UndoDropSegments(batch, nbatch);
-			UndoCorrectClosedFiles(-nbatch);
-			nbatch = 0;
-		}
 	}
 	nclosed = kept;
+
+	/* Those that are about to go must cause no warning either. */
+	pg_atomic_write_u32(&UndoShared->retained_files, Max((uint32) nretained, pg_atomic_read_u32(&UndoShared->retained_files)));
+	for (int done = 0; done < ndropped; done += MAX_SEGMENTS_PER_DROP)
+	{
+		int			batch = Min(ndropped - done, MAX_SEGMENTS_PER_DROP);
+
+		UndoDropSegments(released + done, batch);
+		UndoCorrectClosedFiles(-batch);
+	}
+	pg_atomic_write_u32(&UndoShared->retained_files, nretained);
+	return ndropped > 0;
 }
 
 /*
@@ -246,6 +274,7 @@ watch_open_segments(TimestampTz now)
 			watch->state.bound = bound;
 			watch->state.release = InvalidFullTransactionId;
 		}
+		watch->lasting = open->has_past && !open->has_private && undo_retention_size > 0;
 		any_old |= is_old(watch, now);
 	}
 	LWLockRelease(UndoSegmentLock);
@@ -259,7 +288,7 @@ watch_open_segments(TimestampTz now)
 static void
 close_old_segments(TimestampTz now, FullTransactionId horizon)
 {
-	int			total = nclosed;
+	int			total = nclosed - nretained;
 
 	for (Size i = 0; i < PoolSize(); i++)
 	{
@@ -280,7 +309,7 @@ close_old_segments(TimestampTz now, FullTransactionId horizon)
 		total += FullTransactionIdIsValid(newest);
 		watch->exact = FullTransactionIdIsValid(newest) && FullTransactionIdPrecedes(newest, watch->state.bound);
 	}
-	if (total == nclosed)
+	if (total == nclosed - nretained)
 		return;
 
 	/* One that has been idle need not wait for the snapshots of today. */
@@ -323,6 +352,7 @@ UndoDiscard(void)
 		return false;
 	StartTransactionCommand();
 	UndoTakeSample();
+	UndoReviewPast();
 	find_closed_segments();
 
 	any_old = watch_open_segments(now);
@@ -342,7 +372,7 @@ UndoDiscard(void)
 	for (int i = 0; i < nclosed; i++)
 	{
 		raise |= FullTransactionIdPrecedes(horizon, closed[i].bound);
-		if (is_released(&closed[i], possible))
+		if (is_released(&closed[i], possible) && !closed[i].retained)
 			discard = FullTransactionIdNewer(discard, closed[i].bound);
 	}
 	raise = raise && FullTransactionIdPrecedes(horizon, possible);
@@ -353,8 +383,8 @@ UndoDiscard(void)
 		UndoRaiseHorizon(possible, discard, FullTransactionIdPrecedes(safe, possible));
 		INJECTION_POINT("undo-horizon-raised", NULL);
 	}
-	if (drop)
-		drop_released(possible);
+	if (drop || nretained > 0)
+		drop |= drop_released(possible);
 	CommitTransactionCommand();
 
 	return raise || drop;

@@ -46,6 +46,15 @@ at_limit(void)
 	return pg_atomic_read_u32(&UndoShared->closed_files) >= (uint32) max_undo_size;
 }
 
+/* How many of the closed files would not give way. */
+static uint32
+needed_files(uint32 closed)
+{
+	uint32		retained = pg_atomic_read_u32(&UndoShared->retained_files);
+
+	return closed - Min(closed, retained);
+}
+
 /*
  * Adjust the count of closed segments, which have been dropped or counted
  * afresh, and wake the writers that wait for room.  This is for discard and
@@ -58,7 +67,7 @@ UndoCorrectClosedFiles(int change)
 
 	Assert(files <= PG_INT32_MAX);	/* no underflow */
 
-	if (max_undo_size < 0 || files < UndoPartOfLimit(WARNING_PERCENT))
+	if (max_undo_size < 0 || needed_files(files) < UndoPartOfLimit(WARNING_PERCENT))
 		pg_atomic_write_u32(&UndoShared->warned_files, 0);
 	if (change < 0)
 		ConditionVariableBroadcast(&UndoShared->discard_progress);
@@ -75,17 +84,17 @@ errdetail_oldest_holder(void)
 }
 
 /*
- * Wait for a round of discard that begins after now, or for room.  Returns
- * false on a timeout.
+ * Wait for a round of discard that begins after now, or if "for_room" until undo is below its limit.  Returns
+ * false on a timeout.  No page may be locked.
  */
-static bool
-await_round(void)
+bool
+UndoAwaitRound(bool for_room)
 {
 	uint64		round = pg_atomic_read_membarrier_u64(&UndoShared->round_begun) + 1;
 	bool		timed_out = false;
 
 	UndoWakeDiscardWorker();
-	while (!timed_out && at_limit() && pg_atomic_read_u64(&UndoShared->round_ended) < round)
+	while (!timed_out && (!for_room || at_limit()) && pg_atomic_read_u64(&UndoShared->round_ended) < round)
 		timed_out = ConditionVariableTimedSleep(&UndoShared->discard_progress, DISCARD_TIMEOUT_MS,
 												WAIT_EVENT_UNDO_DISCARD);
 	ConditionVariableCancelSleep();
@@ -102,7 +111,7 @@ wait_for_room(void)
 	{
 		uint64		drops = UndoShared->drops;
 
-		if (fruitless == DISCARD_ROUNDS || !await_round())
+		if (fruitless == DISCARD_ROUNDS || !UndoAwaitRound(true))
 			ereport(ERROR,
 					errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 					errmsg("undo has reached \"%s\" (%dMB)", "max_undo_size", max_undo_size),
@@ -122,13 +131,14 @@ check_cluster_limit(void)
 
 	if (files < UndoPartOfLimit(WARNING_PERCENT))
 		return;
+	files = needed_files(files);
 
 	/*
 	 * Race: several writers find a warning due.  The first to say so gives
 	 * it.
 	 */
 	warned = pg_atomic_read_u32(&UndoShared->warned_files);
-	if ((warned == 0 || files >= warned + UndoPartOfLimit(REPEAT_PERCENT)) &&
+	if (files >= UndoPartOfLimit(WARNING_PERCENT) && (warned == 0 || files >= warned + UndoPartOfLimit(REPEAT_PERCENT)) &&
 		pg_atomic_compare_exchange_u32(&UndoShared->warned_files, &warned, files))
 		ereport(WARNING,
 				errcode(ERRCODE_WARNING),

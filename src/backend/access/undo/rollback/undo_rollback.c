@@ -353,7 +353,7 @@ collect_record(UndoPtr address, const UndoRecordHeader *header, const char *body
 		return false;
 	rollback->seen = address;
 
-	if (header->rmid == RM_UNDO_ID && header->length == sizeof(UndoPtr))
+	if (UndoIsOwn(header, UNDO_OWN_LINK) && header->length == sizeof(UndoPtr))
 		memcpy(&rollback->link, body, sizeof(UndoPtr));
 
 	if (header->flags & UNDO_TEMPORARY)

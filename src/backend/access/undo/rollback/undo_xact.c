@@ -61,6 +61,18 @@ roll_back_own(void *arg)
 	}
 }
 
+/* The logged records after this one are not to become a part of the past. */
+static void
+cut_past(UndoPtr kept)
+{
+	if (UndoXact.request.last[UNDO_LOGGED] == kept)
+		return;
+	UndoXact.kept = UndoXact.unmarked ? Min(UndoXact.kept, kept) : kept;
+	UndoXact.unmarked = true;
+	while (UndoXact.events != NIL && ((UndoOwnEvent *) llast(UndoXact.events))->address > kept)
+		UndoXact.events = list_delete_last(UndoXact.events);
+}
+
 /*
  * Roll back the current subtransaction's changes, or end the session.  Pages
  * know only top-level xids, so those must be gone before its parent can go on.
@@ -77,11 +89,13 @@ AtSubAbort_Undo(void)
 
 	/* An error may have interrupted a truncation. */
 	UndoCancelFileRemoval();
+	UndoForgetOutside(subid);
 
 	while (UndoXact.nsavepoints > 0 && UndoXact.savepoints[UndoXact.nsavepoints - 1].subid >= subid)
 		savepoint = &UndoXact.savepoints[--UndoXact.nsavepoints];
 	if (savepoint == NULL)
 		return;
+	cut_past(savepoint->last_logged);
 
 	Assert(savepoint->bytes <= UndoXact.request.bytes);
 	show_rollback(UndoXact.request.bytes - savepoint->bytes, true);
@@ -174,6 +188,7 @@ void
 AtEOXact_Undo(void)
 {
 	UndoCancelFileRemoval();
+	UndoForgetOutside(TopSubTransactionId);
 	if (FullTransactionIdIsValid(UndoXact.request.xid))
 		memset(&UndoXact, 0, sizeof(UndoXact));
 }
@@ -186,7 +201,7 @@ void
 AtPrepare_Undo(void)
 {
 	if (UndoXact.request.bytes > 0)
-		RegisterTwoPhaseRecord(TWOPHASE_RM_UNDO_ID, 0, &UndoXact.request, sizeof(UndoRequest));
+		RegisterTwoPhaseRecord(TWOPHASE_RM_UNDO_ID, UNDO_TWOPHASE_REQUEST, &UndoXact.request, sizeof(UndoRequest));
 	if (UndoXact.written > 0)
 		UndoShowUsage(TwoPhaseGetDummyProcNumber(XidFromFullTransactionId(UndoXact.request.xid), false),
 					  UndoXact.request.xid, UndoXact.written);
@@ -202,6 +217,8 @@ undo_twophase_recover(TransactionId xid, uint16 info, void *recdata, uint32 len)
 {
 	UndoRequest request;
 
+	if (info != UNDO_TWOPHASE_REQUEST)
+		return;
 	Assert(len == sizeof(UndoRequest));
 	memcpy(&request, recdata, sizeof(UndoRequest));
 	UndoShowUsage(TwoPhaseGetDummyProcNumber(xid, false), request.xid, request.bytes);
@@ -216,6 +233,8 @@ undo_twophase_preabort(TransactionId xid, uint16 info, void *recdata, uint32 len
 {
 	UndoRequest request;
 
+	if (info != UNDO_TWOPHASE_REQUEST)
+		return;
 	Assert(len == sizeof(UndoRequest));
 	memcpy(&request, recdata, sizeof(UndoRequest));
 

@@ -6,7 +6,9 @@ include $(top_builddir)/src/Makefile.global
 
 OBJS = \
 	undo_append.o \
+	undo_clock.o \
 	undo_control.o \
+	undo_events.o \
 	undo_growth.o \
 	undo_inventory.o \
 	undo_pool.o \

@@ -1,6 +1,8 @@
 backend_sources += files(
   'undo_append.c',
+  'undo_clock.c',
   'undo_control.c',
+  'undo_events.c',
   'undo_growth.c',
   'undo_inventory.c',
   'undo_pool.c',

@@ -153,6 +153,7 @@ note_savepoint(SubTransactionId subid)
 	savepoint = &UndoXact.savepoints[UndoXact.nsavepoints++];
 	savepoint->subid = subid;
 	savepoint->bytes = UndoXact.request.bytes;
+	savepoint->last_logged = UndoXact.request.last[UNDO_LOGGED];
 	for (int i = 0; i < UNDO_PERSISTENCES; i++)
 	{
 		savepoint->count[i] = UndoXact.streams[i].count;
@@ -177,6 +178,22 @@ prepare_to_track(const UndoRecordHeader *header, UndoPersistence persistence)
 									 sizeof(UndoExtent));
 }
 
+/* The part of track_record() for the past of a logged record. */
+static inline void
+track_past(UndoPtr address, const UndoRecordHeader *header)
+{
+	if (!UndoPtrIsValid(UndoXact.first_logged))
+		UndoXact.first_logged = address;
+	if (unlikely(header->flags & UNDO_PRIVATE))
+		UndoOwnSegment(UNDO_LOGGED)->has_private = true;
+	else if (UndoRecordIsPast(header))
+	{
+		UndoOwnSegment(UNDO_LOGGED)->has_past = true;
+		UndoXact.commit.database = header->locator.dbOid;
+		UndoAddFile(&UndoXact.commit.files, &header->locator);
+	}
+}
+
 /* Note a new record in UndoXact.  This is in the client's critical section. */
 static void
 track_record(UndoPtr address, const UndoRecordHeader *header)
@@ -196,6 +213,8 @@ track_record(UndoPtr address, const UndoRecordHeader *header)
 	UndoXact.request.last[persistence] = address;
 	UndoXact.written += header->size;
 	pg_atomic_write_u64(&UndoUsageOf(MyProcNumber)->written, UndoXact.written);
+	if (persistence == UNDO_LOGGED)
+		track_past(address, header);
 	if (header->flags & (UNDO_NO_ROLLBACK | UNDO_IF_CRASHED))
 		return;
 
@@ -342,6 +361,98 @@ append_link(UndoOpenSegment *open, FullTransactionId xid, UndoPtr previous)
 	END_CRIT_SECTION();
 }
 
+static inline bool
+has_room(const UndoOpenSegment *open, Size length)
+{
+	return UndoPtrIsValid(find_room(open, length)) && !open->revoked && UndoSegmentSuits(open->segment);
+}
+
+/* Could a logged record be appended without a new file? */
+bool
+UndoHasRoom(Size length)
+{
+	return has_room(UndoOwnSegment(UNDO_LOGGED), length);
+}
+
+/* The longest body that our next logged record could have without starting a page, which may be less than 0. */
+int
+UndoRoomOnPage(void)
+{
+	return (int) (UNDO_PAGE_END - SizeOfUndoRecordHeader) - (int) Max(UndoOwnSegment(UNDO_LOGGED)->used % BLCKSZ, SizeOfPageHeaderData);
+}
+
+/* The rest of UndoPrepareAppend(), once the header has all but its xid. */
+static inline void
+prepare_append(UndoAppend *append, UndoPersistence persistence)
+{
+	UndoOpenSegment *open = UndoOwnSegment(persistence);
+	UndoPtr		previous = UndoXact.request.last_extent[persistence];
+
+	Assert(CritSectionCount == 0);
+	Assert(!HoldsPageLock(BufferIsUndo));
+
+	/* COMMIT PREPARED writes for a transaction that is not its own. */
+	append->header.xid = FullTransactionIdIsValid(UndoXact.request.xid) ? UndoXact.request.xid : GetTopFullTransactionId();
+
+	/*
+	 * Race: the discard worker revokes the segment while we get ready to
+	 * append.  Either UndoRevokeSegment() sees our xid, or we see its flag.
+	 */
+	if (pg_atomic_read_u64(&open->newest) < append->header.xid.value)
+		pg_atomic_write_membarrier_u64(&open->newest, append->header.xid.value);
+
+	if (!has_room(open, append->header.length))
+		UndoReplaceSegment(open, persistence);
+	if (open->used == 0 && UndoPtrIsValid(previous))
+		append_link(open, append->header.xid, previous);
+
+	append->address = find_room(open, append->header.length);
+	lock_room(append);
+}
+
+static UndoPtr
+append_own(UndoOwnType type, RelFileLocator locator, const void *body, Size length)
+{
+	UndoAppend	append = {.header = {.locator = locator,.rmid = RM_UNDO_ID,.flags = UNDO_NO_ROLLBACK,.length = length,.block = type}};
+	xl_undo_own xlrec = {.locator = locator,.type = type};
+
+	prepare_append(&append, UNDO_LOGGED);
+	xlrec.xid = append.header.xid;
+	xlrec.address = append.address;
+
+	START_CRIT_SECTION();
+	UndoWrite(&append, body);
+	XLogBeginInsert();
+	UndoRegisterBuffer(&append, 0);
+	XLogRegisterData(&xlrec, sizeof(xlrec));
+	XLogRegisterData(body, length);
+	UndoFinishAppend(&append, XLogInsert(RM_UNDO_ID, XLOG_UNDO_OWN));
+	END_CRIT_SECTION();
+	return append.address;
+}
+
+/*
+ * Record the last rollback to a savepoint, unless that has been done.  It is put off until the next
+ * logged record, since an abort must not need room.  The conditions are UndoPrepareAppend()'s.
+ */
+void
+UndoMarkSavepoint(void)
+{
+	RelFileLocator none = {0};
+
+	if (UndoXact.unmarked)
+		(void) append_own(UNDO_OWN_SAVEPOINT, none, &UndoXact.kept, sizeof(UndoPtr));
+	UndoXact.unmarked = false;
+}
+
+/* Append and log a record of this layer's own, under the same conditions, and return its address. */
+UndoPtr
+UndoAppendOwn(UndoOwnType type, RelFileLocator locator, const void *body, Size length)
+{
+	UndoMarkSavepoint();
+	return append_own(type, locator, body, length);
+}
+
 /*
  * Find room for a record of the current transaction, about the given page,
  * with a body of at most "length" bytes.  This assigns a top-level xid if
@@ -361,38 +472,20 @@ UndoPrepareAppend(UndoAppend *append, RmgrId rmid, char relpersistence,
 {
 	UndoPersistence persistence =
 		relpersistence == RELPERSISTENCE_PERMANENT ? UNDO_LOGGED : UNDO_UNLOGGED;
-	UndoOpenSegment *open = UndoOwnSegment(persistence);
-	UndoPtr		previous = UndoXact.request.last_extent[persistence];
-
-	Assert(CritSectionCount == 0);
-	Assert(!HoldsPageLock(BufferIsUndo));
 
 	if (length > UNDO_MAX_BODY)
 		elog(ERROR, "undo record of %zu bytes is too long", length);
 	if (relpersistence == RELPERSISTENCE_TEMP)
 		flags |= UNDO_TEMPORARY;
+	if (unlikely(UndoXact.unmarked) && persistence == UNDO_LOGGED)
+		UndoMarkSavepoint();
 
-	append->header.xid = GetTopFullTransactionId();
 	append->header.locator = locator;
 	append->header.block = block;
 	append->header.length = length;
 	append->header.rmid = rmid;
 	append->header.flags = flags;
-
-	/*
-	 * Race: the discard worker revokes the segment while we get ready to
-	 * append.  Either UndoRevokeSegment() sees our xid, or we see its flag.
-	 */
-	if (pg_atomic_read_u64(&open->newest) < append->header.xid.value)
-		pg_atomic_write_membarrier_u64(&open->newest, append->header.xid.value);
-
-	if (!UndoPtrIsValid(find_room(open, length)) || open->revoked || !UndoSegmentSuits(open->segment))
-		UndoReplaceSegment(open, persistence);
-	if (open->used == 0 && UndoPtrIsValid(previous))
-		append_link(open, append->header.xid, previous);
-
-	append->address = find_room(open, length);
-	lock_room(append);
+	prepare_append(append, persistence);
 }
 
 /*

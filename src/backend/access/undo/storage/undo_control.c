@@ -17,11 +17,13 @@
 #include "postgres.h"
 
 #include "access/undo_storage.h"
+#include "access/xlog.h"
 #include "access/xloginsert.h"
 #include "catalog/pg_tablespace_d.h"
 #include "miscadmin.h"
 #include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
+#include "utils/timestamp.h"
 
 LWLockPadded *UndoLocks;
 UndoSharedData *UndoShared;
@@ -147,19 +149,27 @@ UndoInstallControl(const UndoControlData *control)
 	UndoShared->control = *control;
 	UndoShared->control_valid = true;
 	LWLockRelease(UndoControlLock);
+	pg_atomic_write_membarrier_u64(&UndoShared->past_from, (uint64) control->past_from);
+	if (TIMESTAMP_IS_NOEND(control->past_from))
+	{
+		UndoShared->clock_era++;
+		pg_atomic_write_u64(&UndoShared->clock, (uint64) control->clock);
+	}
+	else
+		pg_atomic_monotonic_advance_u64(&UndoShared->clock, (uint64) control->clock);
 	UndoPublishHorizon(control);
 }
 
 /*
  * Write "control" to the control page, and log that with the given record
- * type.  *lsn gets the end of the record, which is not flushed.
+ * type.  Its clock is set here.  *lsn gets the end of the record, which is not flushed.
  *
  * The caller holds UndoControlLock exclusively, or is ending recovery, and
  * updates UndoShared->control itself.  It may have a client's pages locked,
  * but no undo page.
  */
 void
-UndoWriteControl(uint8 info, const UndoControlData *control, XLogRecPtr *lsn)
+UndoWriteControl(uint8 info, UndoControlData *control, XLogRecPtr *lsn)
 {
 	Buffer		buffer = ReadBufferWithoutRelcache(UndoControlLocator, MAIN_FORKNUM, 0,
 												   RBM_ZERO_AND_LOCK, NULL, true);
@@ -168,6 +178,8 @@ UndoWriteControl(uint8 info, const UndoControlData *control, XLogRecPtr *lsn)
 		   AmStartupProcess() || !IsUnderPostmaster);
 	Assert(!LWLockHeldByMe(UndoSegmentLock));
 
+	control->clock = Max(Max(control->clock, GetCurrentTimestamp()), UndoReadTime(&UndoShared->clock));
+
 	START_CRIT_SECTION();
 	UndoFillControlPage(BufferGetPage(buffer), control);
 	MarkBufferDirty(buffer);
@@ -175,6 +187,8 @@ UndoWriteControl(uint8 info, const UndoControlData *control, XLogRecPtr *lsn)
 	XLogBeginInsert();
 	XLogRegisterBuffer(0, buffer, REGBUF_WILL_INIT | REGBUF_STANDARD);
 	XLogRegisterData(control, sizeof(UndoControlData));
+	if (info == XLOG_UNDO_CLOCK)
+		XLogSetRecordFlags(XLOG_MARK_UNIMPORTANT);
 	*lsn = XLogInsert(RM_UNDO_ID, info);
 	PageSetLSN(BufferGetPage(buffer), *lsn);
 	END_CRIT_SECTION();

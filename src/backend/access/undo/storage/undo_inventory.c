@@ -215,6 +215,7 @@ CheckPointUndo(void)
 
 	if (!UndoIsEnabled())
 		return;
+	UndoSaveClock();
 	LWLockAcquire(UndoControlLock, LW_SHARED);
 	control = UndoShared->control;
 	LWLockRelease(UndoControlLock);
@@ -411,6 +412,7 @@ UndoInventoryCheck(void)
 		if (!lost)
 			continue;
 
+		UndoForgetPast(UndoPresentTime());
 		ereport(zero_damaged_pages ? WARNING : ERROR,
 				errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("undo in block %u of file \"%s\" is missing",

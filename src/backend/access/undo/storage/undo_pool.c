@@ -117,6 +117,17 @@ UndoRevokeSegment(UndoOpenSegment *open, UndoSegment segment)
 	return newest;
 }
 
+/* A database has been marked as dropped, so its old values are not to be retained.  Takes UndoSegmentLock. */
+void
+UndoForgetDatabase(void)
+{
+	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
+	for (int i = 0; i < MaxBackends; i++)
+		UndoShared->backends[i].pool[UNDO_LOGGED].has_private = true;
+	LWLockRelease(UndoSegmentLock);
+	pg_atomic_fetch_add_u32(&UndoShared->databases_dropped, 1);
+}
+
 /*
  * At exit, free our pool entries.  Their segments stay open for the next
  * owner.
@@ -235,7 +246,7 @@ assign_segment(UndoOpenSegment *open, UndoPersistence persistence)
 	Assert(segment > open->segment);
 	open->segment = segment;
 	open->used = UNDO_SEGMENT_SIZE;
-	open->revoked = false;
+	open->revoked = open->has_past = open->has_private = false;
 	open->making = true;
 	LWLockRelease(UndoSegmentLock);
 	UndoShared->control = control;

@@ -208,6 +208,10 @@ UndoRead(UndoReader *reader, UndoPtr address, FullTransactionId xid, int *length
 	{
 		body = memcpy(reader->copy, body, header.length);
 		LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+
+		/* That image may have erased the record. */
+		if (is_gone(xid))
+			return NULL;
 	}
 
 	*length = header.length;

@@ -230,18 +230,18 @@ UndoNextTablespace(uint64 sequence)
 }
 
 /*
- * Close the open segments in a tablespace.  An owner may notice this late, but
+ * Close the open segments in a tablespace, or with -1 in all.  An owner may notice this late, but
  * then its transaction had an xid before, which is all that discard relies on.
  */
-static void
-revoke_segments(int tablespace)
+void
+UndoRevokeSegments(int tablespace)
 {
 	LWLockAcquire(UndoSegmentLock, LW_EXCLUSIVE);
 	for (int i = 0; i < MaxBackends * UNDO_PERSISTENCES; i++)
 	{
 		UndoOpenSegment *open = &UndoShared->backends[i / UNDO_PERSISTENCES].pool[i % UNDO_PERSISTENCES];
 
-		open->revoked |= UndoSegmentTablespace(open->segment) == tablespace;
+		open->revoked |= tablespace < 0 || UndoSegmentTablespace(open->segment) == tablespace;
 	}
 	LWLockRelease(UndoSegmentLock);
 	pg_atomic_fetch_add_u32(&UndoShared->closings, 1);
@@ -331,7 +331,7 @@ UndoVacateTablespace(const char *name)
 
 	for (int polls = 0; number >= 0; polls++)
 	{
-		revoke_segments(number);
+		UndoRevokeSegments(number);
 		if (!has_segments(number))
 		{
 			LWLockAcquire(UndoControlLock, LW_EXCLUSIVE);

@@ -151,7 +151,7 @@ store_as_group(TableLoad *load, ZedFile *file)
 	zed_make_stripe(file, ZedStripeOf(load->block));
 	zed_locate(file, load->block, &place);
 	load->change = place.change + 1;
-	zed_add_load(file, image, load->block, load->change, load->options & TABLE_INSERT_FROZEN ? InvalidCommandId : load->cid, first_empty);
+	zed_add_load(file, image, load->block, load->change, load->options & TABLE_INSERT_FROZEN ? InvalidCommandId : load->cid, false, first_empty);
 	zed_unlock_space(file);
 	INJECTION_POINT("zedstore-group-loaded", NULL);
 

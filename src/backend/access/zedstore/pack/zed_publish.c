@@ -15,7 +15,7 @@
 
 /* Write an undo record for each number of rows that a block of the group has. */
 static void
-record_inserts(Relation rel, ZedGroupImage *image, BlockNumber first, uint64 change, CommandId cid)
+record_inserts(Relation rel, ZedGroupImage *image, BlockNumber first, uint64 change, CommandId cid, bool is_run)
 {
 	bool		known[ZHEAP_MAX_ROWS + 1] = {0};
 
@@ -27,7 +27,7 @@ record_inserts(Relation rel, ZedGroupImage *image, BlockNumber first, uint64 cha
 		if (known[count])
 			continue;
 		known[count] = true;
-		chain = zheap_record_insert(rel, first, change, count, cid);
+		chain = zheap_record_insert(rel, first, change, count, cid, image->counts, block == 0 && !is_run ? image->header.nblocks : 0);
 		image->header.creator = chain.xid;
 		image->header.cid = cid;
 		image->inserts[image->header.ninserts].undo = chain.undo;
@@ -79,12 +79,13 @@ bulk_strategy(void)
 /*
  * Store a group for the blocks from "first" on, which no group has, in a stripe that has
  * room for one.  Our command "cid" has inserted its rows as of a change number; with
- * InvalidCommandId they are frozen.  "first_empty" becomes the metapage's.
+ * InvalidCommandId they are frozen.  Those of a run have undo already.
+ * "first_empty" becomes the metapage's.
  *
  * The caller has called UndoBeginWriting(), and holds the space lock and no page's.
  */
 void
-zed_add_load(ZedFile *file, ZedGroupImage *image, BlockNumber first, uint64 change, CommandId cid, uint32 first_empty)
+zed_add_load(ZedFile *file, ZedGroupImage *image, BlockNumber first, uint64 change, CommandId cid, bool is_run, uint32 first_empty)
 {
 	ZedLayout  *layout;
 	ZedGroupRef ref;
@@ -93,7 +94,7 @@ zed_add_load(ZedFile *file, ZedGroupImage *image, BlockNumber first, uint64 chan
 	Assert(ZedStripeOf(first) == ZedStripeOf(first + image->header.nblocks - 1));
 	file->strategy = bulk_strategy();
 	if (cid != InvalidCommandId)
-		record_inserts(file->rel, image, first, change, cid);
+		record_inserts(file->rel, image, first, change, cid, is_run);
 
 	id = zed_begin_steps(file);
 	layout = zed_take_layout(file, image, 0);

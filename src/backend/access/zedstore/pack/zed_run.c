@@ -142,7 +142,7 @@ replace_pages(ZedFile *file, BlockNumber first, CommandId cid, const ZedRows *ro
 	 * none is below ZED_FIRST_CHANGE.
 	 */
 	if ((possible = has_room(&copy, first, rows->nblocks)))
-		zed_add_load(file, image, first, ZED_FIRST_CHANGE, cid, zed_get_meta(file).first_empty);
+		zed_add_load(file, image, first, ZED_FIRST_CHANGE, cid, true, zed_get_meta(file).first_empty);
 	zed_unlock_space(file);
 
 	for (int i = 0; i < rows->nblocks && possible; i++)

@@ -16,6 +16,7 @@
 #include "access/zheap_maint.h"
 #include "catalog/pg_operator_d.h"
 #include "catalog/pg_type_d.h"
+#include "executor/tuptable.h"
 #include "miscadmin.h"
 #include "port/pg_bswap.h"
 #include "utils/tuplesort.h"
@@ -32,7 +33,28 @@ zspool_begin(ZSpool *spool)
 	};
 }
 
-/* Add a record, which is a struct and then some bytes.  Keys may repeat. */
+/* It sorts tuples, since a sort of datums does not count their memory. */
+static void
+begin_sort(ZSpool *spool)
+{
+	MemoryContext caller_context = MemoryContextSwitchTo(spool->context);
+	TupleDesc	desc = CreateTemplateTupleDesc(1);
+	AttrNumber	column = 1;
+	Oid			order = ByteaLessOperator;
+	Oid			collation = InvalidOid;
+	bool		nulls_first = false;
+
+	/* A short header would leave the record unaligned. */
+	TupleDescInitEntry(desc, column, NULL, BYTEAOID, -1, 0);
+	TupleDescAttr(desc, 0)->attstorage = TYPSTORAGE_PLAIN;
+	populate_compact_attribute(desc, 0);
+	spool->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	spool->sort = tuplesort_begin_heap(desc, 1, &column, &order, &collation, &nulls_first, maintenance_work_mem / 4, NULL, TUPLESORT_NONE);
+	spool->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
+	MemoryContextSwitchTo(caller_context);
+}
+
+/* Add a record, which is a struct and then some bytes.  If keys are equal, the bytes decide. */
 void
 zspool_put(ZSpool *spool, uint64 key, const void *fixed, Size size, const char *bytes, Size nbytes)
 {
@@ -40,13 +62,7 @@ zspool_put(ZSpool *spool, uint64 key, const void *fixed, Size size, const char *
 
 	Assert(!spool->sorted);
 	if (spool->sort == NULL)
-	{
-		MemoryContext caller_context = MemoryContextSwitchTo(spool->context);
-
-		spool->sort = tuplesort_begin_datum(BYTEAOID, ByteaLessOperator, InvalidOid, false,
-											maintenance_work_mem / 4, NULL, TUPLESORT_NONE);
-		MemoryContextSwitchTo(caller_context);
-	}
+		begin_sort(spool);
 
 	key = pg_hton64(key);
 	memset(value, 0, RECORD_OFFSET);
@@ -55,7 +71,9 @@ zspool_put(ZSpool *spool, uint64 key, const void *fixed, Size size, const char *
 	memcpy(value + RECORD_OFFSET, fixed, size);
 	if (nbytes > 0)
 		memcpy(value + RECORD_OFFSET + size, bytes, nbytes);
-	tuplesort_putdatum(spool->sort, PointerGetDatum(value), false);
+	ExecClearTuple(spool->in)->tts_values[0] = PointerGetDatum(value);
+	spool->in->tts_isnull[0] = false;
+	tuplesort_puttupleslot(spool->sort, ExecStoreVirtualTuple(spool->in));
 	spool->used = true;
 	pfree(value);
 }
@@ -67,7 +85,6 @@ zspool_put(ZSpool *spool, uint64 key, const void *fixed, Size size, const char *
 void *
 zspool_next(ZSpool *spool)
 {
-	Datum		value;
 	bool		isnull;
 
 	CHECK_FOR_INTERRUPTS();
@@ -76,7 +93,8 @@ zspool_next(ZSpool *spool)
 	if (!spool->sorted)
 		tuplesort_performsort(spool->sort);
 	spool->sorted = true;
-	return tuplesort_getdatum(spool->sort, true, false, &value, &isnull, NULL) ? DatumGetPointer(value) + RECORD_OFFSET : NULL;
+	return tuplesort_gettupleslot(spool->sort, true, false, spool->out, NULL) ?
+		DatumGetPointer(slot_getattr(spool->out, 1, &isnull)) + RECORD_OFFSET : NULL;
 }
 
 /* Drop all records. */

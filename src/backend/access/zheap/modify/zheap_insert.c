@@ -168,13 +168,15 @@ prepare_row(Relation rel, TupleTableSlot *slot, const ZAuthor *author, int optio
 }
 
 static inline void
-begin_insert(void)
+begin_insert(Relation rel, int options)
 {
 	if (IsParallelWorker())
 		ereport(ERROR,
 				errcode(ERRCODE_INVALID_TRANSACTION_STATE),
 				errmsg("cannot insert tuples in a parallel worker"));
 	UndoBeginWriting();
+	if (unlikely(options & TABLE_INSERT_FROZEN))
+		NoteTableEvent(rel, rel->rd_locator, UNDO_EVENT_REWRITTEN);
 }
 
 /*
@@ -187,7 +189,7 @@ zheap_prepare_insert(Relation rel, TupleTableSlot *slot, int options, ZNewRow *r
 	ZAuthor		author = {0};
 	bool		allocated;
 
-	begin_insert();
+	begin_insert(rel, options);
 	allocated = prepare_row(rel, slot, &author, options, row);
 	pgstat_count_heap_insert(rel, 1);
 	if (zheap_is_decoded(rel) && !(options & TABLE_INSERT_NO_LOGICAL))
@@ -209,7 +211,7 @@ insert_slots(Relation rel, TupleTableSlot **slots, int count, ZAuthor author, in
 	ZNewRow    *rows = count > 1 ? palloc_array(ZNewRow, count) : &one_row;
 	bool	   *allocated = count > 1 ? palloc_array(bool, count) : &one_allocated;
 
-	begin_insert();
+	begin_insert(rel, options);
 
 	for (int i = 0; i < count; i++)
 		allocated[i] = prepare_row(rel, slots[i], &author, options, &rows[i]);

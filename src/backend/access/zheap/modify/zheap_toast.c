@@ -201,6 +201,7 @@ toast_row(Relation rel, ZNewRow *row, const ZVersion *old, int options, bool mis
 	bool		shrink;
 
 	Assert(!HoldsPageLock(NULL));
+	zheap_pass_privacy(rel);
 	zrow_get_values(row->row, row->length, desc, &values);
 	if (old != NULL)
 		zrow_get_values(old->row, old->length, desc, &old_values);
@@ -272,6 +273,7 @@ zheap_toast_delete(Relation rel, const ZVersion *row)
 	if (!(zrow_info(row->row) & ZROW_HAS_EXTERNAL))
 		return;
 	zrow_get_values(row->row, row->length, RelationGetDescr(rel), &values);
+	zheap_pass_privacy(rel);
 	toast_delete_external(rel, values.values, values.isnull, false);
 	zrow_free_values(&values);
 }

@@ -23,6 +23,7 @@
  */
 #include "postgres.h"
 
+#include "access/tablepast.h"
 #include "access/xact.h"
 #include "access/zheap_page.h"
 #include "storage/procarray.h"
@@ -99,6 +100,16 @@ allocation_of(const ZPage *zp, OffsetNumber offset)
 
 #endif
 
+/* Let the undo of a delete or a move have the row, if the past will need it. */
+static inline void
+keep_for_past(const ZPage *zp, const ZAuthor *author, const ZItem *old, ZUndo *undo)
+{
+	if (!UndoKeepsPast() || (author->undo_flags & ZUNDO_REWRITTEN) || !zheap_has_past(zp->rel))
+		return;
+	undo->bytes = old->row + ZROW_STATE_SIZE;
+	undo->nbytes = old->length - ZROW_STATE_SIZE;
+}
+
 /*
  * Fill in who makes a change, and to what.  "old" is the row at the offset, or
  * NULL for an insert.
@@ -108,6 +119,8 @@ describe_change(const ZPage *zp, const ZAuthor *author, OffsetNumber offset, con
 {
 	bool		rewritten = (author->undo_flags & ZUNDO_REWRITTEN) != 0;
 
+	if (unlikely(!zheap_has_past(zp->rel)))
+		UndoNoteOutside(zp->rel);
 	undo->header.flags |= author->undo_flags | (zheap_is_cleaned(zp->rel) ? ZUNDO_INDEXED : 0);
 	if (unlikely(IsolationIsSerializable()) && !rewritten)
 		undo->header.flags |= ZUNDO_SERIALIZABLE;
@@ -269,23 +282,28 @@ zheap_put_rows(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber of
  * must be at least "change".  Any block with so many rows can share it, but the
  * rollback comes only to "block".
  *
+ * The past learns of such rows only by "counts", which has their number for "nblocks"
+ * blocks from that one on.  So one record must have them, unless they have other undo.
+ *
  * The caller has called UndoBeginWriting(), and has no page locked.
  */
 ZTransSlot
-zheap_record_insert(Relation rel, BlockNumber block, uint64 change, int count, CommandId cid)
+zheap_record_insert(Relation rel, BlockNumber block, uint64 change, int count, CommandId cid, const uint16 *counts, int nblocks)
 {
 	ZPageOpaque before = {.change = change - 1};
 	ZPage		zp = {
 		rel, {rel->rd_locator, block, zheap_block_map(rel)->rmid, rel->rd_rel->relpersistence},
 		.map = zheap_block_map(rel),.opaque = &before,
 	};
-	ZAuthor		author = {cid};
+	ZAuthor		author = {cid, ZUNDO_LOAD};
 	ZUndo		undo;
 
 	raise_max_cid(GetTopFullTransactionId(), cid);
 	begin_undo(&undo, ZUNDO_INSERT);
 	describe_change(&zp, &author, FirstOffsetNumber, NULL, &undo);
 	undo.count = count;
+	undo.bytes = (const char *) counts;
+	undo.nbytes = nblocks * (int) sizeof(uint16);
 	undo.header.max_cid = max_cid;
 	undo.header.previous = InvalidUndoPtr;
 	if (zheap_is_surveyed(rel))
@@ -442,6 +460,7 @@ zheap_remove_row(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber 
 		undo.new_tid = moved_to->tid;
 		undo.new_version = moved_to->version;
 	}
+	keep_for_past(zp, author, &old, &undo);
 	write_change(zp, trans_slot, author, &record, &undo, &old);
 	if (undo.header.flags & ZUNDO_INDEXED)
 		zheap_note_leftover(zp, GetTopFullTransactionId(), offset, old.row, old.length, NULL);
@@ -470,6 +489,7 @@ zheap_change_rows(ZPage *zp, int trans_slot, const ZAuthor *author, const Offset
 	ZUndo		entry;
 	ZItem		old;
 	int			taken;
+	int			room = rows == NULL && UndoKeepsPast() && zheap_has_past(zp->rel) ? UndoRoomOnPage() : 0;
 
 	Assert(author->stale_columns == 0 && author->wal_flags == 0);
 	begin_undo(&list, ZUNDO_LIST);
@@ -486,7 +506,14 @@ zheap_change_rows(ZPage *zp, int trans_slot, const ZAuthor *author, const Offset
 		entry.header.previous_writer = zpage_writer_xid(zp, old.writer);
 		if (rows != NULL)
 			zundo_set_difference(&entry, old.row, old.length, rows[taken].row, rows[taken].length, &difference);
-		if (ZUNDO_MAX_LIST_FIELDS + list.nbytes + ZUNDO_MAX_ENTRY_FIELDS + entry.nbytes > UNDO_MAX_BODY)
+		else
+			keep_for_past(zp, author, &old, &entry);
+
+		/*
+		 * Whole rows make long lists, which would leave much of each undo
+		 * page empty.
+		 */
+		if (ZUNDO_MAX_LIST_FIELDS + list.nbytes + ZUNDO_MAX_ENTRY_FIELDS + entry.nbytes > (taken > 0 && room > BLCKSZ / 8 ? room : (int) UNDO_MAX_BODY))
 			break;
 
 		if (rows != NULL && !(entry.header.flags & ZUNDO_PATCH))

@@ -23,6 +23,8 @@
 #include "utils/injection_point.h"
 #include "utils/rel.h"
 
+Oid			zheap_private_toast_table = InvalidOid;
+
 /*
  * Encode a record's xl_zheap and xl_zheap_sweep, and return the length.  The reverse is
  * zheap_parse_record().
@@ -117,6 +119,8 @@ prepare_undo(ZPage *zp, ZRecord *record, const ZRetire *retire, const ZUndo *und
 	if (zp->rel->rd_createSubid != InvalidSubTransactionId ||
 		zp->rel->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
 		head->undo_flags |= UNDO_NEW_FILE;
+	if (unlikely(!zheap_has_past(zp->rel)) && RelationIsPermanent(zp->rel))
+		head->undo_flags |= UNDO_PRIVATE;
 	UndoPrepareAppend(append, zp->target.rmid, zp->target.relpersistence, zp->target.locator, zp->target.block,
 					  head->undo_flags, undo_size(retire, undo));
 	head->value.xid = append->header.xid;
