@@ -6,11 +6,13 @@ import itertools
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from random import Random
 
 from zheaptest.cluster import Cluster, SetupError, find_bindir, running_cluster
-from zheaptest.differential import reports
+from zheaptest.differential import past, reports
 from zheaptest.differential.generate import Round
 from zheaptest.differential.lockstep import Lockstep, Mismatch, Target, lockstep, replay
 from zheaptest.differential.packing import COUNT_ROWS, EVIDENCE, PackingRound
@@ -49,6 +51,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--shrink-seconds", type=float, default=120, help="time to shorten a failure")
     add("--engine", default="zheap", help="the engine to compare with heap")
     add("--reports", action="store_true", help="compare generated queries on zedstore instead")
+    add("--past", action="store_true", help="compare a history with its past instead")
     add("--replay", type=Path, nargs="+", metavar="FILE", help="run these schedules")
     return parser.parse_args()
 
@@ -132,21 +135,27 @@ def explore(target: Target, args: argparse.Namespace, report: Report) -> None:
         report.result(proven, "rows were loaded, packed and unpacked", detail)
 
 
-def explore_reports(target: Target, args: argparse.Namespace, report: Report) -> None:
-    """Likewise for rounds of queries."""
+def explore_rounds(
+    play: Callable[[int, Counter[str]], None],
+    evidence: tuple[str, ...],
+    claim: str,
+    args: argparse.Namespace,
+    report: Report,
+) -> None:
+    """Likewise for rounds that have no schedule."""
     started = time.monotonic()
     tally: Counter[str] = Counter()
     for seed in itertools.islice(itertools.count(args.seed), args.rounds):
-        if args.seconds and time.monotonic() - started > args.seconds:
+        unproven = not all(tally[key] for key in evidence)
+        if args.seconds and time.monotonic() - started > args.seconds + unproven * GRACE_SECONDS:
             break
         try:
-            reports.play_reports(target, seed, tally)
+            play(seed, tally)
         except Mismatch as mismatch:
-            report.result(False, f"queries with seed {seed}", str(mismatch))
+            report.result(False, f"round with seed {seed}", str(mismatch))
             return
-    summary = ", ".join(f"{tally[key]} {key}" for key in reports.EVIDENCE)
-    proven = all(tally[key] for key in reports.EVIDENCE)
-    report.result(proven, "zedstore answers as heap does, with and without vectors", summary)
+    summary = ", ".join(f"{tally[key]} {key}" for key in evidence)
+    report.result(all(tally[key] for key in evidence), claim, summary)
 
 
 def main() -> int:
@@ -160,8 +169,15 @@ def main() -> int:
             executed, mismatch = replay(target, schedule)
             detail = f"{executed}\n{mismatch}" if mismatch else ""
             report.result(mismatch is None, path.name, detail)
-        if not schedules:
-            (explore_reports if args.reports else explore)(target, args, report)
+        if args.reports:
+            claim = "zedstore answers as heap does, with and without vectors"
+            play = partial(reports.play_reports, target)
+            explore_rounds(play, reports.EVIDENCE, claim, args, report)
+        elif args.past:
+            play = partial(past.play_past, cluster, args.engine)
+            explore_rounds(play, past.EVIDENCE, f"{args.engine}'s past is as it was", args, report)
+        elif not schedules:
+            explore(target, args, report)
         crashes = cluster.crashes()
     report.result(not crashes, "no crash", "\n".join(crashes[:5]))
     return report.finish()

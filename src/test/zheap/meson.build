@@ -146,6 +146,11 @@ tests += {
       't/091_zedstore_runs.pl',
       't/092_vectors.pl',
       't/093_vector_races.pl',
+      't/094_as_of.pl',
+      't/095_take_back.pl',
+      't/096_retention.pl',
+      't/097_past_standby.pl',
+      't/098_undoing.pl',
     ],
   },
 }

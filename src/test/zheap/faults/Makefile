@@ -7,7 +7,7 @@ top_builddir = ../../../..
 include $(top_builddir)/src/Makefile.global
 
 ifeq ($(PORTNAME),linux)
-MODULES += full_disk
+MODULES += full_disk late_clock
 endif
 
 include $(top_srcdir)/contrib/contrib-global.mk

@@ -13,4 +13,8 @@ if host_system == 'linux'
     files('full_disk.c'),
     kwargs: pg_test_mod_args,
   )
+  test_install_libs += shared_module('late_clock',
+    files('late_clock.c'),
+    kwargs: pg_test_mod_args,
+  )
 endif

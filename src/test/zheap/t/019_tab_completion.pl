@@ -61,6 +61,10 @@ adds('ALTER TABLE t SET (exact_xmin = f', 'alse');
 adds('ALTER TABLE t RESET (ex', 'act_xmin');
 adds('ALTER TABLE t SET (zed', 'store_rel_extension_factor');
 
+adds('ALTER TABLE t SET (kee', 'p_past');
+adds('SELECT * FROM t FOR SY', 'STEM_TIME AS OF');
+adds('SELECT * FROM t JOIN t FOR SYSTEM_TIME A', 'S OF');
+
 adds('SET storage_e', 'ngine');
 adds('SET storage_engine TO zh', 'eap');
 adds('SET storage_engine TO d', 'efault');

@@ -186,6 +186,22 @@ def audit(
     return Statement(accounts, ledger)
 
 
+def audit_past(sql: Session, journal: Journal, required: list[Transaction], time: str) -> None:
+    """Check the books as of a time, at which others may have been committing."""
+    rows = sql(
+        f"SELECT txn, holder, amount FROM ledger FOR SYSTEM_TIME AS OF '{time}' UNION ALL"
+        f" SELECT NULL, id, balance FROM holder FOR SYSTEM_TIME AS OF '{time}' WHERE balance <> 0"
+    )
+    ledger = defaultdict(list)
+    balances = journal.opening.copy()
+    for number, holder, amount in rows:
+        if number is not None:
+            ledger[number].append((holder, amount))
+            balances[holder] += amount
+    journal.check_ledger(ledger, required)
+    same("past balances", [row[1:] for row in rows if row[0] is None], nonzero(balances))
+
+
 def full_audit(sql: Session, journal: Journal) -> Statement:
     """Check a new snapshot of a server that has no other clients."""
     sql("BEGIN ISOLATION LEVEL REPEATABLE READ")

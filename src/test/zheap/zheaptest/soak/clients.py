@@ -284,9 +284,15 @@ class Auditor(Client):
     def step(self, sql: Session) -> None:
         """Audit one snapshot."""
         required = self.journal.surely(Fate.COMMITTED)
+        [(time,)] = sql("SELECT now()::text")
         # Going back to the savepoint lets DDL pass between the audits.
         sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SAVEPOINT unlocked")
         self.audit(sql, required, books.SCANS[1:], "ROLLBACK TO unlocked", "audits")
+        # A rewrite ends a table's past.
+        if sql("SHOW storage_engine") != [("heap",)]:
+            with suppress(psycopg2.errors.lookup("72000")):
+                books.audit_past(sql, self.journal, required, time)
+                self.tally["audits of the past"] += 1
 
     def audit(
         self,
