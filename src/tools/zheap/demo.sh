@@ -122,12 +122,12 @@ run_under_snapshot() {
 	check_balances
 	record '  the balances agree' yes
 
-	progress 'waiting up to a minute for undo to go'
+	progress 'waiting up to a minute for undo to be released'
 	for _ in {1..60}; do
-		[ "$(sql 'SELECT disk_bytes FROM pg_stat_undo')" -gt 0 ] || break
+		[ "$(sql 'SELECT live_bytes FROM pg_stat_undo')" -gt 0 ] || break
 		sleep 1
 	done
-	record '  undo soon after the snapshot ends' "$(undo_size)"
+	record '  undo needed after the snapshot ends' "$(megabytes 'SELECT live_bytes FROM pg_stat_undo')"
 }
 
 crash() {
@@ -198,6 +198,18 @@ mapfile -t on_heap < <(report heap)
 mapfile -t on_zedstore < <(report zedstore)
 [ "${on_zedstore[2]}" = "${on_heap[2]}" ] || die 'the reports disagree'
 
+progress 'an UPDATE without its WHERE, and taking that back'
+tellers='SELECT count(DISTINCT bid) FROM pgbench_tellers'
+earlier=$(sql 'SELECT now()')
+mistake=$(sql 'UPDATE pgbench_tellers SET bid = 1; SELECT pg_current_xact_id()')
+undoing=(
+	'Branches that have tellers' "$(sql "$tellers FOR SYSTEM_TIME AS OF '$earlier'")"
+	'  after an UPDATE without WHERE' "$(sql "$tellers")"
+	'  rows that undo_take_back() restores' "$(sql "SELECT undo_take_back('$mistake')")"
+	'  after that' "$(sql "$tellers")"
+)
+[ "${undoing[1]}" = "${undoing[7]}" ] || die 'the mistake is still there'
+
 sql 'ALTER SYSTEM SET autovacuum = on'
 pg_ctl reload >>"$log"
 trap - EXIT
@@ -209,6 +221,8 @@ done
 printf '\n%-38s %10s %10s\n' '' heap zedstore
 printf '%-38s %10s %10s\n' 'A table of sales' "${on_heap[0]}" "${on_zedstore[0]}" \
 	'  a report by month and kind' "${on_heap[1]}" "${on_zedstore[1]}"
+printf '\n%-38s %21s\n' '' zheap
+printf '%-38s %21s\n' "${undoing[@]}"
 
 cat <<END
 

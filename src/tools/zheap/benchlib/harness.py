@@ -62,7 +62,7 @@ class Workload:
     groups: tuple[str, ...]
     pairs: int
     settings: Mapping[str, str] = field(default_factory=dict)
-    # The baseline, and what is compared with it.
+    # The baseline, and what is compared with it.  Each begins with an engine's name.
     sides: tuple[str, str] = ("heap", "zheap")
 
 
@@ -96,14 +96,15 @@ class Run:
         """A new copy of a dataset, cached, and just after a checkpoint."""
         server = self.bench.server
         undo = server.undo_bytes()
-        db = self.bench.create("run", self.side, self.bench.template(dataset, self.side))
+        engine = self.side.split()[0]
+        db = self.bench.create("run", engine, self.bench.template(dataset, engine))
         try:
             db.prewarm()
             yield db
             db.check_engine()
         finally:
             db.disconnect()
-        server.sql("SELECT pg_finish_rollbacks()")
+        server.sql("SELECT pg_finish_rollbacks(), undo_forget()")
         # Removing much undo must not fall into the next run.
         deadline = time.monotonic() + 5
         while server.undo_bytes() > undo + 64 * MB and time.monotonic() < deadline:

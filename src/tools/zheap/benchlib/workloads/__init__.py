@@ -21,10 +21,11 @@ from . import (
     reports,
     space,
     tpcc,
+    travel,
     writes,
 )
 
-_TIMED = (held, oltp, bulk, ddl, indexes, replay, tpcc)
+_TIMED = (held, oltp, bulk, ddl, indexes, replay, tpcc, travel)
 _MODULES = (*_TIMED, space, past, writes, memory, instructions, columns, reports)
 
 # Timings go first: the counts leave the disk busy, since they run without fsync.

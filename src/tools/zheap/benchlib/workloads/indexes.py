@@ -6,7 +6,7 @@ import time
 
 from ..database import Database, sampling
 from ..harness import Run, Workload
-from ..pgbench import CLIENTS, drive, for_seconds, for_transactions, script
+from ..pgbench import CLIENTS, Outcome, drive, for_seconds, for_transactions, script
 from ..results import Target
 from ..server import MB
 
@@ -31,15 +31,19 @@ def wide(db: Database) -> None:
         db.sql(f"CREATE INDEX ON wide ({column})")
 
 
+def update_wide(db: Database) -> Outcome:
+    text = f"""
+        \\set id random(1, {_wide_rows(db)})
+        \\set a random(1, {KEY_RANGE})
+        UPDATE wide SET a = :a WHERE id = :id;
+    """
+    return drive(db, script(db, "update", text), for_seconds(db, 8))
+
+
 def indexed_update(run: Run) -> None:
     with run.database(wide) as db:
-        text = f"""
-            \\set id random(1, {_wide_rows(db)})
-            \\set a random(1, {KEY_RANGE})
-            UPDATE wide SET a = :a WHERE id = :id;
-        """
         table, others = db.size("wide"), sum(map(db.size, OTHER_INDEXES))
-        outcome = drive(db, script(db, "update", text), for_seconds(db, 8))
+        outcome = update_wide(db)
         [(updates, in_place)] = db.sql(
             "SELECT n_tup_upd, n_tup_in_place FROM pg_stat_table_updates WHERE relname = 'wide'"
         )
@@ -115,18 +119,24 @@ JOB = """
 """
 
 
+def create_queue(db: Database) -> int:
+    """Return the number of jobs that wait in it."""
+    waiting = db.sized(10_000, 100)
+    db.sql(f"""
+        CREATE TABLE job (id bigserial PRIMARY KEY, state text, payload text);
+        CREATE INDEX job_queued ON job (id) WHERE state = 'queued';
+        INSERT INTO job (state, payload)
+        SELECT 'queued', repeat('x', 100) FROM generate_series(1, {waiting});
+        ANALYZE job
+    """)
+    return waiting
+
+
 def queue(run: Run) -> None:
     with run.database() as db:
         # Heap slows down with every job, and would need most of an hour for a million.
         jobs = db.sized(1_000_000 if db.engine == "zheap" else 100_000, 4000)
-        waiting = db.sized(10_000, 100)
-        db.sql(f"""
-            CREATE TABLE job (id bigserial PRIMARY KEY, state text, payload text);
-            CREATE INDEX job_queued ON job (id) WHERE state = 'queued';
-            INSERT INTO job (state, payload)
-            SELECT 'queued', repeat('x', 100) FROM generate_series(1, {waiting});
-            ANALYZE job
-        """)
+        waiting = create_queue(db)
         probe = f"""SELECT last_value - {waiting}, pg_relation_size('job'), pg_indexes_size('job')
                       FROM job_id_seq"""
         with db.connect() as sql, sampling(lambda: (time.monotonic(), *sql(probe)[0]), 0.1) as log:
