@@ -188,9 +188,10 @@ class History:
             for session in self.writers:
                 session("ROLLBACK")
                 session.depth = 0
-        self.reader(
-            self.rng.choice(["CHECKPOINT", *[f"VACUUM (SKIP_LOCKED) {', '.join(TABLES)}"] * 3])
-        )
+        # Truncation would wait for the others' locks.
+        quiet = not self.prepared and not any(session.depth for session in self.writers)
+        vacuum = f"VACUUM (SKIP_LOCKED, TRUNCATE {quiet}) {', '.join(TABLES)}"
+        self.reader(self.rng.choice(["CHECKPOINT", vacuum, vacuum, vacuum]))
 
     def kill(self):
         self.cluster.control(
