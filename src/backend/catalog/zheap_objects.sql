@@ -125,6 +125,36 @@ CREATE OR REPLACE FUNCTION undo_forget() RETURNS void
     LANGUAGE internal STRICT AS 'undo_forget';
 COMMENT ON FUNCTION undo_forget IS 'drop the past of all tables';
 
+
+-- Rewrites; the parameters are in commands/online_internal.h
+
+CREATE OR REPLACE FUNCTION pg_stat_get_captured_changes(pid int4) RETURNS int8
+    LANGUAGE internal STRICT PARALLEL RESTRICTED AS 'pg_stat_get_captured_changes';
+COMMENT ON FUNCTION pg_stat_get_captured_changes IS 'statistics: rows changed during a concurrent rewrite';
+
+CREATE OR REPLACE VIEW pg_stat_progress_rewrite AS
+    SELECT
+            S.pid,
+            S.datid,
+            D.datname,
+            S.relid,
+            A.amname AS engine,
+            (ARRAY['waiting for writers', 'copying rows', 'building indexes', 'applying changes',
+                   'waiting for readers', 'acquiring lock', 'swapping files'])[S.param9] AS phase,
+            S.param6 AS blocks_total,
+            S.param7 AS blocks_scanned,
+            S.param5 AS rows_copied,
+            S.param8 AS indexes_built,
+            S.param18 AS changes_applied,
+            greatest(pg_stat_get_captured_changes(S.pid) - S.param18, 0) AS changes_pending,
+            S.param19 AS lock_tries,
+            nullif(S.param20, 0)::int4 AS waiting_for_pid
+    FROM pg_stat_get_progress_info('CLUSTER') AS S
+        LEFT JOIN pg_database AS D ON (D.oid = S.datid)
+        LEFT JOIN pg_am AS A ON (A.oid = S.param14)
+    WHERE S.param9 <> 0;
+
+
 -- Updates in place
 
 CREATE OR REPLACE FUNCTION pg_stat_get_tuples_updated_in_place(oid) RETURNS int8

@@ -186,6 +186,9 @@ typedef struct TableAmExtRoutine
 	/* For an AM that keeps its tables' past; see tablepast.h. */
 	const struct TablePastRoutine *past;
 
+	/* For an AM that VACUUM can convert from and to; see tablefill.h. */
+	const struct TableFillRoutine *fill;
+
 	/* For access methods that share code to tell each other apart. */
 	const void *am_data;
 } TableAmExtRoutine;

@@ -490,7 +490,7 @@ typedef struct ZUndoImage
  * extra: if B-tree columns change, their uint16 of ZPAGE_STALE_COLUMNS
  */
 #define XLOG_ZHEAP_UPDATE		0x10
-/* also the old half of a move */
+/* also the old half of a move; without a transaction slot, the row is dead at once */
 #define XLOG_ZHEAP_DELETE		0x20
 /* data: uint8 lock mode */
 #define XLOG_ZHEAP_LOCK			0x30

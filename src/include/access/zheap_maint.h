@@ -136,6 +136,9 @@ extern void zheap_copy_for_cluster(Relation old_rel, Relation new_rel, Relation 
 								   double *num_tuples, double *tups_vacuumed,
 								   double *tups_recently_dead);
 
+/* zheap_fill.c */
+extern PGDLLIMPORT const struct TableFillRoutine zheap_fill_routine;
+
 /* zheap_visit.c */
 
 /* index_cleaner_delay, but not so short that the cleaner spins. */

@@ -21,6 +21,7 @@
 	X(pg_enable_zheap) \
 	X(pg_finish_rollbacks) \
 	X(pg_index_moves_rows) \
+	X(pg_stat_get_captured_changes) \
 	X(pg_stat_get_rollbacks) \
 	X(pg_stat_get_tuples_moved_no_room) \
 	X(pg_stat_get_tuples_moved_non_btree) \

@@ -151,6 +151,9 @@ tests += {
       't/096_retention.pl',
       't/097_past_standby.pl',
       't/098_undoing.pl',
+      't/099_online.pl',
+      't/100_online_races.pl',
+      't/101_online_failures.pl',
     ],
   },
 }

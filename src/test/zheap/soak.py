@@ -15,7 +15,7 @@ import psycopg2
 
 from zheaptest.cluster import SetupError, find_bindir, make_workdir
 from zheaptest.soak import books
-from zheaptest.soak.clients import Auditor, Client, Janitor, StandbyAuditor, Teller
+from zheaptest.soak.clients import Auditor, Client, Janitor, Rewriter, StandbyAuditor, Teller
 from zheaptest.soak.journal import Fate, Journal, Violation
 from zheaptest.soak.servers import PATIENCE, Server, Session, wait_until
 from zheaptest.tap import Report
@@ -104,10 +104,11 @@ class Soak:
             self.tally.update(f"starts with {name} packed" for name in books.packed_tables(sql))
 
     def unproven(self) -> list[str]:
-        """Return what a run on zedstore has yet to show."""
-        return [key for key in EVIDENCE if self.packs and not self.tally[key]]
+        """Return what the run has yet to show."""
+        wanted = ("rewrites", *(EVIDENCE if self.packs else ()))
+        return [key for key in wanted if not self.tally[key]]
 
-    def hire(self) -> list[Client]:
+    def hire(self, rewrites: bool) -> list[Client]:
         """Start the clients."""
         tellers = [Teller(self.primary, self.journal, self.rng) for _ in range(TELLERS)]
         for teller, prepared in zip(tellers, self.journal.surely(Fate.PREPARED), strict=False):
@@ -117,6 +118,8 @@ class Soak:
             *(kind(self.primary, self.journal, self.rng) for kind in (Janitor, Auditor, Auditor)),
             StandbyAuditor(self.standby, self.journal, self.rng),
         ]
+        if rewrites:
+            clients.append(Rewriter(self.primary, self.journal, self.rng))
         for client in clients:
             client.start()
         return clients
@@ -126,10 +129,13 @@ class Soak:
         rng = self.rng
         # Undo is discarded only by a server that has been up for a few seconds.
         seconds = rng.uniform(4, 6) if rng.random() < 0.1 else rng.uniform(0.2, 1.2)
+        # A rewrite keeps the janitor from its table, and must outlast the auditors.
+        rewrites = rng.random() < 0.3
+        seconds += rng.uniform(0, 3) if rewrites else 0
         kill_standby = rng.random() < 0.15
         if self.packs:
             self.pack()
-        clients = self.hire()
+        clients = self.hire(rewrites)
         time.sleep(seconds)
         if kill_standby:
             self.standby.kill()
@@ -221,7 +227,7 @@ def run(soak: Soak, args: argparse.Namespace, report: Report) -> None:
     soak.standby.check_log()
     if not soak.tally[Fate.COMMITTED.value]:
         raise Violation("no transaction committed")
-    if missing := soak.unproven():
+    if not args.kills and (missing := soak.unproven()):
         raise Violation(f"there were no {missing[0]}")
 
 

@@ -234,6 +234,7 @@ static const TableAmExtRoutine zheap_ext_methods = {
 	.relation_store_toast_value = zheap_store_toast_value,
 	.relation_delete_toast_value = zheap_delete_toast_value,
 	.past = &zheap_past_methods,
+	.fill = &zheap_fill_routine,
 };
 
 /* For an engine that hands some of its callbacks on to zheap.  Needs no lock. */

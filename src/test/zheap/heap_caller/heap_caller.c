@@ -6,6 +6,7 @@
  * Tests declare:
  *
  *	call_heap(routine text, rel regclass) RETURNS void
+ *	delete_and_unlock(rel regclass) RETURNS void
  *	swap_files(a regclass, b regclass, assume_new bool) RETURNS void
  *	wrapper_handler(internal) RETURNS table_am_handler
  *
@@ -33,6 +34,7 @@
 PG_MODULE_MAGIC;
 
 PG_FUNCTION_INFO_V1(call_heap);
+PG_FUNCTION_INFO_V1(delete_and_unlock);
 PG_FUNCTION_INFO_V1(swap_files);
 PG_FUNCTION_INFO_V1(wrapper_handler);
 
@@ -78,6 +80,17 @@ call_with_scan(const char *routine, Relation rel, ItemPointer tid)
 	else
 		table_endscan(scan);
 	return known;
+}
+
+/* Delete a table's first row, and give up the lock as one would a catalog's. */
+Datum
+delete_and_unlock(PG_FUNCTION_ARGS)
+{
+	Relation	rel = table_open(PG_GETARG_OID(0), RowExclusiveLock);
+
+	CatalogTupleDelete(rel, &first_row(rel)->t_self);
+	table_close(rel, RowExclusiveLock);
+	PG_RETURN_VOID();
 }
 
 /* Call one of heap's routines for the first row of a table, or a copy of it. */

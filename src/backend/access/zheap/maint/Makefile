@@ -6,6 +6,7 @@ include $(top_builddir)/src/Makefile.global
 
 OBJS = \
 	zheap_cleaner.o \
+	zheap_fill.o \
 	zheap_indexbuild.o \
 	zheap_indexclean.o \
 	zheap_prune.o \

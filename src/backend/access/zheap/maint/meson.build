@@ -1,5 +1,6 @@
 backend_sources += files(
   'zheap_cleaner.c',
+  'zheap_fill.c',
   'zheap_indexbuild.c',
   'zheap_indexclean.c',
   'zheap_prune.c',

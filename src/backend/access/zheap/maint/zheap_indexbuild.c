@@ -19,6 +19,7 @@
 #include "access/sysattr.h"
 #include "access/zheap_maint.h"
 #include "catalog/index.h"
+#include "commands/online.h"
 #include "commands/progress.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -394,6 +395,7 @@ zheap_index_build_range_scan(Relation rel, Relation index, IndexInfo *info, bool
 
 		blocks_done = shared == NULL ? blocks_done + 1 :
 			(int64) Min(pg_atomic_read_u64(&shared->phs_nallocated), scan->nblocks);
+		PaceOnlineRewrite(0);
 		if (progress)
 			pgstat_progress_update_param(PROGRESS_SCAN_BLOCKS_DONE, blocks_done);
 	}

@@ -169,7 +169,7 @@ apply_update(Page page, BlockNumber block, const ZRecord *record)
 	put_body(page, offset, body.data, size, state);
 }
 
-/* The row keeps its bytes and its locker. */
+/* The row keeps its bytes and its locker.  Without a transaction slot, it is dead at once. */
 static void
 apply_delete(Page page, BlockNumber block, OffsetNumber offset, int trans_slot)
 {
@@ -177,7 +177,10 @@ apply_delete(Page page, BlockNumber block, OffsetNumber offset, int trans_slot)
 
 	get_row(page, block, offset, &item);
 	touch_row(page, offset);
-	set_bits(item.row, ZROW_WRITER_MASK, trans_slot | ZROW_DELETED);
+	if (unlikely(trans_slot == ZHEAP_NO_TRANS_SLOT))
+		ItemIdSetDead(PageGetItemId(page, offset));
+	else
+		set_bits(item.row, ZROW_WRITER_MASK, trans_slot | ZROW_DELETED);
 	ZPageLiveBytes(page) -= item.length;
 	add_leftover(page);
 }

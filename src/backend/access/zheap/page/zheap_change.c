@@ -23,6 +23,7 @@
  */
 #include "postgres.h"
 
+#include "access/tablecapture.h"
 #include "access/tablepast.h"
 #include "access/xact.h"
 #include "access/zheap_page.h"
@@ -136,10 +137,10 @@ describe_change(const ZPage *zp, const ZAuthor *author, OffsetNumber offset, con
 /*
  * Make a change to rows, as the next in our chain.  The caller has filled in
  * what depends on its type.  "old" is the row that it changes, or NULL for an
- * insert or a list.
+ * insert or a list; "rows" is their number.
  */
 static void
-write_change(ZPage *zp, int trans_slot, const ZAuthor *author, ZRecord *record, ZUndo *undo, const ZItem *old)
+write_change(ZPage *zp, int trans_slot, const ZAuthor *author, ZRecord *record, ZUndo *undo, const ZItem *old, int rows)
 {
 	FullTransactionId xid = GetTopFullTransactionId();
 	const ZTransSlot *chain = zpage_trans_slot(zp, trans_slot);
@@ -175,6 +176,7 @@ write_change(ZPage *zp, int trans_slot, const ZAuthor *author, ZRecord *record, 
 	if ((PageIsAllVisible(zp->page) || zp->opaque->change == 1) && zheap_is_surveyed(zp->rel))
 		zheap_note_change(zp->target.locator, xid);
 
+	(void) CaptureChange(zp->rel, zp->target.block, rows);
 	zheap_write_with_undo(zp, record, undo);
 
 	/*
@@ -262,7 +264,7 @@ zheap_put_rows(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber of
 	}
 
 	if (trans_slot != ZHEAP_NO_TRANS_SLOT)
-		write_change(zp, trans_slot, author, &record, &undo, NULL);
+		write_change(zp, trans_slot, author, &record, &undo, NULL, count);
 	else
 	{
 		record.head.trans_slot = ZHEAP_NO_TRANS_SLOT;
@@ -308,6 +310,8 @@ zheap_record_insert(Relation rel, BlockNumber block, uint64 change, int count, C
 	undo.header.previous = InvalidUndoPtr;
 	if (zheap_is_surveyed(rel))
 		zheap_note_change(rel->rd_locator, GetTopFullTransactionId());
+	for (int i = 0; i < nblocks; i++)
+		(void) CaptureChange(rel, block + i, counts[i]);
 	return zheap_write_undo(&zp, &undo);
 }
 
@@ -413,7 +417,7 @@ zheap_overwrite_row(ZPage *zp, int trans_slot, const ZAuthor *author,
 		record.data = data.data;
 		record.data_length = make_redo_splice(&undo, &old, row, data.data);
 	}
-	write_change(zp, trans_slot, author, &record, &undo, &old);
+	write_change(zp, trans_slot, author, &record, &undo, &old, 1);
 	set_location(zp, offset, row);
 }
 
@@ -461,7 +465,7 @@ zheap_remove_row(ZPage *zp, int trans_slot, const ZAuthor *author, OffsetNumber 
 		undo.new_version = moved_to->version;
 	}
 	keep_for_past(zp, author, &old, &undo);
-	write_change(zp, trans_slot, author, &record, &undo, &old);
+	write_change(zp, trans_slot, author, &record, &undo, &old, 1);
 	if (undo.header.flags & ZUNDO_INDEXED)
 		zheap_note_leftover(zp, GetTopFullTransactionId(), offset, old.row, old.length, NULL);
 }
@@ -531,7 +535,7 @@ zheap_change_rows(ZPage *zp, int trans_slot, const ZAuthor *author, const Offset
 	}
 	Assert(taken > 0);
 
-	write_change(zp, trans_slot, author, &record, &list, NULL);
+	write_change(zp, trans_slot, author, &record, &list, NULL, taken);
 	for (int i = 0; i < taken && rows == NULL && (entry.header.flags & ZUNDO_INDEXED); i++)
 	{
 		if (zpage_item(zp, offsets[i], &old))

@@ -18,6 +18,7 @@
 #include "postgres.h"
 
 #include "access/syncscan.h"
+#include "access/tablefence.h"
 #include "access/tsmapi.h"
 #include "access/xact.h"
 #include "access/zheap_scan.h"
@@ -141,6 +142,7 @@ zheap_beginscan(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys,
 	 */
 	if (!(flags & SO_TYPE_ANALYZE) && snapshot->snapshot_type == SNAPSHOT_MVCC)
 		(void) UndoCheckRelation(rel);
+	CheckTableFence(rel, snapshot);
 
 	RelationIncrementReferenceCount(rel);
 	scan->base.rs_rd = rel;

@@ -10,7 +10,9 @@ from random import Random
 import psycopg2
 from psycopg2.errors import (
     DeadlockDetected,
+    FeatureNotSupported,
     LockNotAvailable,
+    ObjectInUse,
     SerializationFailure,
     UniqueViolation,
 )
@@ -278,6 +280,23 @@ class Janitor(Client):
             self.tally["chores"] += 1
 
 
+class Rewriter(Client):
+    """Shrinks tables while they are in use, and moves the pockets from engine to engine."""
+
+    def step(self, sql: Session) -> None:
+        """Rewrite one table."""
+        if self.stopping.wait(self.rng.uniform(0, 0.2)):
+            return
+        [(usual,)] = sql("SHOW storage_engine")
+        table = self.rng.choice(["account", "account", "voucher", "pocket", "pocket"])
+        others = ["heap", "zheap", "zedstore"] if table == "pocket" else []
+        engine = self.rng.choice([usual, usual, *others])
+        self.tally["rewrites begun"] += 1
+        with suppress(ObjectInUse):
+            sql(f"VACUUM (FULL, CONCURRENTLY, ENGINE {engine}) {table}")
+            self.tally["rewrites"] += 1
+
+
 class Auditor(Client):
     """Checks a snapshot, and checks it again as it grows old."""
 
@@ -288,11 +307,10 @@ class Auditor(Client):
         # Going back to the savepoint lets DDL pass between the audits.
         sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SAVEPOINT unlocked")
         self.audit(sql, required, books.SCANS[1:], "ROLLBACK TO unlocked", "audits")
-        # A rewrite ends a table's past.
-        if sql("SHOW storage_engine") != [("heap",)]:
-            with suppress(psycopg2.errors.lookup("72000")):
-                books.audit_past(sql, self.journal, required, time)
-                self.tally["audits of the past"] += 1
+        # A rewrite ends a table's past, and heap has none.
+        with suppress(psycopg2.errors.lookup("72000"), FeatureNotSupported):
+            books.audit_past(sql, self.journal, required, time)
+            self.tally["audits of the past"] += 1
 
     def audit(
         self,

@@ -16,6 +16,7 @@ from . import (
     instructions,
     memory,
     oltp,
+    online,
     past,
     replay,
     reports,
@@ -25,7 +26,7 @@ from . import (
     writes,
 )
 
-_TIMED = (held, oltp, bulk, ddl, indexes, replay, tpcc, travel)
+_TIMED = (held, oltp, bulk, ddl, indexes, replay, tpcc, travel, online)
 _MODULES = (*_TIMED, space, past, writes, memory, instructions, columns, reports)
 
 # Timings go first: the counts leave the disk busy, since they run without fsync.
