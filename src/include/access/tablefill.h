@@ -34,9 +34,9 @@ typedef struct TableFillRoutine
 	void		(*end) (void *state);
 
 	/*
-	 * After that, add a row wherever there is room.  Or remove one as if it had
-	 * never been there, and leave its index entries to be cleaned up; it must
-	 * have been added by an earlier command.
+	 * After that, add a row wherever there is room.  Or remove one as if it
+	 * had never been there, and leave its index entries to be cleaned up; it
+	 * must have been added by an earlier command.
 	 */
 	void		(*insert) (Relation rel, const FillRow *row, ItemPointer tid);
 	void		(*erase) (Relation rel, ItemPointer tid);

@@ -138,7 +138,10 @@ CaptureChangeSlow(Relation rel, BlockNumber block, int rows)
 	if (slot == end)
 		return false;
 
-	/* Extensions may unlock a table before they commit, as if it were a catalog. */
+	/*
+	 * Extensions may unlock a table before they commit, as if it were a
+	 * catalog.
+	 */
 	SET_LOCKTAG_RELATION(tag, MyDatabaseId, RelationGetRelid(rel));
 	(void) LockAcquire(&tag, RowExclusiveLock, false, true);
 

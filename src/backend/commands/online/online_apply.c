@@ -324,8 +324,9 @@ online_apply_changes(OnlineRewrite *rewrite)
 	double		milliseconds;
 
 	/*
-	 * The blocks that we have taken will not come again, so the snapshot must see the
-	 * end of their writers.  It may also see some who have come since.
+	 * The blocks that we have taken will not come again, so the snapshot must
+	 * see the end of their writers.  It may also see some who have come
+	 * since.
 	 */
 	INJECTION_POINT("online-blocks-taken", NULL);
 	if (rewrite->locked_until == 0)

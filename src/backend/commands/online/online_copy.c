@@ -107,7 +107,10 @@ online_make_table(OnlineRewrite *rewrite, Oid engine)
 	Oid			oid = make_new_heap(RelationGetRelid(old_rel), old_rel->rd_rel->reltablespace, engine,
 									old_rel->rd_rel->relpersistence, NoLock);
 
-	/* This engine may need one where the old did not.  The OID only hides it from decoding. */
+	/*
+	 * This engine may need one where the old did not.  The OID only hides it
+	 * from decoding.
+	 */
 	if (!OidIsValid(old_rel->rd_rel->reltoastrelid))
 		NewHeapCreateToastTable(oid, (Datum) 0, NoLock, RelationGetRelid(old_rel));
 	rewrite->new_rel = table_open(oid, NoLock);
@@ -254,7 +257,10 @@ online_swap(OnlineRewrite *rewrite)
 	record_size(rewrite);
 	CommandCounterIncrement();
 
-	/* Rows and index pages are about to move, so their readers have read the whole table. */
+	/*
+	 * Rows and index pages are about to move, so their readers have read the
+	 * whole table.
+	 */
 	TransferPredicateLocksToHeapRelation(rewrite->old_rel);
 	foreach_oid(oid, rewrite->old_indexes)
 	{

@@ -1,5 +1,5 @@
 
-# The recipes of doc/converting.md, to zheap and back.
+# Converting by ALTER TABLE, and by logical replication as in doc/converting.md.
 
 use strict;
 use warnings FATAL => 'all';

@@ -13,14 +13,24 @@
 #include "postgres.h"
 
 #include "access/tablefill.h"
+#include "access/visibilitymap.h"
 #include "access/xact.h"
+#include "access/xloginsert.h"
 #include "access/zheap_maint.h"
+#include "miscadmin.h"
+#include "storage/bulk_write.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 
 typedef struct ZLoad
 {
 	Relation	rel;
-	ZRepeater  *repeater;
+	void	   *map_state;		/* for ZBlockMap.take_frozen */
+
+	/* Without a block map, pages are written past the buffers. */
+	BulkWriteState *writer;
+	BulkWriteBuffer page;		/* NULL if there is none yet */
+	BlockNumber nblocks;		/* before that */
 } ZLoad;
 
 static ZNewRow
@@ -37,26 +47,89 @@ make_row(Relation rel, const FillRow *source)
 static void *
 begin_load(Relation rel)
 {
-	ZLoad	   *load = palloc_object(ZLoad);
+	ZLoad	   *load = palloc0_object(ZLoad);
 
+	UndoBeginWriting();
 	load->rel = rel;
-	load->repeater = zrepeat_begin(rel);
+	if (zheap_block_map(rel) == NULL)
+		load->writer = smgr_bulk_start_rel(rel, MAIN_FORKNUM);
 	return load;
 }
 
 static void
-append_row(void *state, const FillRow *row)
+write_page(ZLoad *load)
+{
+	if (load->page != NULL)
+		smgr_bulk_write(load->writer, load->nblocks++, load->page, true);
+	load->page = NULL;
+}
+
+static void
+append_row(void *state, const FillRow *source)
 {
 	ZLoad	   *load = state;
+	ZNewRow		row = make_row(load->rel, source);
+	Size		wanted = ZRowStoredLength(row.length) + RelationGetTargetPageFreeSpace(load->rel, HEAP_DEFAULT_FILLFACTOR);
 
-	zrepeat_row(load->repeater, NULL, make_row(load->rel, row));
+	if (load->writer == NULL)
+	{
+		MemoryContext caller_context = MemoryContextSwitchTo(GetMemoryChunkContext(load));
+
+		zheap_block_map(load->rel)->take_frozen(load->rel, &load->map_state, row.row, row.length);
+		MemoryContextSwitchTo(caller_context);
+		return;
+	}
+
+	if (load->page == NULL || PageGetMaxOffsetNumber(load->page->data) == ZHEAP_MAX_ROWS || PageGetFreeSpace(load->page->data) < wanted)
+	{
+		write_page(load);
+		load->page = smgr_bulk_get_buf(load->writer);
+
+		/* Replay takes a page whose change number is 1 for an empty one. */
+		zheap_init_page(load->page->data, 2);
+		PageSetAllVisible(load->page->data);
+	}
+	zheap_append_row(load->page->data, PageGetMaxOffsetNumber(load->page->data) + 1, row.row, row.length, ZWRITER_FROZEN);
+}
+
+/* Set the first blocks' bits in the VM, and log its pages whole. */
+static void
+mark_visible(Relation rel, BlockNumber nblocks)
+{
+	for (BlockNumber block = 0; block < nblocks;)
+	{
+		Buffer		buffer = InvalidBuffer;
+
+		visibilitymap_pin(rel, block, &buffer);
+		LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+		START_CRIT_SECTION();
+		while (block < nblocks && visibilitymap_pin_ok(block, buffer))
+			visibilitymap_store_locked(block++, buffer, VISIBILITYMAP_VALID_BITS);
+		if (RelationNeedsWAL(rel))
+			log_newpage_buffer(buffer, false);
+		END_CRIT_SECTION();
+		UnlockReleaseBuffer(buffer);
+	}
 }
 
 static void
 end_load(void *state)
 {
-	zrepeat_end(((ZLoad *) state)->repeater);
-	pfree(state);
+	ZLoad	   *load = state;
+
+	if (load->map_state != NULL)
+		zheap_block_map(load->rel)->take_frozen(load->rel, &load->map_state, NULL, 0);
+	if (load->writer != NULL)
+	{
+		write_page(load);
+		smgr_bulk_finish(load->writer);
+		mark_visible(load->rel, load->nblocks);
+
+		/* This also makes the FSM cover the other pages, as rollback needs. */
+		if (load->nblocks > 1)
+			zheap_open_new_pages(load->rel, load->nblocks - 1, 1);
+	}
+	pfree(load);
 }
 
 static void
@@ -94,7 +167,10 @@ erase_row(Relation rel, ItemPointer tid)
 	if (zheap_is_cleaned(rel))
 		zheap_note_leftover(&zp, GetTopFullTransactionId(), offset, row.row, row.length, NULL);
 
-	/* The row's next version is likely to follow, however little room this makes. */
+	/*
+	 * The row's next version is likely to follow, however little room this
+	 * makes.
+	 */
 	zheap_review_space(&zp, true);
 	zpage_close(&zp);
 

@@ -50,18 +50,20 @@ def _set_engine(db: Database, engine: str) -> float:
     return seconds
 
 
-def convert(run: Run, engine: str) -> None:
+def convert(run: Run, engine: str, protocol: str, duration: int) -> None:
     """The first side locks the table, and has no load."""
     with run.database(accounts) as db:
         if run.side == run.result.sides[0]:
             run.record("Time", _set_engine(db, engine), "s", Target("≤", 2))
         else:
-            top = drive(db, for_seconds(db, 8))
+            mode = f"--protocol={protocol}"
+            top = drive(db, mode, for_seconds(db, 8))
             db.sql("CHECKPOINT")
             statement = f"VACUUM (FULL, CONCURRENTLY, ENGINE {engine}) {TABLE}"
             with ThreadPoolExecutor(1) as pool:
                 rewrite = pool.submit(_rewrite_under_load, db, statement)
-                load = drive(db, f"--rate={top.tps / 2:.0f}", f"--time={db.sized(20, 8)}", log=True)
+                pace = (f"--rate={top.tps / 2:.0f}", f"--time={db.sized(duration, 8)}")
+                load = drive(db, mode, *pace, log=True)
                 seconds, memory = rewrite.result()
             pgbench.check_books(db, top.transactions + load.transactions)
             latencies = [microseconds / 1000 for _, microseconds in load.log]
@@ -99,14 +101,18 @@ def shrink(run: Run, engine: str) -> None:
 WORKLOADS = [
     *(
         Workload(
-            f"convert-{engine}",
-            f"The accounts at scale 50 become {engine}, under pgbench at half of its top rate",
-            partial(convert, engine=engine),
+            f"convert-{name}",
+            f"The accounts become {engine} under pgbench -M {protocol} at half of its top rate",
+            partial(convert, engine=engine, protocol=protocol, duration=duration),
             ("timings", "online"),
             pairs=3,
             sides=("heap under a lock", "heap concurrently"),
         )
-        for engine in ("zheap", "zedstore")
+        for name, engine, protocol, duration in (
+            ("zheap", "zheap", "simple", 20),
+            ("zedstore", "zedstore", "simple", 25),
+            ("prepared", "zheap", "prepared", 35),
+        )
     ),
     *(
         Workload(
