@@ -27,6 +27,8 @@ extern bool RecheckOnlineTable(Relation rel, const VacuumParams *params);
 
 /* online_rewrite.c */
 extern bool RewriteOnline(Relation rel, const VacuumParams *params);
+extern void BeginOnlineTransaction(const VacuumParams *params);
+extern void AfterOnlineTransaction(void);
 
 /* online_progress.c */
 extern PGDLLIMPORT bool OnlineIsPaced;

@@ -113,13 +113,12 @@ class Soak:
         tellers = [Teller(self.primary, self.journal, self.rng) for _ in range(TELLERS)]
         for teller, prepared in zip(tellers, self.journal.surely(Fate.PREPARED), strict=False):
             teller.inherited = prepared
+        others = (Janitor, Auditor, Rewriter if rewrites else Auditor)
         clients = [
             *tellers,
-            *(kind(self.primary, self.journal, self.rng) for kind in (Janitor, Auditor, Auditor)),
+            *(kind(self.primary, self.journal, self.rng) for kind in others),
             StandbyAuditor(self.standby, self.journal, self.rng),
         ]
-        if rewrites:
-            clients.append(Rewriter(self.primary, self.journal, self.rng))
         for client in clients:
             client.start()
         return clients

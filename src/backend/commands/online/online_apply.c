@@ -279,8 +279,8 @@ run_round(OnlineRewrite *rewrite, Snapshot snapshot, BlockNumber block, BlockNum
 	round.row.isnull = palloc_array(bool, desc->natts + 1);
 	round.arrivals = tuplestore_begin_heap(false, false, work_mem);
 	round.arrival_desc = CreateTemplateTupleDesc(desc->natts + 1);
-	for (AttrNumber column = 1; column <= desc->natts; column++)
-		TupleDescCopyEntry(round.arrival_desc, column, desc, column);
+	for (int column = 1; column <= desc->natts; column++)
+		TupleDescCopyEntry(round.arrival_desc, (AttrNumber) column, desc, (AttrNumber) column);
 	TupleDescInitEntry(round.arrival_desc, (AttrNumber) (desc->natts + 1), "xmin", XIDOID, -1, 0);
 	begin_lookups(&round);
 

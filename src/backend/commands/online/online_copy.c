@@ -17,6 +17,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/index.h"
+#include "catalog/pg_am_d.h"
 #include "catalog/toasting.h"
 #include "commands/cluster.h"
 #include "commands/defrem.h"
@@ -222,10 +223,15 @@ sync_files(Oid relid)
 	relation_close(rel, NoLock);
 }
 
-/* Do now what the commit would otherwise do under the exclusive lock. */
+/* Do now what the last round or the commit might otherwise do under the exclusive lock. */
 void
 online_flush(const OnlineRewrite *rewrite)
 {
+	foreach_oid(oid, rewrite->new_indexes)
+	{
+		if (get_rel_relam(oid) == GIN_AM_OID)
+			(void) DirectFunctionCall1(gin_clean_pending_list, ObjectIdGetDatum(oid));
+	}
 	if (RelationIsPermanent(rewrite->new_rel) && !RelationNeedsWAL(rewrite->new_rel))
 		sync_files(RelationGetRelid(rewrite->new_rel));
 	XLogFlush(XactLastRecEnd);
@@ -252,6 +258,13 @@ online_swap(OnlineRewrite *rewrite)
 	Oid			old_oid = RelationGetRelid(rewrite->old_rel);
 	Oid			new_oid = RelationGetRelid(rewrite->new_rel);
 
+	/*
+	 * The rows have no xid or multixact that counts, but running transactions
+	 * may bring theirs.
+	 */
+	TransactionId oldest_xid = rewrite->snapshot->xmin;
+	MultiXactId oldest_multi = GetOldestMultiXactId();
+
 	online_report_phase(ONLINE_SWAP);
 	UnregisterSnapshot(rewrite->snapshot);
 	record_size(rewrite);
@@ -274,6 +287,6 @@ online_swap(OnlineRewrite *rewrite)
 
 	RaiseTableFence(&rewrite->fence);
 	finish_indexed_swap(old_oid, new_oid, rewrite->old_indexes, rewrite->new_indexes,
-						GetTopTransactionId(), ReadNextMultiXactId());
+						oldest_xid, oldest_multi);
 	INJECTION_POINT("online-swapped", NULL);
 }

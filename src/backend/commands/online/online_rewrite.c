@@ -13,14 +13,18 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "access/xact.h"
+#include "access/xlog.h"
 #include "catalog/dependency.h"
 #include "commands/defrem.h"
 #include "commands/online_internal.h"
 #include "commands/tablecmds.h"
 #include "pgstat.h"
+#include "replication/syncrep.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/injection_point.h"
 #include "utils/lsyscache.h"
 #include "utils/pg_rusage.h"
@@ -101,6 +105,7 @@ close_in(OnlineRewrite *rewrite)
 		online_flush(rewrite);
 		online_wait_for_readers(rewrite);
 		catch_up(rewrite, &setbacks);
+		online_flush(rewrite);
 
 		if (tries == 0)
 			first_try = GetCurrentTimestamp();
@@ -141,6 +146,7 @@ copy_concurrently(OnlineRewrite *rewrite, Oid engine)
 	PG_FINALLY();
 	{
 		OnlineIsPaced = false;
+		VacuumUpdateCosts();
 	}
 	PG_END_TRY();
 }
@@ -150,7 +156,7 @@ copy_concurrently(OnlineRewrite *rewrite, Oid engine)
  * that.  Returns false, having done nothing, if it is a job for cluster_rel().
  *
  * The caller holds ShareUpdateExclusiveLock for CONCURRENTLY, and otherwise
- * AccessExclusiveLock.  It has become the table's owner, in READ COMMITTED.
+ * AccessExclusiveLock.  It has become the table's owner.
  */
 bool
 RewriteOnline(Relation rel, const VacuumParams *params)
@@ -187,4 +193,25 @@ RewriteOnline(Relation rel, const VacuumParams *params)
 			errmsg("rewrote %s as %s: %" PRId64 " rows in %u pages, from %u", name, get_am_name(engine), rewrite.rows, new_blocks, old_blocks),
 			errdetail("%" PRId64 " concurrent changes were applied.\n%s.", rewrite.applied, pg_rusage_show(&usage)));
 	return true;
+}
+
+/* Set up a transaction that has just begun for a table's rewrite, and has no snapshot yet. */
+void
+BeginOnlineTransaction(const VacuumParams *params)
+{
+	/* It reads with ordinary snapshots, which must conflict with nobody. */
+	XactIsoLevel = XACT_READ_COMMITTED;
+
+	/* A commit keeps its locks while it waits for standbys. */
+	if ((params->options & VACOPT_CONCURRENTLY) && synchronous_commit > SYNCHRONOUS_COMMIT_LOCAL_FLUSH)
+		(void) set_config_option("synchronous_commit", "local", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+}
+
+/* Wait for synchronous standbys once that has committed.  Any later change of the table waits for it too. */
+void
+AfterOnlineTransaction(void)
+{
+	HOLD_INTERRUPTS();
+	SyncRepWaitForLSN(XactLastCommitEnd, true);
+	RESUME_INTERRUPTS();
 }

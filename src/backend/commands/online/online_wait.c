@@ -4,7 +4,7 @@
  *	  Waiting for other transactions, and for the exclusive lock.
  *
  * Each wait is a short one of the lock manager's, in a subtransaction, and is repeated.
- * So it shows in pg_locks, and we look for a deadlock sooner and more often than those
+ * So it shows in pg_locks, and we look for a deadlock at once and more often than those
  * who wait for us.  It is then we who give way.
  *
  * IDENTIFICATION
@@ -22,6 +22,7 @@
 #include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
+#include "storage/standby.h"
 #include "utils/fmgroids.h"
 #include "utils/injection_point.h"
 #include "utils/inval.h"
@@ -55,7 +56,7 @@ typedef struct LockTry
 	bool		behind;			/* were there more? */
 } LockTry;
 
-/* Run a Waiter, whose first wait may last this long. */
+/* Run a Waiter, each of whose waits may last this long. */
 static Outcome
 attempt(Relation rel, Waiter waiter, void *arg, int milliseconds)
 {
@@ -69,7 +70,7 @@ attempt(Relation rel, Waiter waiter, void *arg, int milliseconds)
 
 	BeginInternalSubTransaction(NULL);
 	LockTimeout = milliseconds;
-	DeadlockTimeout = Min(DeadlockTimeout, milliseconds / 2);
+	DeadlockTimeout = 1;
 	log_lock_waits = false;
 	PG_TRY();
 	{
@@ -264,10 +265,13 @@ static bool
 lock_all(void *arg)
 {
 	LockTry    *lock_try = arg;
-	const OnlineRewrite *rewrite = lock_try->rewrite;
+	OnlineRewrite *rewrite = lock_try->rewrite;
 	Oid			table = linitial_oid(rewrite->to_lock);
 	int			glances = 0;
 
+	rewrite->locker = GetCurrentTransactionId();
+	if (!lock_class_row(table))
+		return false;
 	for (; glances < GLANCES && !ConditionalLockRelationOid(table, AccessExclusiveLock); glances++)
 	{
 		CHECK_FOR_INTERRUPTS();
@@ -284,10 +288,8 @@ lock_all(void *arg)
 		if (relid != table && !ConditionalLockRelationOid(relid, AccessExclusiveLock))
 			return false;
 	}
-	LockTimeout = FIRST_TRY_MS;
-	DeadlockTimeout = Min(DeadlockTimeout, FIRST_TRY_MS / 2);
 	lock_try->behind = CountCapturedChanges(MyProcNumber) - rewrite->applied > lock_try->most_changes;
-	return !lock_try->behind && lock_class_row(table);
+	return !lock_try->behind;
 }
 
 /*
@@ -310,12 +312,15 @@ online_try_lock(OnlineRewrite *rewrite, int number, int64 most_changes, bool *be
 	if (outcome == OUTCOME_DONE)
 	{
 		rewrite->locked_until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ONLINE_LOCKED_MS);
-		OnlineIsPaced = false;
+		OnlineIsPaced = VacuumCostActive = false;
 		AcceptInvalidationMessages();
 		return true;
 	}
-	if (outcome == OUTCOME_DEADLOCK)
+
+	/* The first may have been with what only the try held. */
+	if (outcome == OUTCOME_DEADLOCK && rewrite->deadlocked)
 		give_way(rewrite->old_rel);
+	rewrite->deadlocked = outcome == OUTCOME_DEADLOCK;
 
 	INJECTION_POINT("online-lock-refused", NULL);
 	pgstat_report_wait_start(WAIT_EVENT_REWRITE_LOCK);
@@ -325,7 +330,7 @@ online_try_lock(OnlineRewrite *rewrite, int number, int64 most_changes, bool *be
 	return false;
 }
 
-/* Give the exclusive locks back.  A standby keeps them until our transaction ends. */
+/* Give the exclusive locks back. */
 void
 online_unlock(OnlineRewrite *rewrite)
 {
@@ -333,5 +338,7 @@ online_unlock(OnlineRewrite *rewrite)
 	foreach_oid(relid, rewrite->to_lock)
 		UnlockRelationOid(relid, AccessExclusiveLock);
 	rewrite->locked_until = 0;
+	LogAccessExclusiveUnlock(rewrite->locker);
+	VacuumUpdateCosts();
 	OnlineIsPaced = VacuumCostActive;
 }

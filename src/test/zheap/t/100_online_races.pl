@@ -123,6 +123,18 @@ foreach my $when (qw(before during))
 is(finish($rewrite) . finish($session, 'SELECT count(*) FROM item'), 2998, 'and has both changes');
 sql('ALTER EXTENSION amcheck DROP TABLE item');
 
+# Transactions that are older than the rewrite bring their xid and their multixact afterwards.
+foreach my $options ('CONCURRENTLY, ENGINE heap', 'ENGINE heap')
+{
+	create_items($node, 'zheap', 10);
+	sql('CREATE TABLE shared USING heap AS SELECT 1');
+	my @older = map { open_session($node, 'BEGIN; SELECT FROM shared FOR SHARE') } 1, 2;
+	sql("VACUUM (FULL, $options) item");
+	$_->query_safe('SELECT FROM item WHERE id = 1 FOR SHARE') foreach @older;
+	finish($_, 'INSERT INTO item VALUES (pg_backend_pid()); COMMIT') foreach @older;
+	is(sql("SELECT count(*) FROM verify_heapam('item'); VACUUM FREEZE item; DROP TABLE shared"), 0, "$options leaves them room");
+}
+
 # Snapshots.
 my $count = 'SELECT count(*) FROM item';
 my $old = 'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1';
@@ -204,12 +216,28 @@ $session->query_safe('COMMIT');
 release($node, 'online-lock-refused');
 is(finish($rewrite) . finish($session), '', 'it does not wait under its lock for a GRANT');
 
+sql('CREATE SCHEMA apart; CREATE TABLE apart.t (id int PRIMARY KEY); ALTER TABLE apart.t ADD late int DEFAULT 7');
+$session = open_session($node, 'BEGIN; GRANT SELECT (late) ON ALL TABLES IN SCHEMA apart TO PUBLIC; SELECT');
+is(sql("SET lock_timeout = '1min'; VACUUM (FULL, CONCURRENTLY) apart.t") . finish($session, 'COMMIT'), '', 'nor for one on a column');
+
+sql("ALTER SYSTEM SET synchronous_standby_names = 'absent'; SELECT pg_reload_conf()");
+$node->poll_query_until('postgres', "SELECT sync_state = 'async' AND current_setting('synchronous_standby_names') <> '' FROM pg_stat_replication");
+sql('CHECKPOINT');
+$rewrite = start_rewrite($node, 'zheap');
+await("wait_event = 'SyncRep' AND application_name = 'rewrite'");
+is(sql("SET lock_timeout = '1ms'; $count") . engine_of($node, 'item'), '3000zheap', 'nor for a synchronous standby');
+sql('ALTER SYSTEM RESET synchronous_standby_names; SELECT pg_reload_conf()');
+is(finish($rewrite), '', 'but after it');
+
 # Slow changes under the lock.
 $rewrite = start_rewrite($node, 'zedstore', 'online-before-lock');
 sql(change_items(1));
 move_on($node, 'online-before-lock', 'online-locked');
 sql('SELECT pg_sleep(0.5)');
 move_on($node, 'online-locked', 'online-lock-given-back');
+sql(q{SELECT pg_logical_emit_message(false, '', '', true)});
+$node->wait_for_replay_catchup($standby);
+is($standby->safe_psql('postgres', "SET lock_timeout = '1ms'; $count"), sql($count), 'a lock that is given back is so on a standby too');
 sql(change_items(2));
 $items = items($node);
 release($node, 'online-lock-given-back');
@@ -275,6 +303,17 @@ progress_is($node, 'changes_pending > 0');
 release($node, 'online-indexes-built');
 like(finish($rewrite), qr/55006: table "item" is changing faster.*vacuum_cost_delay/s, 'it stops if writers outrun it');
 is(finish($session) . engine_of($node, 'item'), 'heap', 'and they do not notice');
+
+# Under the lock it must not sleep, even where an index would.
+sql('DROP TABLE item; CREATE TABLE item (id int PRIMARY KEY, tags int[]) USING heap; CREATE INDEX ON item USING gin (tags)');
+$rewrite = start_rewrite($node, 'heap', 'online-before-lock', "$slow; SET gin_pending_list_limit = 64; SET track_cost_delay_timing = on");
+sql('INSERT INTO item SELECT g, ARRAY(SELECT generate_series(100 * g, 100 * g + 99)) FROM generate_series(1, 40) g');
+my $slept = "SELECT param11 FROM pg_stat_get_progress_info('CLUSTER')";
+my $before = sql($slept);
+move_on($node, 'online-before-lock', 'online-round-done');
+is(sql($slept), $before, 'the last round has no cost delay');
+release($node, 'online-round-done');
+finish($rewrite);
 
 $node->wait_for_replay_catchup($standby);
 $_->stop foreach $standby, $node;
