@@ -130,7 +130,7 @@ class Soak:
         seconds = rng.uniform(4, 6) if rng.random() < 0.1 else rng.uniform(0.2, 1.2)
         # A rewrite keeps the janitor from its table, and must outlast the auditors.
         rewrites = rng.random() < 0.3
-        seconds += rng.uniform(0, 3) if rewrites else 0
+        seconds += rng.uniform(1, 4) if rewrites else 0
         kill_standby = rng.random() < 0.15
         if self.packs:
             self.pack()
