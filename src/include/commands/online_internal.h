@@ -41,8 +41,8 @@ typedef struct OnlineRewrite
 	List	   *to_lock;		/* the table, its TOAST table and their
 								 * indexes */
 	TimestampTz locked_until;	/* 0 unless they are locked exclusively */
-	TransactionId locker;		/* the subtransaction that tried for that last */
-	bool		deadlocked;		/* did it end so? */
+	TransactionId locker;		/* the subtransaction that got that last */
+	bool		deadlocked;		/* did the last try end so? */
 	int64		applied;		/* of the captured changes */
 	double		apply_ms;		/* what that has taken */
 } OnlineRewrite;

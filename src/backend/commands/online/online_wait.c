@@ -148,6 +148,20 @@ can_be_harmed(VirtualTransactionId vxid, bool by_snapshot)
 	return CountCapturedChanges(vxid.procNumber) < 0 && (!by_snapshot || TransactionIdIsValid(proc->xmin));
 }
 
+/*
+ * Tell standbys that we do not hold the exclusive lock, if we ever did.  A list of the
+ * primary's locks gives them ours under the top-level xid, which outlasts a try.
+ *
+ * Race: such a list is logged after we have said so.  Hence we keep saying it.
+ */
+static void
+unlock_on_standbys(const OnlineRewrite *rewrite)
+{
+	Assert(rewrite->locked_until == 0);
+	if (TransactionIdIsValid(rewrite->locker))
+		LogAccessExclusiveUnlock(rewrite->locker);
+}
+
 /* Why we wait for a transaction. */
 typedef enum Reason
 {
@@ -158,8 +172,9 @@ typedef enum Reason
 
 /* Wait for some transactions, and free the array. */
 static void
-wait_for_all(Relation rel, VirtualTransactionId *vxids, int count, Reason reason)
+wait_for_all(const OnlineRewrite *rewrite, VirtualTransactionId *vxids, int count, Reason reason)
 {
+	Relation	rel = rewrite->old_rel;
 	TimestampTz since = GetCurrentTimestamp();
 
 	for (int i = 0; i < count; i++)
@@ -172,6 +187,7 @@ wait_for_all(Relation rel, VirtualTransactionId *vxids, int count, Reason reason
 			   (reason == REASON_LOCK || can_be_harmed(vxids[i], reason == REASON_SNAPSHOT)))
 		{
 			online_check_timeout(rel, since);
+			unlock_on_standbys(rewrite);
 			outcome = attempt(rel, wait_for_end, &vxids[i], SLICE_MS);
 		}
 		if (outcome == OUTCOME_DEADLOCK && reason == REASON_LOCK)
@@ -183,7 +199,7 @@ wait_for_all(Relation rel, VirtualTransactionId *vxids, int count, Reason reason
 
 /* Wait for those whose lock on the table, or on one of its parts, conflicts with this mode. */
 static void
-wait_for_lockers(Relation rel, Oid relid, LOCKMODE mode)
+wait_for_lockers(const OnlineRewrite *rewrite, Oid relid, LOCKMODE mode)
 {
 	VirtualTransactionId *vxids;
 	LOCKTAG		tag;
@@ -191,17 +207,17 @@ wait_for_lockers(Relation rel, Oid relid, LOCKMODE mode)
 
 	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
 	vxids = GetLockConflicts(&tag, mode, &count);
-	wait_for_all(rel, vxids, count, REASON_LOCK);
+	wait_for_all(rewrite, vxids, count, REASON_LOCK);
 }
 
 static void
-wait_for_others(Relation rel, Reason reason)
+wait_for_others(const OnlineRewrite *rewrite, Reason reason)
 {
 	int			count;
 	VirtualTransactionId *vxids = GetCurrentVirtualXIDs(InvalidTransactionId, reason == REASON_SNAPSHOT, false,
 														PROC_IS_AUTOVACUUM | PROC_IN_VACUUM, &count);
 
-	wait_for_all(rel, vxids, count, reason);
+	wait_for_all(rewrite, vxids, count, reason);
 }
 
 /* Wait until the transactions that may be changing the table now have ended. */
@@ -209,7 +225,8 @@ void
 online_wait_for_writers(OnlineRewrite *rewrite)
 {
 	online_report_phase(ONLINE_WAIT_WRITERS);
-	wait_for_lockers(rewrite->old_rel, RelationGetRelid(rewrite->old_rel), ShareLock);
+	unlock_on_standbys(rewrite);
+	wait_for_lockers(rewrite, RelationGetRelid(rewrite->old_rel), ShareLock);
 }
 
 /* Likewise for a table whose writers may have unlocked it before they commit. */
@@ -217,7 +234,7 @@ void
 online_wait_for_everyone(OnlineRewrite *rewrite)
 {
 	online_report_phase(ONLINE_WAIT_WRITERS);
-	wait_for_others(rewrite->old_rel, REASON_ANY);
+	wait_for_others(rewrite, REASON_ANY);
 }
 
 /*
@@ -229,8 +246,8 @@ online_wait_for_readers(OnlineRewrite *rewrite)
 {
 	online_report_phase(ONLINE_WAIT_READERS);
 	foreach_oid(relid, rewrite->to_lock)
-		wait_for_lockers(rewrite->old_rel, relid, AccessExclusiveLock);
-	wait_for_others(rewrite->old_rel, REASON_SNAPSHOT);
+		wait_for_lockers(rewrite, relid, AccessExclusiveLock);
+	wait_for_others(rewrite, REASON_SNAPSHOT);
 }
 
 /* GRANT changes a table's row in pg_class without locking the table, and the swap would wait for it. */
@@ -269,7 +286,6 @@ lock_all(void *arg)
 	Oid			table = linitial_oid(rewrite->to_lock);
 	int			glances = 0;
 
-	rewrite->locker = GetCurrentTransactionId();
 	if (!lock_class_row(table))
 		return false;
 	for (; glances < GLANCES && !ConditionalLockRelationOid(table, AccessExclusiveLock); glances++)
@@ -283,6 +299,8 @@ lock_all(void *arg)
 		LockRelationOid(table, AccessExclusiveLock);
 
 	/* Now everyone waits for us. */
+	rewrite->locker = GetCurrentTransactionId();
+	INJECTION_POINT("online-table-locked", NULL);
 	foreach_oid(relid, rewrite->to_lock)
 	{
 		if (relid != table && !ConditionalLockRelationOid(relid, AccessExclusiveLock))
@@ -322,6 +340,7 @@ online_try_lock(OnlineRewrite *rewrite, int number, int64 most_changes, bool *be
 		give_way(rewrite->old_rel);
 	rewrite->deadlocked = outcome == OUTCOME_DEADLOCK;
 
+	unlock_on_standbys(rewrite);
 	INJECTION_POINT("online-lock-refused", NULL);
 	pgstat_report_wait_start(WAIT_EVENT_REWRITE_LOCK);
 	pg_usleep(milliseconds * 2000L);
@@ -338,7 +357,7 @@ online_unlock(OnlineRewrite *rewrite)
 	foreach_oid(relid, rewrite->to_lock)
 		UnlockRelationOid(relid, AccessExclusiveLock);
 	rewrite->locked_until = 0;
-	LogAccessExclusiveUnlock(rewrite->locker);
+	unlock_on_standbys(rewrite);
 	VacuumUpdateCosts();
 	OnlineIsPaced = VacuumCostActive;
 }

@@ -229,15 +229,29 @@ is(sql("SET lock_timeout = '1ms'; $count") . engine_of($node, 'item'), '3000zhea
 sql('ALTER SYSTEM RESET synchronous_standby_names; SELECT pg_reload_conf()');
 is(finish($rewrite), '', 'but after it');
 
+# Too many changes for the lock, during which a standby hears of it twice.
+sub standby_reads
+{
+	sql(q{SELECT pg_logical_emit_message(false, '', '', true)});
+	$node->wait_for_replay_catchup($standby);
+	return $standby->safe_psql('postgres', "SET lock_timeout = '1ms'; $count");
+}
+$rewrite = start_rewrite($node, 'heap', 'online-before-lock');
+sql('UPDATE item SET late = 8');
+move_on($node, 'online-before-lock', 'online-table-locked');
+sql('SELECT pg_log_standby_snapshot()');
+move_on($node, 'online-table-locked', 'online-lock-refused');
+is(standby_reads(), 3000, 'a try that finds too much to do leaves no lock on a standby');
+release($node, 'online-lock-refused');
+is(finish($rewrite), '', 'and the next succeeds');
+
 # Slow changes under the lock.
 $rewrite = start_rewrite($node, 'zedstore', 'online-before-lock');
 sql(change_items(1));
 move_on($node, 'online-before-lock', 'online-locked');
 sql('SELECT pg_sleep(0.5)');
 move_on($node, 'online-locked', 'online-lock-given-back');
-sql(q{SELECT pg_logical_emit_message(false, '', '', true)});
-$node->wait_for_replay_catchup($standby);
-is($standby->safe_psql('postgres', "SET lock_timeout = '1ms'; $count"), sql($count), 'a lock that is given back is so on a standby too');
+is(standby_reads(), sql($count), 'a lock that is given back is so on a standby too');
 sql(change_items(2));
 $items = items($node);
 release($node, 'online-lock-given-back');
