@@ -76,7 +76,16 @@ $session->query_safe('SET synchronous_commit = off');
 $positions{ $session->query_safe("CREATE TABLE small$_ (id int PRIMARY KEY, note text); $flushed") } = 1
   foreach 1 .. 20;
 cmp_ok(scalar keys %positions, '<', 10, 'CREATE TABLE flushes WAL only if a catalog grows');
-my $before = $session->query_safe("CREATE UNLOGGED TABLE large (n int) USING heap; $flushed");
+
+# If a catalog grows for this table, its record has been flushed already.
+my ($before, $after);
+$session->query_safe('CREATE TABLE large ()');
+wait_until(
+	sub {
+		($before, $after) = split /\n/,
+		  $session->query_safe("DROP TABLE large; $flushed; CREATE UNLOGGED TABLE large (n int) USING heap; $flushed");
+		return $before eq $after;
+	}) or die 'CREATE TABLE always flushes';
 $node->safe_psql('postgres', 'SET synchronous_commit = off; INSERT INTO large SELECT generate_series(1, 10000)');
 isnt($session->query_safe($flushed), $before, 'another process does before the file is large');
 my $lost = $session->query_safe(
