@@ -15,6 +15,7 @@
 #include "access/skey.h"
 #include "access/zheap_version.h"
 #include "executor/tuptable.h"
+#include "varatt.h"
 
 /* zheap_detoast.c */
 
@@ -30,6 +31,7 @@ extern void zchunks_begin(ZChunkScan *scan, Relation rel, Oid value, int32 from,
 extern void zchunks_end(ZChunkScan *scan);
 extern void zheap_fetch_toast_slice(Relation rel, Oid value, int32 size, int32 from, int32 length,
 									struct varlena *result);
+extern struct varlena *zheap_alloc_external(varatt_external external);
 extern struct varlena *zheap_try_fetch_external(const struct varlena *pointer);
 
 /* zheap_tupleslot.c */

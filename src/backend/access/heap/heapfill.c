@@ -116,6 +116,8 @@ insert_row(Relation rel, const FillRow *row, ItemPointer tid)
 	Buffer		buffer = RelationGetBufferForTuple(rel, tuple->t_len, InvalidBuffer, 0, NULL, &map, NULL, 0);
 	GenericXLogState *record = GenericXLogStart(rel);
 
+	Assert(rel->rd_createSubid != InvalidSubTransactionId);
+
 	/* No page is all-visible, and replay has not seen a new one initialized. */
 	Assert(!BufferIsValid(map));
 	add_tuple(GenericXLogRegisterBuffer(record, buffer, PageIsEmpty(BufferGetPage(buffer)) ? GENERIC_XLOG_FULL_IMAGE : 0),
@@ -135,6 +137,7 @@ erase_row(Relation rel, ItemPointer tid)
 	Buffer		buffer;
 	Size		space;
 
+	Assert(rel->rd_createSubid != InvalidSubTransactionId);
 	if (!heap_fetch(rel, SnapshotAny, &tuple, &buffer, false))
 		elog(ERROR, "tuple (%u,%u) of \"%s\" does not exist", block, offset, RelationGetRelationName(rel));
 	if (HeapTupleHasExternal(&tuple))

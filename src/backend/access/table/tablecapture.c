@@ -23,6 +23,7 @@
 #include "port/pg_bitutils.h"
 #include "storage/bufmgr.h"
 #include "storage/ipc.h"
+#include "storage/lmgr.h"
 #include "storage/lock.h"
 #include "storage/shmem.h"
 #include "utils/dsa.h"
@@ -210,7 +211,7 @@ BeginCapture(Relation rel)
 	uint64		bits = Min(Min(wanted, allowed), (uint64) InvalidBlockNumber + 1);
 	dsa_pointer words;
 
-	Assert(!OidIsValid(slot->relid));
+	Assert(!OidIsValid(slot->relid) && CheckRelationLockedByMe(rel, ShareUpdateExclusiveLock, true));
 	if (!registered)
 		RegisterXactCallback(end_capture, NULL);
 	registered = true;

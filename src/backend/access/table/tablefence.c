@@ -23,6 +23,7 @@
 #include "access/xlogutils.h"
 #include "miscadmin.h"
 #include "port/pg_lfind.h"
+#include "storage/lmgr.h"
 #include "storage/procarray.h"
 #include "storage/shmem.h"
 #include "utils/hsearch.h"
@@ -148,7 +149,7 @@ publish(const TableFence *fence)
 void
 RaiseTableFence(const TableFence *fence)
 {
-	Assert(UndoIsEnabled());
+	Assert(UndoIsEnabled() && CheckRelationOidLockedByMe(fence->relid, AccessExclusiveLock, false));
 
 	publish(fence);
 	XLogBeginInsert();

@@ -25,6 +25,7 @@
 #include "commands/progress.h"
 #include "pgstat.h"
 #include "storage/bufmgr.h"
+#include "storage/lmgr.h"
 #include "storage/predicate.h"
 #include "utils/builtins.h"
 #include "utils/injection_point.h"
@@ -151,6 +152,7 @@ online_copy_rows(OnlineRewrite *rewrite)
 	BlockNumber nblocks;
 	TableScanDesc scan;
 
+	Assert(rewrite->snapshot == NULL);
 	rewrite->snapshot = RegisterSnapshot(GetLatestSnapshot());
 	MakeTableFence(&rewrite->fence, rewrite->old_rel, rewrite->snapshot);
 	nblocks = RelationGetNumberOfBlocks(rewrite->old_rel);
@@ -264,6 +266,9 @@ online_swap(OnlineRewrite *rewrite)
 	 */
 	TransactionId oldest_xid = rewrite->snapshot->xmin;
 	MultiXactId oldest_multi = GetOldestMultiXactId();
+
+	Assert(CheckRelationLockedByMe(rewrite->old_rel, AccessExclusiveLock, false));
+	Assert(rewrite->capture == NULL || CountCapturedChanges(MyProcNumber) == rewrite->applied);
 
 	online_report_phase(ONLINE_SWAP);
 	UnregisterSnapshot(rewrite->snapshot);

@@ -28,6 +28,7 @@
 #include "utils/injection_point.h"
 #include "utils/lsyscache.h"
 #include "utils/pg_rusage.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 /* After a round that was this short, the next will probably fit under the lock. */
@@ -169,6 +170,9 @@ RewriteOnline(Relation rel, const VacuumParams *params)
 	char	   *name = quote_qualified_identifier(get_namespace_name(RelationGetNamespace(rel)), RelationGetRelationName(rel));
 	PGRUsage	usage;
 
+	Assert(IsOnlineVacuum(params) && !IsolationUsesXactSnapshot());
+	Assert(CheckRelationLockedByMe(rel, ShareUpdateExclusiveLock, true));
+
 	if (!(params->options & VACOPT_CONCURRENTLY) && engine == rel->rd_rel->relam)
 		return false;
 
@@ -199,6 +203,8 @@ RewriteOnline(Relation rel, const VacuumParams *params)
 void
 BeginOnlineTransaction(const VacuumParams *params)
 {
+	Assert(!FirstSnapshotSet);
+
 	/* It reads with ordinary snapshots, which must conflict with nobody. */
 	XactIsoLevel = XACT_READ_COMMITTED;
 

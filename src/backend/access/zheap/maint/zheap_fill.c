@@ -49,6 +49,7 @@ begin_load(Relation rel)
 {
 	ZLoad	   *load = palloc0_object(ZLoad);
 
+	Assert(RelationGetNumberOfBlocks(rel) == 0);
 	UndoBeginWriting();
 	load->rel = rel;
 	if (zheap_block_map(rel) == NULL)
@@ -139,6 +140,7 @@ insert_row(Relation rel, const FillRow *source, ItemPointer tid)
 	ZAuthor		nobody = {0};
 	ZNewRow		row = make_row(rel, source);
 
+	Assert(rel->rd_createSubid != InvalidSubTransactionId);
 	zheap_place_rows(rel, &nobody, &placement, &row, 1);
 	if (zheap_is_surveyed(rel))
 		zheap_note_change(rel->rd_locator, GetTopFullTransactionId());
@@ -154,6 +156,7 @@ erase_row(Relation rel, ItemPointer tid)
 	ZPage		zp;
 	ZItem		item;
 
+	Assert(rel->rd_createSubid != InvalidSubTransactionId);
 	zpage_open(&zp, rel, ItemPointerGetBlockNumber(tid), NULL);
 	zpage_lock_for_change(&zp);
 	if (!zpage_item(&zp, offset, &item) || item.deleted || item.writer != ZWRITER_FROZEN)

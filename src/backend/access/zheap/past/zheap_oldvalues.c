@@ -106,11 +106,7 @@ restore_value(ZOldValues *values, TimestampTz after, Datum pointer)
 		return pointer;
 
 	size = (int32) VARATT_EXTERNAL_GET_EXTSIZE(external);
-	result = palloc(VARHDRSZ + size);
-	if (VARATT_EXTERNAL_IS_COMPRESSED(external))
-		SET_VARSIZE_COMPRESSED(result, VARHDRSZ + size);
-	else
-		SET_VARSIZE(result, VARHDRSZ + size);
+	result = zheap_alloc_external(external);
 
 	for (const ZOldChunk *chunk = first; done < size; done += chunk++->length)
 	{

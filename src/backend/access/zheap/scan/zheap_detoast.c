@@ -141,6 +141,20 @@ zheap_fetch_toast_slice(Relation rel, Oid value, int32 size, int32 from, int32 l
 	}
 }
 
+/* Return palloc'd room for the stored bytes of an out-of-line value, with its header set. */
+struct varlena *
+zheap_alloc_external(varatt_external external)
+{
+	int32		size = (int32) VARATT_EXTERNAL_GET_EXTSIZE(external);
+	struct varlena *result = palloc(VARHDRSZ + size);
+
+	if (VARATT_EXTERNAL_IS_COMPRESSED(external))
+		SET_VARSIZE_COMPRESSED(result, VARHDRSZ + size);
+	else
+		SET_VARSIZE(result, VARHDRSZ + size);
+	return result;
+}
+
 /*
  * Return a palloc'd copy of the value that an on-disk pointer names, still
  * compressed if it is stored so, or NULL if any of it is gone.  This is for
@@ -157,11 +171,7 @@ zheap_try_fetch_external(const struct varlena *pointer)
 
 	VARATT_EXTERNAL_GET_POINTER(external, pointer);
 	size = (int32) VARATT_EXTERNAL_GET_EXTSIZE(external);
-	result = palloc(VARHDRSZ + size);
-	if (VARATT_EXTERNAL_IS_COMPRESSED(external))
-		SET_VARSIZE_COMPRESSED(result, VARHDRSZ + size);
-	else
-		SET_VARSIZE(result, VARHDRSZ + size);
+	result = zheap_alloc_external(external);
 
 	rel = table_open(external.va_toastrelid, AccessShareLock);
 	if (read_bytes(rel, external.va_valueid, size, 0, size, VARDATA(result)) < size)
