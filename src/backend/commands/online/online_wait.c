@@ -288,6 +288,7 @@ lock_all(void *arg)
 
 	if (!lock_class_row(table))
 		return false;
+	INJECTION_POINT("online-class-row-locked", NULL);
 	for (; glances < GLANCES && !ConditionalLockRelationOid(table, AccessExclusiveLock); glances++)
 	{
 		CHECK_FOR_INTERRUPTS();

@@ -245,6 +245,21 @@ is(standby_reads(), 3000, 'a try that finds too much to do leaves no lock on a s
 release($node, 'online-lock-refused');
 is(finish($rewrite), '', 'and the next succeeds');
 
+# The same, but that the list is logged only after the try has ended.
+$rewrite = start_rewrite($node, 'zheap', 'online-before-lock');
+sql('UPDATE item SET late = 9');
+move_on($node, 'online-before-lock', 'online-table-locked');
+$session = open_session($node, "SELECT injection_points_set_local(); SELECT injection_points_attach('standby-locks-listed', 'wait')");
+start_query($session, 'DO $$ BEGIN PERFORM pg_log_standby_snapshot(); END $$');
+wait_at($node, 'standby-locks-listed');
+move_on($node, 'online-table-locked', 'online-lock-refused');
+release($node, 'standby-locks-listed');
+is(finish($session), '', 'a list of locks is logged late');
+move_on($node, 'online-lock-refused', 'online-rows-erased');
+is(standby_reads(), 3000, 'and the standby is rid of the lock in the next round');
+release($node, 'online-rows-erased');
+is(finish($rewrite), '', 'which leads to the end');
+
 # Slow changes under the lock.
 $rewrite = start_rewrite($node, 'zedstore', 'online-before-lock');
 sql(change_items(1));
@@ -278,6 +293,21 @@ await("wait_event = 'relation'");
 release($node, 'online-rows-copied');
 like(finish($rewrite), qr/40P01: canceling the rewrite/, 'it gives way to a writer who waits for it');
 is(finish($session, 'COMMIT'), '', 'who goes on');
+
+$session = open_session($node, "SET deadlock_timeout = '1h'; BEGIN; UPDATE item SET n = 2 WHERE id = 1");
+$rewrite = start_rewrite($node, 'zheap');
+await("wait_event = 'virtualxid'");
+start_query($session, 'ANALYZE item');
+like(finish($rewrite), qr/40P01: canceling the rewrite/, 'also if it was the first to wait');
+is(finish($session, 'COMMIT'), '', 'and again the writer goes on');
+
+$rewrite = start_rewrite($node, 'zedstore', 'online-before-lock');
+$session = open_session($node, "SET deadlock_timeout = '1h'; BEGIN; SELECT FROM item WHERE id = 1");
+move_on($node, 'online-before-lock', 'online-class-row-locked');
+start_query($session, 'REVOKE SELECT ON item FROM PUBLIC');
+await("wait_event = 'transactionid'");
+release($node, 'online-class-row-locked');
+is(finish($session, 'COMMIT') . finish($rewrite) . engine_of($node, 'item'), 'zedstore', 'a deadlock with one try costs only that try');
 
 $rewrite = start_rewrite($node, 'zheap', 'online-rows-copied');
 $session = open_session($node, "SET deadlock_timeout = '1h'");
