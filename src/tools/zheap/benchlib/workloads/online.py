@@ -17,6 +17,7 @@ from ..server import MB
 from .memory import peak_memory
 
 TABLE = "pgbench_accounts"
+BUSY_TABLES = "pgbench_branches, pgbench_tellers"
 CLIENTS_ARE_IN = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'"
 
 
@@ -50,9 +51,11 @@ def _set_engine(db: Database, engine: str) -> float:
     return seconds
 
 
-def convert(run: Run, engine: str, protocol: str, duration: int) -> None:
-    """The first side locks the table, and has no load."""
+def convert(run: Run, engine: str, protocol: str, duration: int, last: bool) -> None:
+    """The first side locks the table, and has no load.  If "last", the busy tables go before."""
     with run.database(accounts) as db:
+        if last:
+            db.sql(f"VACUUM (FULL, CONCURRENTLY, ENGINE zheap) {BUSY_TABLES}")
         if run.side == run.result.sides[0]:
             run.record("Time", _set_engine(db, engine), "s", Target("≤", 2))
         else:
@@ -76,7 +79,7 @@ def convert(run: Run, engine: str, protocol: str, duration: int) -> None:
             f"SELECT amname FROM pg_class JOIN pg_am a ON a.oid = relam WHERE relname = '{TABLE}'",
             engine,
         )
-        db.sql(f"DROP TABLE {TABLE}")
+        db.sql(f"DROP TABLE {TABLE}, {BUSY_TABLES}")
 
 
 def shrink(run: Run, engine: str) -> None:
@@ -102,16 +105,18 @@ WORKLOADS = [
     *(
         Workload(
             f"convert-{name}",
-            f"The accounts become {engine} under pgbench -M {protocol} at half of its top rate",
-            partial(convert, engine=engine, protocol=protocol, duration=duration),
+            f"The accounts become {engine} under pgbench -M {protocol} at half of its top rate"
+            + (", after the branches and tellers" if last else ""),
+            partial(convert, engine=engine, protocol=protocol, duration=duration, last=last),
             ("timings", "online"),
             pairs=3,
             sides=("heap under a lock", "heap concurrently"),
         )
-        for name, engine, protocol, duration in (
-            ("zheap", "zheap", "simple", 20),
-            ("zedstore", "zedstore", "simple", 25),
-            ("prepared", "zheap", "prepared", 35),
+        for name, engine, protocol, duration, last in (
+            ("zheap", "zheap", "simple", 20, False),
+            ("zedstore", "zedstore", "simple", 25, False),
+            ("prepared", "zheap", "prepared", 35, False),
+            ("last", "zheap", "simple", 20, True),
         )
     ),
     *(
